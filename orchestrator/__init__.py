@@ -1,0 +1,1 @@
+"""Search, track and vote text classifiers."""

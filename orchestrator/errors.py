@@ -1,0 +1,15 @@
+"""Mistakes that a user can put right."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class UserError(Exception):
+    """The message gives the cause and the remedy. Commands print it and exit with 2."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known word, or else all of them."""
+    choices = list(known)
+    nearest = get_close_matches(word, choices, n=1)
+    return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(choices)}."

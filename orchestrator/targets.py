@@ -1,0 +1,87 @@
+"""What is predicted, and the matrix layout that labels, probabilities and votes share.
+
+A matrix has a row per text and the targets' columns side by side: one column for a binary target
+(its second label), one per class for a multi-class target, one per label for a multi-label target.
+NaN marks a label that is missing or does not apply, and a column that a model does not predict.
+"""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Matrix = NDArray[np.float32]
+Indices = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+
+Kind = Literal["binary", "multiclass", "multilabel"]
+# "f1" is the F1 of a binary target's second label; "macro_f1" the mean over all labels.
+Metric = Literal["f1", "macro_f1"]
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    kind: Kind
+    labels: tuple[str, ...]
+    metric: Metric = "macro_f1"
+    # A child applies only to rows whose (single-label) parent has one of the labels in `when`.
+    parent: str | None = None
+    when: tuple[str, ...] = ()
+    # Trained on, but never voted, scored or written out, so it gates no child's prediction.
+    auxiliary: bool = False
+
+    @property
+    def width(self) -> int:
+        return 1 if self.kind == "binary" else len(self.labels)
+
+    def per_label(self, block: Matrix) -> Matrix:
+        """This target's columns, with a binary target's first label written out as well."""
+        return np.concatenate([1 - block, block], axis=1) if self.kind == "binary" else block
+
+
+@dataclass(frozen=True)
+class Targets:
+    """A task's targets, each parent before its children."""
+
+    members: tuple[Target, ...]
+
+    def __iter__(self) -> Iterator[Target]:
+        return iter(self.members)
+
+    def __getitem__(self, name: str) -> Target:
+        return {target.name: target for target in self}[name]
+
+    @property
+    def scored(self) -> tuple[Target, ...]:
+        return tuple(target for target in self if not target.auxiliary)
+
+    @property
+    def width(self) -> int:
+        return sum(target.width for target in self)
+
+    def columns(self, target: Target) -> slice:
+        start = sum(earlier.width for earlier in self.members[: self.members.index(target)])
+        return slice(start, start + target.width)
+
+    def allowed(self, target: Target, labels: Matrix) -> Mask:
+        """The rows on which the parent's label in `labels` lets `target` apply."""
+        if target.parent is None:
+            return np.ones(len(labels), dtype=bool)
+        parent = self[target.parent]
+        wanted = [parent.labels.index(label) for label in target.when]
+        return np.asarray((parent.per_label(labels[:, self.columns(parent)])[:, wanted] == 1).any(axis=1))
+
+    def to_json(self) -> list[dict[str, Any]]:
+        return [asdict(target) for target in self]
+
+    @classmethod
+    def from_json(cls, stored: list[dict[str, Any]]) -> "Targets":
+        return cls(
+            tuple(
+                Target(**{**fields, "labels": tuple(fields["labels"]), "when": tuple(fields["when"])})
+                for fields in stored
+            )
+        )
