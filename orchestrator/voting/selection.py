@@ -1,0 +1,195 @@
+"""Which trials vote, and what that choice is worth on rows that had no part in it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
+
+import numpy as np
+
+from orchestrator.errors import UserError
+from orchestrator.targets import Indices, Matrix, Targets
+from orchestrator.voting.hierarchy import excluded_rows
+from orchestrator.voting.metrics import mean_score, score_targets
+from orchestrator.voting.ranking import Per, Question, Standing, contests, cover, rank, stand_alone
+from orchestrator.voting.thresholds import Vector
+from orchestrator.voting.votes import Ballot, Tally, Vote, hard_vote, soft_vote
+
+# Given hundreds of trials to pick from, a greedy search fits the noise in the labels.
+SHORTLIST = 12
+
+
+@dataclass(frozen=True)
+class Member:
+    trial: int
+    thresholds: Vector
+    # The columns on which it votes.
+    columns: tuple[int, ...]
+
+    def ballot(self, probabilities: Matrix) -> Ballot:
+        """The ballot of one of this member's models: it abstains outside `columns`."""
+        own = np.full_like(probabilities, np.nan)
+        own[:, list(self.columns)] = probabilities[:, list(self.columns)]
+        return Ballot(own, self.thresholds)
+
+
+@dataclass(frozen=True)
+class Rule:
+    max_members: int = 5
+    # Take this many of the best as they are, whatever `max_members` is.
+    top: int | None = None
+    per: Per = "task"
+    # None tunes them.
+    threshold: float | None = None
+    # Take all candidates, whatever `top` and `max_members` are.
+    everyone: bool = False
+
+    def __post_init__(self) -> None:
+        for flag, count in (("--max-members", self.max_members), ("--top", self.top)):
+            if count is not None and count < 1:
+                raise UserError(f"{flag} is {count}, but a vote needs a member. Give 1 or more.")
+
+
+def choose_members(
+    targets: Targets, truth: Matrix, candidates: Mapping[int, Matrix], rule: Rule
+) -> tuple[Member, ...]:
+    """The ensemble that `rule` makes of `candidates`: out-of-fold probabilities by trial number."""
+    standings = stand_alone(targets, truth, candidates.items(), rule.threshold)
+    return _Selection(targets, truth, candidates, np.arange(len(truth)), standings).members(rule)
+
+
+def vote_out_of_fold(
+    targets: Targets, members: Sequence[Member], candidates: Mapping[int, Matrix], soft: bool = False
+) -> Vote:
+    """One ballot per member. On the rows that chose the members, its score is too high."""
+    ballots = (member.ballot(candidates[member.trial]) for member in members)
+    return (soft_vote if soft else hard_vote)(targets, ballots)
+
+
+def cross_fitted_decisions(
+    targets: Targets,
+    truth: Matrix,
+    candidates: Mapping[int, Matrix],
+    parts: Indices,
+    rule: Rule,
+    soft: bool = False,
+) -> Matrix:
+    """Each part's decisions, by an ensemble chosen and tuned on the other parts.
+
+    `parts` gives each row's part. `soft` changes how the members vote, not how they are chosen.
+    """
+    return cross_fitted_comparison(targets, truth, candidates, parts, [(rule, soft)])[0]
+
+
+def cross_fitted_comparison(
+    targets: Targets,
+    truth: Matrix,
+    candidates: Mapping[int, Matrix],
+    parts: Indices,
+    systems: Sequence[tuple[Rule, bool]],
+) -> list[Matrix]:
+    """`cross_fitted_decisions` for each (rule, soft), fitting thresholds and members once for all."""
+    rules = {rule for rule, _ in systems}
+    if len(np.unique(parts)) < 2 and any(rule.threshold is None or not rule.everyone for rule in rules):
+        raise ValueError("Choosing members or thresholds without a part's rows needs at least two parts.")
+    results = [np.full(truth.shape, np.nan, dtype=np.float32) for _ in systems]
+    for part in np.unique(parts):
+        inside, outside = np.flatnonzero(parts == part), np.flatnonzero(parts != part)
+        # With one part nothing is learnt from the rows: they only show what each trial predicts.
+        rows = outside if len(outside) else inside
+        standings = {
+            threshold: stand_alone(
+                targets,
+                truth[rows],
+                ((trial, matrix.take(rows, axis=0)) for trial, matrix in candidates.items()),
+                threshold,
+            )
+            for threshold in {rule.threshold for rule in rules}
+        }
+        chosen = {
+            rule: _Selection(targets, truth, candidates, rows, standings[rule.threshold]).members(rule)
+            for rule in rules
+        }
+        for result, (rule, soft) in zip(results, systems, strict=True):
+            held = {member.trial: candidates[member.trial][inside] for member in chosen[rule]}
+            result[inside] = vote_out_of_fold(targets, chosen[rule], held, soft).decisions
+    return results
+
+
+@dataclass(frozen=True)
+class _Selection:
+    """The choice of members on `rows` alone."""
+
+    targets: Targets
+    truth: Matrix
+    candidates: Mapping[int, Matrix]
+    rows: Indices
+    standings: Sequence[Standing]
+
+    def members(self, rule: Rule) -> tuple[Member, ...]:
+        members: dict[int, Member] = {}
+        for questions in contests(self.targets, rule.per):
+            for standing in self._winners(questions, rule, list(members.values())):
+                won = [column for each in questions if each in standing.scores for column in each.columns]
+                earlier = members[standing.trial].columns if standing.trial in members else ()
+                members[standing.trial] = Member(standing.trial, standing.thresholds, (*earlier, *won))
+        return tuple(members.values())
+
+    def _winners(self, questions: list[Question], rule: Rule, earlier: list[Member]) -> list[Standing]:
+        needed = cover(questions, self.standings)
+        others = [standing for standing in rank(questions, self.standings) if standing not in needed]
+        if rule.everyone:
+            return needed + others
+        room = max(0, (rule.top or rule.max_members) - len(needed))
+        if rule.top is not None or not room or not others:
+            return needed + others[:room]
+
+        shortlist = others[: max(SHORTLIST - 1, room)]
+        targets, truth, tallies = self._narrow(questions, needed + shortlist, earlier)
+
+        def score(tally: Tally) -> float:
+            return mean_score(score_targets(targets, truth, tally.decisions(targets)))
+
+        total = reduce(add, (tallies[standing] for standing in needed))
+        added: list[Standing] = []
+        history = [score(total)]
+        # A second voter often gains nothing where a third does, so a step down does not end the search.
+        for _ in range(min(room, len(shortlist))):
+            scores = {each: score(total + tallies[each]) for each in shortlist if each not in added}
+            added.append(max(scores, key=scores.__getitem__))
+            history.append(scores[added[-1]])
+            total += tallies[added[-1]]
+        return needed + added[: int(np.argmax(history))]
+
+    def _narrow(
+        self, questions: list[Question], entrants: list[Standing], earlier: list[Member]
+    ) -> tuple[Targets, Matrix, dict[Standing, Tally]]:
+        """The targets, truth and ballots of a task that asks only `questions`."""
+        asked = list(dict.fromkeys(question.target for question in questions))
+        names = {target.name for target in asked}
+        narrowed = tuple(
+            replace(
+                target,
+                parent=target.parent if target.parent in names else None,
+                labels=tuple(q.label for q in questions if q.target == target and q.label is not None)
+                or target.labels,
+            )
+            for target in asked
+        )
+        columns = [column for question in questions for column in question.columns]
+        cells = np.ix_(self.rows, columns)
+        excluded = self._excluded(questions[0], earlier)
+        targets, tallies = Targets(narrowed), {}
+        for standing in entrants:
+            probabilities = self.candidates[standing.trial][cells]
+            probabilities[excluded] *= 0
+            tallies[standing] = Tally.of(targets, Ballot(probabilities, standing.thresholds[columns]))
+        return targets, np.asfortranarray(self.truth[cells]), tallies
+
+    def _excluded(self, question: Question, earlier: list[Member]) -> Indices:
+        """The rows that the members already chosen for its ancestors deny a multi-label child."""
+        if question.target.kind != "multilabel" or question.target.parent is None or not earlier:
+            return np.empty(0, dtype=np.int64)
+        given = {member.trial: self.candidates[member.trial][self.rows] for member in earlier}
+        decisions = vote_out_of_fold(self.targets, earlier, given).decisions
+        return np.flatnonzero(excluded_rows(self.targets, question.target, decisions))

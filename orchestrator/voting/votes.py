@@ -1,0 +1,112 @@
+"""Many models' answers made into one."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from orchestrator.targets import Mask, Matrix, Targets
+from orchestrator.voting.hierarchy import excluded_rows
+from orchestrator.voting.thresholds import Vector, decide
+
+# Sums are kept in fixed point: rounding in a float sum would let the ballots' order decide a close tie.
+_ONE = 2.0**40
+
+
+@dataclass(frozen=True)
+class Ballot:
+    """One model's answer. It abstains where its probabilities are NaN."""
+
+    probabilities: Matrix
+    thresholds: Vector
+
+
+@dataclass(frozen=True)
+class Vote:
+    """Ungated, and NaN where nobody voted."""
+
+    decisions: Matrix
+    # The fraction of voters that chose each column; in a soft vote, their mean probability.
+    shares: Matrix
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Sums over ballots, per row and column: all that a vote needs, however many were cast."""
+
+    voters: NDArray[np.int32]
+    ayes: NDArray[np.int32]
+    probabilities: NDArray[np.int64]
+    thresholds: NDArray[np.int64]
+
+    @classmethod
+    def of(cls, targets: Targets, ballot: Ballot) -> "Tally":
+        probabilities = np.asfortranarray(ballot.probabilities, dtype=np.float32)
+        decisions = decide(targets, probabilities, ballot.thresholds)
+        cast = ~np.isnan(decisions)
+        return cls(
+            cast.astype(np.int32),
+            (decisions == 1).astype(np.int32),
+            (np.where(cast, probabilities, 0) * _ONE).astype(np.int64),
+            cast * (np.nan_to_num(ballot.thresholds) * _ONE).astype(np.int64),
+        )
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(
+            self.voters + other.voters,
+            self.ayes + other.ayes,
+            self.probabilities + other.probabilities,
+            self.thresholds + other.thresholds,
+        )
+
+    def decisions(self, targets: Targets, soft: bool = False) -> Matrix:
+        """The majority, with mean probability against mean threshold deciding what it leaves open."""
+        chosen: Mask = self.probabilities >= self.thresholds
+        if not soft:
+            lead = 2 * self.ayes - self.voters
+            chosen = (lead > 0) | ((lead == 0) & chosen)
+        for target in targets.scored:
+            if target.kind == "multiclass":
+                columns = targets.columns(target)
+                strength = self.probabilities[:, columns] / np.maximum(self.thresholds[:, columns], 1)
+                if not soft:
+                    ayes = self.ayes[:, columns]
+                    strength = np.where(ayes == ayes.max(axis=1, keepdims=True), strength, -1)
+                chosen[:, columns] = strength.argmax(axis=1)[:, None] == np.arange(target.width)
+        return np.where(self.voters > 0, chosen, np.float32(np.nan))
+
+    def per_voter(self, total: NDArray[np.int32] | NDArray[np.float64]) -> Matrix:
+        return np.asarray(total / np.where(self.voters > 0, self.voters, np.nan), dtype=np.float32)
+
+
+def hard_vote(targets: Targets, ballots: Iterable[Ballot]) -> Vote:
+    """The majority of hard labels. Pass a generator and only one ballot is in memory at a time."""
+    tally = _count(targets, ballots)
+    return Vote(tally.decisions(targets), tally.per_voter(tally.ayes))
+
+
+def soft_vote(targets: Targets, ballots: Iterable[Ballot]) -> Vote:
+    """Mean probability against mean threshold."""
+    tally = _count(targets, ballots)
+    return Vote(tally.decisions(targets, soft=True), tally.per_voter(tally.probabilities / _ONE))
+
+
+def gate(targets: Targets, decisions: Matrix) -> Matrix:
+    """Where its ancestors' votes exclude it, a single-label child is NaN and a multi-label one zeros."""
+    gated = decisions.copy()
+    for target in targets.scored:
+        cells = excluded_rows(targets, target, decisions), targets.columns(target)
+        # Multiplying leaves NaN in a label that nobody predicted.
+        gated[cells] *= 0 if target.kind == "multilabel" else np.nan
+    return gated
+
+
+def _count(targets: Targets, ballots: Iterable[Ballot]) -> Tally:
+    tallies = (Tally.of(targets, ballot) for ballot in ballots)
+    total = next(tallies, None)
+    if total is None:
+        raise ValueError("A vote needs at least one ballot.")
+    for tally in tallies:
+        total += tally
+    return total
