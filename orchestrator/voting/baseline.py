@@ -1,7 +1,6 @@
 """TF-IDF and logistic regression: the score that a fine-tuned model has to beat."""
 
 from collections.abc import Sequence
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -20,11 +19,11 @@ def tfidf_decisions(
         return decisions
     for target in targets.scored:
         columns = targets.columns(target)
-        labelled = ~np.isnan(truth[:, columns]).all(axis=1)
-        if not labelled.any():
+        labelled = np.flatnonzero(~np.isnan(truth[:, columns]).all(axis=1))
+        if not len(labelled):
             continue
         gold = truth[labelled, columns]
-        features, new_features = _features(list(compress(texts, labelled)), new_texts)
+        features, new_features = _features([texts[row] for row in labelled], new_texts)
         if target.kind == "multiclass":
             classes = _classify(features, gold.argmax(axis=1), new_features)
             decisions[:, columns] = classes[:, None] == np.arange(target.width)

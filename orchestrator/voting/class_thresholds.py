@@ -51,7 +51,7 @@ def _better_offset(
 ) -> float | None:
     """The log threshold at which `label` does most for macro-F1; None if the `held` rows are as good."""
     # Rows far down the order would only dilute the class; skipping them keeps many classes cheap.
-    reach = min(len(margins), 3 * max(held, int(support[label])) + 100)
+    reach = min(len(margins), 2 * max(held, int(support[label])) + 100)
     order = np.argpartition(-margins, reach - 1)[:reach]
     order = order[np.argsort(-margins[order])]
     gains = _gains(label, order, rivals, classes, support)

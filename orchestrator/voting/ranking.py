@@ -67,7 +67,7 @@ def stand_alone(
         probabilities = np.asfortranarray(given)
         thresholds = trial_thresholds(targets, truth, probabilities, threshold)
         scores = score_targets(targets, truth, decide(targets, probabilities, thresholds))
-        absent = np.isnan(probabilities).all(axis=0)
+        absent = [np.isnan(column).all() for column in probabilities.T]
         own = {question: question.score(scores) for question in questions if not absent[question.columns[0]]}
         standings.append(Standing(trial, thresholds, own))
     return sorted(standings, key=lambda standing: standing.trial)

@@ -177,12 +177,12 @@ class _Selection:
             for target in asked
         )
         columns = [column for question in questions for column in question.columns]
-        cells = np.ix_(self.rows, columns)
+        cells = np.ix_(self.rows, np.array(columns))
         excluded = self._excluded(questions[0], earlier)
         targets, tallies = Targets(narrowed), {}
         for standing in entrants:
             probabilities = self.candidates[standing.trial][cells]
-            probabilities[excluded] *= 0
+            probabilities[excluded] -= 2  # below any threshold, and an abstention stays one
             tallies[standing] = Tally.of(targets, Ballot(probabilities, standing.thresholds[columns]))
         return targets, np.asfortranarray(self.truth[cells]), tallies
 
