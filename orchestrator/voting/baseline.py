@@ -23,7 +23,7 @@ def tfidf_decisions(
         if not len(labelled):
             continue
         gold = truth[labelled, columns]
-        features, new_features = _features([texts[row] for row in labelled], new_texts)
+        features, new_features = _features([texts[row] for row in labelled.tolist()], new_texts)
         if target.kind == "multiclass":
             classes = _classify(features, gold.argmax(axis=1), new_features)
             decisions[:, columns] = classes[:, None] == np.arange(target.width)
