@@ -1,0 +1,32 @@
+import numpy as np
+import pytest
+
+from orchestrator.voting.intervals import bootstrap_intervals
+from orchestrator.voting.metrics import score_targets
+from orchestrator.voting.thresholds import decide
+from tests.voting.examples import BINARY, CHAIN, FAMILY, NAN, column, halves, noisy, random_labels
+
+
+@pytest.mark.parametrize("targets", [BINARY, CHAIN, FAMILY])
+def test_intervals_agree_with_resampling_the_rows(targets):
+    generator = np.random.default_rng(0)
+    truth = random_labels(targets, generator, 300)
+    decisions = decide(targets, noisy(truth, generator), halves(targets))
+    draws = generator.integers(300, size=(1000, 300))
+    resampled = [score_targets(targets, truth[rows], decisions[rows]) for rows in draws]
+    intervals = bootstrap_intervals(targets, truth, decisions, seed=1)
+    for target in targets:
+        expected = np.percentile([scores[target.name].score for scores in resampled], [2.5, 97.5])
+        assert intervals[target.name] == pytest.approx(expected, abs=0.012)
+
+
+def test_the_seed_fixes_the_interval_and_unlabelled_rows_do_not_move_it():
+    truth, decisions = column(*[1, 1, 0, 0, NAN] * 20), column(*[1, 0, 1, 0, 1] * 20)
+    known = ~np.isnan(truth[:, 0])
+    expected = bootstrap_intervals(BINARY, truth[known], decisions[known], seed=3)
+    assert bootstrap_intervals(BINARY, truth, decisions, seed=3) == expected
+
+
+def test_perfect_decisions_leave_no_doubt():
+    truth = column(*[0, 1] * 50)
+    assert bootstrap_intervals(BINARY, truth, truth, seed=0) == {"spam": (1, 1)}
