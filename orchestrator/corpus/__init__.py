@@ -1,0 +1,1 @@
+"""Task files, readers, text cleaning and folds."""

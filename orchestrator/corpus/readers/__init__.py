@@ -1,0 +1,1 @@
+"""A reader turns the files of one corpus layout into tables of text cells."""
