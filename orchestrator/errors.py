@@ -1,4 +1,4 @@
-"""Mistakes that a user can put right."""
+"""Errors that are told to the user in a message, with no traceback."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -6,6 +6,10 @@ from difflib import get_close_matches
 
 class UserError(Exception):
     """The message gives the cause and the remedy. Commands print it and exit with 2."""
+
+
+class SweepError(Exception):
+    """A sweep cannot go on, through no mistake that could be seen beforehand. Commands exit with 1."""
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

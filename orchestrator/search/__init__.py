@@ -1,0 +1,1 @@
+"""Spaces, the study and the cluster: the only importer of Ray and Optuna."""

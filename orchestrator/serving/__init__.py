@@ -1,0 +1,1 @@
+"""Saved ensembles: their format, and predicting with them."""

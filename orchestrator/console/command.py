@@ -1,0 +1,103 @@
+"""Parsing a command line, and turning what goes wrong into a message and an exit code."""
+
+import argparse
+import errno
+import os
+import signal
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import NoReturn
+
+from orchestrator.durations import parse_duration
+from orchestrator.errors import SweepError, UserError
+
+TASK_HELP = "a built-in task (demo, pcl_sub1, pcl_sub2, olid) or a task file"
+# Faults of the machine that the user can mend.
+MENDABLE = (
+    errno.ENOSPC,
+    errno.EDQUOT,
+    errno.EACCES,
+    errno.EROFS,
+    errno.ENOTDIR,
+    errno.EEXIST,
+    errno.ENAMETOOLONG,
+)
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, command: str, description: str | None) -> None:
+        # An abbreviated flag would stop working when a later release adds a similar one.
+        super().__init__(f"python -m orchestrator.{command}", description=description, allow_abbrev=False)
+        self.add_argument(
+            "--workspace",
+            type=path,
+            default=os.environ.get("ORCHESTRATOR_WORKSPACE") or "runs",
+            metavar="DIR",
+            help="where everything is stored (default: $ORCHESTRATOR_WORKSPACE, or runs)",
+        )
+
+    def add_data(self) -> None:
+        self.add_argument(
+            "--data",
+            type=path,
+            metavar="DIR",
+            help="the corpus's folder, or a parent of it (default: $ORCHESTRATOR_DATA, or the folder "
+            "that the task's last sweep used, or data)",
+        )
+
+    def add_weak(self) -> None:
+        self.add_argument(
+            "--weak",
+            choices=("balanced", "paper", "std"),
+            help="also train on weakly labelled rows (SOLID, for olid), selected in this way",
+        )
+
+    def add_json(self) -> None:
+        self.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"error: {message}\nSee `{self.prog} --help`.\n")
+
+
+def path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
+def duration(text: str) -> float:
+    try:
+        return parse_duration(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def at_least(least: int) -> Callable[[str], int]:
+    def whole_number(text: str) -> int:
+        if not text.isdecimal() or int(text) < least:
+            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of {least} or more.")
+        return int(text)
+
+    return whole_number
+
+
+def run(parser: Parser, main: Callable[[argparse.Namespace], None], if_stopped: str = "Stopped.") -> NoReturn:
+    arguments = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        main(arguments)
+    except UserError as error:
+        _leave(2, f"error: {error}")
+    except SweepError as error:
+        _leave(1, f"error: {error}")
+    except KeyboardInterrupt:
+        _leave(130, if_stopped)
+    except OSError as error:
+        if error.errno not in MENDABLE:
+            raise
+        _leave(2, f"error: {error}. Free some space, or use a folder that you can write to.")
+    sys.exit(0)
+
+
+def _leave(code: int, message: str) -> NoReturn:
+    print(message, file=sys.stderr)
+    sys.exit(code)

@@ -1,0 +1,34 @@
+"""From what was typed to a stored task, a data folder or an ensemble."""
+
+import os
+from pathlib import Path
+
+from orchestrator.workspace.layout import Workspace
+
+
+def stored_name(task: str | None) -> str | None:
+    """A task file stands for the task that it describes."""
+    if task is None or not Path(task).expanduser().is_file():
+        return task
+    # Imported here because a plain name needs no task file read.
+    from orchestrator.corpus.load import task_name
+
+    return task_name(task)
+
+
+def data_folder(given: Path | None, workspace: Workspace, task: str) -> Path:
+    last = workspace.last_call(task)
+    chosen = given or os.environ.get("ORCHESTRATOR_DATA") or (last and last.data) or "data"
+    return Path(chosen).expanduser().resolve()
+
+
+def ensemble_folder(task_or_folder: str, workspace: Path) -> Path:
+    """A swept task wins over a folder of the same name, unless that folder is an ensemble."""
+    folder = Path(task_or_folder).expanduser()
+    if (folder / "ensemble.json").is_file():
+        return folder
+    opened, name = Workspace(workspace), stored_name(task_or_folder) or ""
+    looks_like_a_folder = folder.is_dir() or folder.name != name
+    if not folder.is_file() and looks_like_a_folder and name not in opened.swept_tasks():
+        return folder
+    return opened.latest_ensemble(name)

@@ -1,0 +1,90 @@
+"""Printing. Users' text is never read as markup."""
+
+import json
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from rich import box
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress, TextColumn
+from rich.table import Table
+
+# Wide enough that a pipe or a file gets each row on one line.
+PIPED_WIDTH = 400
+
+
+class Output(Console):
+    def __init__(self, file: IO[str] | None = None) -> None:
+        file = file or sys.stdout
+        width = None if file.isatty() else PIPED_WIDTH
+        super().__init__(file=file, width=width, markup=False, emoji=False, highlight=False)
+
+    @classmethod
+    def beside_json(cls, as_json: bool) -> "Output":
+        """With --json, standard output is kept for the one object."""
+        return cls(sys.stderr if as_json else None)
+
+    def say(self, *lines: str) -> None:
+        for line in lines:
+            self.print(line, soft_wrap=True)
+
+    def table(
+        self, title: str, header: Sequence[str], rows: Iterable[Sequence[str]], left: Iterable[int] = (0,)
+    ) -> None:
+        """Columns are set to the right, except those in `left`."""
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+        for place, name in enumerate(header):
+            table.add_column(name, justify="left" if place in left else "right", overflow="fold")
+        for row in rows:
+            table.add_row(*row)
+        self.print()
+        self.print(title, style="bold", soft_wrap=True)
+        if self.is_terminal:
+            self.print(table)
+        else:
+            self.say(*("".join(part.text for part in line).rstrip() for line in self.render_lines(table)))
+
+    def on_broken_pipe(self) -> None:
+        """A reader that has seen enough, such as `head`, must not end a sweep."""
+        self.quiet = True
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+
+    @contextmanager
+    def bar(self, title: str, total: int) -> Iterator[Callable[[int], None]]:
+        """Yields a function that advances it. Away from a terminal it is one line."""
+        if not self.is_terminal:
+            self.say(f"{title}: {total:,} rows.")
+            yield lambda _: None
+            return
+        columns = (TextColumn("{task.description}", markup=False), *Progress.get_default_columns()[1:])
+        with Progress(*columns, MofNCompleteColumn(), console=self, transient=True) as progress:
+            task = progress.add_task(title, total=total)
+            yield lambda done: progress.advance(task, done)
+
+
+def print_json(content: dict[str, Any]) -> None:
+    print(json.dumps(content, indent=1))
+
+
+@contextmanager
+def noise_in(log: Path) -> Iterator[Output]:
+    """Sends all that libraries and child processes print to `log`. The `Output` still reaches the user."""
+    streams = (sys.stdout, sys.stderr)
+    for stream in streams:
+        stream.flush()
+    kept = [os.dup(number) for number in (1, 2)]
+    with log.open("ab") as file:
+        for number in (1, 2):
+            os.dup2(file.fileno(), number)
+    try:
+        with open(kept[0], "w", encoding=sys.stdout.encoding, errors="replace", closefd=False) as user:
+            yield Output(user)
+    finally:
+        for stream, number, descriptor in zip(streams, (1, 2), kept, strict=True):
+            stream.flush()
+            os.dup2(descriptor, number)
+            os.close(descriptor)

@@ -1,0 +1,61 @@
+"""An ensemble's members and scores as tables."""
+
+from statistics import fmean
+
+from orchestrator.console.leaderboard import as_score, brief
+from orchestrator.console.output import Output
+from orchestrator.ensembling.choice import Choice
+from orchestrator.ensembling.heldout import Measured, SplitResult
+from orchestrator.ensembling.result import SYSTEMS
+from orchestrator.targets import Target, Targets
+
+MOST_LABELS = 30
+
+
+def print_choice(output: Output, targets: Targets, choice: Choice) -> None:
+    trials = [choice.candidates[member.trial] for member in choice.members]
+    models = [len(choice.voting_folds(member)) for member in choice.members]
+    output.table(
+        f"Members: {len(trials)} of {len(choice.candidates)} complete trials; models that vote: {sum(models)}",
+        ("Trial", "Score", "Models", "Recipe"),
+        (
+            (str(t.number), as_score(t.score), str(n), brief(t.recipe))
+            for t, n in zip(trials, models, strict=True)
+        ),
+        left=(3,),
+    )
+    output.say(*choice.notes)
+    names = list(choice.estimates["hard_vote"])
+    several = len(names) > 1
+    rows = []
+    for system, estimate in choice.estimates.items():
+        scores = [estimate[name].score for name in names]
+        rows.append((SYSTEMS[system], *map(as_score, [*scores, fmean(scores)] if several else scores)))
+    header = ("", *(_scored(targets[name]) for name in names), *["mean"] * several)
+    output.table("Estimate, cross-fitted on the training rows", header, rows)
+
+
+def print_split(output: Output, targets: Targets, split: str, result: SplitResult) -> None:
+    for name, scores in result.scores.items():
+        measured = {system: result.systems[system].get(name) for system in SYSTEMS}
+        output.table(
+            f"Held-out split {split}: {_scored(targets[name])}",
+            ("", "Precision", "Recall", "F1", "95% interval"),
+            (_row(SYSTEMS[system], each) for system, each in measured.items() if each),
+        )
+        if targets[name].kind != "binary" and len(scores.per_label) <= MOST_LABELS:
+            by_label = (f"{label} {each.f1:.3f}" for label, each in scores.per_label.items())
+            output.say(f"F1 by label: {', '.join(by_label)}")
+    if len(result.scores) > 1:
+        output.say(
+            "", f"Mean over the targets on {split}: {fmean(s.score for s in result.scores.values()):.3f}"
+        )
+
+
+def _scored(target: Target) -> str:
+    return f"{target.name} ({'F1' if target.metric == 'f1' else 'macro-F1'})"
+
+
+def _row(system: str, measured: Measured) -> tuple[str, ...]:
+    interval = "" if measured.low is None else f"{as_score(measured.low)} to {as_score(measured.high)}"
+    return (system, *map(as_score, (measured.precision, measured.recall, measured.score)), interval)

@@ -1,0 +1,26 @@
+"""Lengths of time, as users type and read them."""
+
+import math
+import re
+
+UNITS = {"h": 3600, "m": 60, "s": 1}
+_PART = r"(\d+\.?\d*|\.\d+)\s*(h|m|s)(?:ours?|rs?|in(?:ute)?s?|ec(?:ond)?s?)?\s*"
+
+
+def parse_duration(text: str) -> float:
+    """Seconds in `90s`, `30m`, `2h` or `1h30m`."""
+    written = text.strip().lower()
+    seconds = sum(float(number) * UNITS[unit] for number, unit in re.findall(_PART, written))
+    if not re.fullmatch(f"(?:{_PART})+", written) or seconds <= 0:
+        raise ValueError(f"{text!r} is not a length of time. Give one with its unit, such as 90s, 30m or 2h.")
+    return seconds
+
+
+def as_flag(seconds: float) -> str:
+    """Rounded up, in the form that `parse_duration` reads."""
+    return f"{math.ceil(seconds / 10) * 10}s" if seconds < 120 else f"{math.ceil(seconds / 60)}m"
+
+
+def as_clock(seconds: float) -> str:
+    minutes, rest = divmod(max(0, round(seconds)), 60)
+    return f"{minutes}:{rest:02d}" if minutes < 60 else f"{minutes // 60}:{minutes % 60:02d}:{rest:02d}"

@@ -1,0 +1,103 @@
+"""Build a hard-voting ensemble from a sweep's best trials, score it and save it."""
+
+from argparse import Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from orchestrator.console.command import Parser, at_least, path, run
+from orchestrator.errors import UserError
+
+if TYPE_CHECKING:
+    from orchestrator.workspace.layout import LastCall
+    from orchestrator.workspace.sweeps import Sweep
+
+
+def parser() -> Parser:
+    parser = Parser("ensemble", __doc__)
+    parser.add_argument("task", nargs="?", metavar="TASK", help="default: that of the latest sweep")
+    parser.add_argument(
+        "--max-members",
+        type=at_least(1),
+        default=5,
+        metavar="N",
+        help="the cap on the greedy choice (default: 5)",
+    )
+    parser.add_argument("--top", type=at_least(1), metavar="N", help="take the N best trials as they are")
+    parser.add_argument(
+        "--per",
+        choices=("task", "target", "label"),
+        default="task",
+        help="choose members once (default), for each target, or for each label",
+    )
+    parser.add_argument(
+        "--data", type=path, metavar="DIR", help="read the held-out splits again (default: the sweep's copy)"
+    )
+    parser.add_json()
+    return parser
+
+
+def main(arguments: Namespace) -> None:
+    # Imported in stages, so that --help and a mistake need not wait for torch.
+    from orchestrator.console.lookup import stored_name
+    from orchestrator.console.output import Output, print_json
+    from orchestrator.workspace.layout import Workspace
+
+    output, workspace = Output.beside_json(arguments.json), Workspace(arguments.workspace)
+    sweep, call = workspace.latest_sweep(stored_name(arguments.task))
+    if arguments.data:
+        _read_heldout_again(sweep, call, arguments.data)
+
+    from orchestrator.ensembling.choice import choose
+    from orchestrator.voting.selection import Rule
+
+    choice = choose(sweep, Rule(arguments.max_members, arguments.top, arguments.per))
+
+    from orchestrator.console.scoreboard import print_choice, print_split
+    from orchestrator.ensembling.heldout import score_split
+    from orchestrator.ensembling.result import Result
+    from orchestrator.ensembling.saving import save
+    from orchestrator.files import write_json
+    from orchestrator.serving.ensemble import Ensemble
+    from orchestrator.serving.manifest import SCORES
+    from orchestrator.tracking.ensembles import record_ensemble
+    from orchestrator.tracking.recorder import Recorder
+
+    output.say(f"Task: {sweep.task}")
+    print_choice(output, sweep.targets, choice)
+    folder = save(workspace, sweep, choice, call.text_column)
+    # The folder itself is scored, so the figures are those of what is shipped.
+    ensemble, heldout = Ensemble(folder), {}
+    workspace.remember_ensemble(sweep.task, folder)
+    for split, rows in sweep.heldout().items():
+        output.say("")
+        with output.bar(f"Labelling the split {split}", len(rows)) as advance:
+            heldout[split] = score_split(ensemble, sweep, choice, rows, advance)
+        print_split(output, sweep.targets, split, heldout[split])
+    result = Result(sweep.task, folder, sweep.targets, choice, heldout)
+    write_json(folder / SCORES, {key: value for key, value in result.to_json().items() if key != "path"})
+
+    recorder = Recorder(workspace, sweep, output.say)
+    with recorder.guarded():
+        record_ensemble(recorder.experiment, result)
+    output.say(
+        "", f"Saved in {folder}", f"Next: `python -m orchestrator.predict {sweep.task} FILE -o OUT.csv`."
+    )
+    if arguments.json:
+        print_json(result.to_json())
+
+
+def _read_heldout_again(sweep: "Sweep", call: "LastCall", data: Path) -> None:
+    from orchestrator.corpus.load import load_corpus
+    from orchestrator.workspace.sweeps import data_hash
+
+    corpus = load_corpus(call.source, data, call.weak)
+    if data_hash(corpus) != sweep.design.data_hash:
+        raise UserError(
+            f"The training rows in {data} are not those that {sweep.task!r} was swept on. "
+            "Leave out --data, or sweep them first."
+        )
+    sweep.store_heldout(corpus.heldout)
+
+
+if __name__ == "__main__":
+    run(parser(), main)

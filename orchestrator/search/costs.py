@@ -1,0 +1,55 @@
+"""How long work will take: arithmetic counted beforehand, scaled by the speed seen so far."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from orchestrator.recipe import Recipe
+from orchestrator.search.jobs import Job, Kind
+
+REFERENCE_FLOPS = 1e11
+# A transformer layer has about 12·width² weights, each one multiplication and one addition per token.
+LAYER_WEIGHTS = 12
+STEP_SECONDS = 2e-3
+UPDATE_SECONDS_PER_WEIGHT = 3e-9
+JOB_SECONDS = 0.3
+
+
+def chunk_work(width: int, layers: int, tokens: int) -> float:
+    return JOB_SECONDS + 2 * LAYER_WEIGHTS * width**2 * layers * tokens / REFERENCE_FLOPS
+
+
+def fold_work(
+    recipe: Recipe,
+    width: int,
+    layers: int,
+    heads: int,
+    training_rows: int,
+    validation_rows: int,
+    mean_tokens: float,
+) -> float:
+    drawn = recipe.epochs * recipe.drawn_per_epoch(training_rows)
+    layer_weights, head_weights = LAYER_WEIGHTS * width**2 * layers, width**2 * heads
+    # A backward pass costs two forward ones.
+    flops = 2 * (layer_weights * mean_tokens + head_weights) * (3 * drawn + validation_rows)
+    step = STEP_SECONDS + UPDATE_SECONDS_PER_WEIGHT * (layer_weights + head_weights)
+    return JOB_SECONDS + flops / REFERENCE_FLOPS + step * drawn / recipe.batch_size
+
+
+@dataclass
+class Pace:
+    """Real seconds per second of reference work."""
+
+    # Until a job has finished.
+    assumed: float
+    seconds: dict[Kind, float] = field(default_factory=dict)
+    work: dict[Kind, float] = field(default_factory=dict)
+
+    def observe(self, job: Job, seconds: float) -> None:
+        self.seconds[job.kind] = self.seconds.get(job.kind, 0) + seconds
+        self.work[job.kind] = self.work.get(job.kind, 0) + job.work
+
+    def worker_seconds(self, jobs: Iterable[Job]) -> float:
+        return sum(job.work * self._of(job.kind) for job in jobs)
+
+    def _of(self, kind: Kind) -> float:
+        return self.seconds[kind] / self.work[kind] if kind in self.work else self.assumed

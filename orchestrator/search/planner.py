@@ -1,0 +1,146 @@
+"""Which trial runs next, and the record of those that ran."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import chain
+
+from orchestrator.files import digest
+from orchestrator.recipe import Recipe
+from orchestrator.search.costs import Pace
+from orchestrator.search.crew import Crew
+from orchestrator.search.jobs import TrialJobs
+from orchestrator.search.materials import Materials
+from orchestrator.search.pruning import should_prune
+from orchestrator.search.space import Space
+from orchestrator.search.study import Study
+from orchestrator.workspace.records import Trial
+
+# Tried when the sampler's proposal is a repeat or too slow for the time left.
+RANDOM_DRAWS = 300
+# This many failures in a row stop the sweep: before any trial has worked, and after.
+EARLY_FAILURES = 4
+LATE_FAILURES = 10
+
+
+@dataclass(frozen=True)
+class Assignment:
+    trial: Trial
+    jobs: TrialJobs
+
+
+class Planner:
+    def __init__(self, materials: Materials, space: Space, crew: Crew, wanted: int | None) -> None:
+        """`wanted` is the total of complete and pruned trials to reach."""
+        self.materials, self.space, self.crew, self.wanted = materials, space, crew, wanted
+        self.sweep = materials.sweep
+        self.pace = Pace(crew.assumed_pace)
+        self.study = Study(self.sweep.study_file, space, self.sweep.design.seed)
+        self.trials = {trial.number: trial for trial in self.sweep.trials()}
+        self.active: dict[int, TrialJobs] = {}
+        # Of this call only: what failed earlier may work now.
+        self.failures: list[Trial] = []
+        self._failures_in_a_row = 0
+        self.exhausted = False
+        self.suspend()
+        for trial in self.trials.values():
+            self.study.tell(trial)
+
+    @property
+    def finished(self) -> int:
+        return sum(trial.state in ("complete", "pruned") for trial in self.trials.values())
+
+    @property
+    def goal(self) -> int | None:
+        """How many finished trials end the sweep, if that is known."""
+        return min(filter(None, [self.wanted, len(self.space.recipes)]), default=None)
+
+    @property
+    def hopeless(self) -> bool:
+        return self._failures_in_a_row >= (LATE_FAILURES if self.finished else EARLY_FAILURES)
+
+    def next(self, seconds_left: float = math.inf) -> Assignment | None:
+        """Start a trial, or None if none is called for while the active ones run."""
+        if self.hopeless or (self.wanted is not None and self.finished + len(self.active) >= self.wanted):
+            return None
+        trial = self._interrupted() or self._new(seconds_left)
+        self.exhausted = trial is None
+        if trial is None:
+            return None
+        self.active[trial.number] = self.materials.jobs(trial.number, trial.recipe)
+        return Assignment(self._save(replace(trial, state="running")), self.active[trial.number])
+
+    def record(self, trial: Trial) -> Trial:
+        """Store a trial after one of its folds, as pruned if it is behind."""
+        searching = trial.state == "running" and not self.space.recipes
+        if searching and should_prune(trial, self.trials.values(), self.sweep.design.validated_folds):
+            trial = replace(trial, state="pruned")
+        self._save(trial)
+        if trial.state != "running":
+            del self.active[trial.number]
+            self.study.tell(trial)
+            self._failures_in_a_row = self._failures_in_a_row + 1 if trial.state == "fail" else 0
+        if trial.state == "fail":
+            self.failures.append(trial)
+        if trial.state in ("pruned", "fail"):
+            self.sweep.drop_weights(trial.number)
+        return trial
+
+    def suspend(self) -> None:
+        """Leave what is unfinished for the next call. No worker may be running."""
+        self.sweep.drop_drafts()
+        for trial in list(self.trials.values()):
+            if trial.state == "running":
+                self._save(replace(trial, state="waiting"))
+
+    def seconds_for(self, trials: Iterable[TrialJobs]) -> float:
+        """Wall-clock time for what is left of these trials."""
+        jobs = {job.output: job for trial in trials for job in trial.unfinished()}.values()
+        # Near the end there are fewer jobs than workers: count half of the longest job as idle time.
+        longest = max((self.pace.worker_seconds([job]) for job in jobs), default=0)
+        return max(longest, self.pace.worker_seconds(jobs) / self.crew.workers + longest / 2)
+
+    def _interrupted(self) -> Trial | None:
+        waiting = (trial for trial in self.trials.values() if trial.state == "waiting")
+        return next((trial for trial in waiting if self._belongs(trial)), None)
+
+    def _belongs(self, trial: Trial) -> bool:
+        encoder = self.materials.encoders.get(trial.recipe.encoder)
+        if encoder is None or encoder.folder.name != trial.encoder:
+            return False
+        return bool(self.space.recipes) or self.space.locate(trial.recipe) is not None
+
+    def _new(self, seconds_left: float) -> Trial | None:
+        """The first proposal that is new and fits in the time left, or else the quickest new one."""
+        number = max(self.trials, default=-1) + 1
+        tried = [trial for trial in self.trials.values() if trial.state != "fail"] + self.failures
+        seen = {(trial.recipe, trial.encoder) for trial in tried}
+        too_slow: list[tuple[float, Trial]] = []
+        for recipe, origin in self._proposals(number, {trial.origin for trial in tried}):
+            trial = Trial(number, recipe, self.materials.encoders[recipe.encoder].folder.name, origin)
+            if (recipe, trial.encoder) in seen:
+                continue
+            seen.add((recipe, trial.encoder))
+            if self.space.recipes or seconds_left == math.inf:
+                return trial
+            seconds = self.seconds_for([*self.active.values(), self.materials.jobs(number, recipe)])
+            if seconds <= seconds_left:
+                return trial
+            too_slow.append((seconds, trial))
+        # Its finished folds are kept for the next call.
+        return min(too_slow, key=lambda pair: pair[0])[1] if too_slow else None
+
+    def _proposals(self, number: int, used: set[str | None]) -> Iterator[tuple[Recipe, str | None]]:
+        if self.space.recipes:
+            yield from ((recipe, None) for recipe in self.space.listed())
+            return
+        for index, preferred in enumerate(self.space.start):
+            if (origin := f"start-{index}-{digest(preferred, self.space.values('encoder'))}") not in used:
+                yield self.study.propose(number, preferred), origin
+        for recipe in chain([self.study.propose(number, {})], self.study.at_random(number, RANDOM_DRAWS)):
+            yield recipe, None
+
+    def _save(self, trial: Trial) -> Trial:
+        self.sweep.save_trial(trial)
+        self.trials[trial.number] = trial
+        return trial

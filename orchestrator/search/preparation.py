@@ -1,0 +1,64 @@
+"""Everything that a sweep checks and stores before Ray starts."""
+
+from dataclasses import replace
+
+from orchestrator.files import digest
+from orchestrator.recipe import Recipe
+from orchestrator.rows import Corpus
+from orchestrator.search.crew import has_gpu, plan_crew
+from orchestrator.search.materials import Materials, fetch_encoders
+from orchestrator.search.planner import Planner
+from orchestrator.search.space import Space
+from orchestrator.search.space_files import load_space
+from orchestrator.targets import Indices
+from orchestrator.training.outputs import outputs_of
+from orchestrator.workspace.layout import Workspace
+from orchestrator.workspace.records import Design
+from orchestrator.workspace.sweeps import data_hash
+
+
+def choose_space(name: str | None, encoders: list[str]) -> tuple[Space, str]:
+    """The named space or this hardware's default, and a sentence that says which it is."""
+    default, reason = ("gpu", "the default with a GPU") if has_gpu() else ("cpu", "the default with no GPU")
+    space = load_space(name or default, encoders)
+    chosen = space.name if name else f"{space.name}, {reason}"
+    return space, f"Search space: {chosen}. {space.description}".strip()
+
+
+def prepare(
+    workspace: Workspace, corpus: Corpus, folds: Indices, seed: int, space: Space, wanted: int | None
+) -> Planner:
+    """Fetches the encoders, and begins the sweep or opens it again."""
+    space = space.for_corpus(corpus)
+    for recipe in space.listed():
+        outputs_of(recipe, corpus.targets)
+    encoders = fetch_encoders(workspace, space.values("encoder"))
+    space = replace(space, unsplittable=frozenset(name for name, e in encoders.items() if not e.splittable))
+    listed = [(recipe.settings(), encoders[recipe.encoder].revision) for recipe in space.listed()]
+    count = int(folds.max()) + 1
+    design = Design(
+        data_hash=data_hash(corpus),
+        seed=seed,
+        folds=count,
+        validated_folds=1 if space.single_split else count,
+        threshold=space.threshold,
+        system=f"{space.name}-{digest(listed)}" if listed else None,
+    )
+    sweep = workspace.begin_sweep(corpus, design, folds)
+    trials = min(filter(None, [wanted, len(listed)]), default=None)
+    crew = plan_crew(trials and trials * design.validated_folds)
+    return Planner(Materials(workspace, sweep, encoders), space, crew, wanted)
+
+
+def encoder_notes(planner: Planner) -> list[str]:
+    """Tokenizes the rows, and says what each encoder cuts off or cannot do."""
+    space, notes = planner.space, []
+    for name, encoder in planner.materials.encoders.items():
+        recipes = [Recipe(name, max_tokens=limit) for limit in space.values("max_tokens")] or [Recipe(name)]
+        for limit, recipe in {encoder.max_tokens(recipe): recipe for recipe in recipes}.items():
+            _, tokens = planner.materials.tokens(recipe)
+            if tokens.truncated:
+                notes.append(f"{name} cuts {tokens.truncated:,} of the texts at {limit} tokens.")
+        if not encoder.splittable and set(space.values("tuned_layers")) - {"all"}:
+            notes.append(f"{name} cannot be split into a trunk and tuned layers, so it is fully fine-tuned.")
+    return notes

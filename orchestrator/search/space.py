@@ -1,0 +1,131 @@
+"""A search space: the recipes to draw from, or a system's recipes listed outright."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, fields, replace
+from typing import Any
+
+from orchestrator.errors import UserError
+from orchestrator.files import digest
+from orchestrator.recipe import Recipe, takes_effect
+from orchestrator.rows import Corpus
+
+Settings = dict[str, Any]
+FIELDS = tuple(field.name for field in fields(Recipe))
+
+
+@dataclass(frozen=True)
+class Choice:
+    values: tuple[Any, ...]
+
+    def __contains__(self, value: Any) -> bool:
+        return value in self.values
+
+
+@dataclass(frozen=True)
+class Range:
+    low: float
+    high: float
+    log: bool
+    whole: bool
+
+    def __contains__(self, value: Any) -> bool:
+        return isinstance(value, int | float) and self.low <= value <= self.high
+
+
+Domain = Choice | Range
+
+
+@dataclass(frozen=True)
+class Case:
+    """A field's domain where the earlier fields have one of the values in `when`."""
+
+    name: str
+    when: dict[str, tuple[Any, ...]]
+    domain: Domain
+
+    def applies(self, earlier: Settings) -> bool:
+        return all(earlier.get(name, getattr(Recipe, name, None)) in self.when[name] for name in self.when)
+
+
+@dataclass(frozen=True)
+class Space:
+    name: str
+    description: str
+    parameters: dict[str, tuple[Case, ...]]
+    # Partial recipes that a search tries first.
+    start: tuple[Settings, ...] = ()
+    # If there are any, these are the only trials, and all of them vote.
+    recipes: tuple[Settings, ...] = ()
+    single_split: bool = False
+    threshold: float | None = None
+    # Encoders that have no trunk to freeze.
+    unsplittable: frozenset[str] = frozenset()
+
+    @property
+    def key(self) -> str:
+        cases = {name: [asdict(case) for case in cases] for name, cases in self.parameters.items()}
+        return digest(cases, self.recipes)
+
+    def values(self, field: str) -> list[Any]:
+        """Every value that a field without ranges can take."""
+        domains = [case.domain for case in self.parameters.get(field, ())]
+        drawn = [value for domain in domains if isinstance(domain, Choice) for value in domain.values]
+        listed = [recipe[field] for recipe in self.recipes if field in recipe]
+        return list(dict.fromkeys(listed if len(listed) == len(self.recipes) > 0 else drawn + listed))
+
+    def with_encoders(self, encoders: Sequence[str]) -> "Space":
+        """Each listed recipe is then run once per encoder."""
+        unique = tuple(dict.fromkeys(encoders))
+        swapped = [{**recipe, "encoder": encoder} for encoder in unique for recipe in self.recipes]
+        return replace(
+            self,
+            parameters={**self.parameters, "encoder": (Case("encoder", {}, Choice(unique)),)},
+            recipes=tuple({digest(recipe): recipe for recipe in swapped}.values()),
+        )
+
+    def for_corpus(self, corpus: Corpus) -> "Space":
+        """Without the choices that would change nothing on this task."""
+        matters = {
+            "soft_labels": corpus.train.soft_labels is not None,
+            "auxiliary": any(target.auxiliary for target in corpus.targets),
+            "head": len(corpus.targets.members) > 1,
+        }
+        return replace(self, parameters={k: v for k, v in self.parameters.items() if matters.get(k, True)})
+
+    def draw(self, pick: Callable[[str, Case], Any], given: Mapping[str, Any] | None = None) -> Recipe:
+        """Walk the fields in order: `given` as it is, the rest from `pick(field, case)`."""
+        settings: Settings = {}
+        for field in FIELDS:
+            case = next((case for case in self.parameters.get(field, ()) if case.applies(settings)), None)
+            if field == "tuned_layers" and settings["encoder"] in self.unsplittable:
+                # Settled here so that the learning rate is drawn from the case for full fine-tuning.
+                settings[field] = "all"
+            elif not takes_effect(field, settings):
+                continue
+            elif given and field in given:
+                settings[field] = given[field]
+            elif case:
+                settings[field] = pick(field, case)
+        return Recipe(**settings)
+
+    def listed(self) -> list[Recipe]:
+        def only_value(field: str, case: Case) -> Any:
+            if isinstance(case.domain, Range) or len(case.domain.values) > 1:
+                raise UserError(
+                    f"The space {self.name!r} lists its recipes, so nothing is searched, yet `{field}` has "
+                    "more than one value. Give it one, or remove `recipes`."
+                )
+            return case.domain.values[0]
+
+        return [self.draw(only_value, given) for given in self.recipes]
+
+    def locate(self, recipe: Recipe) -> list[tuple[Case, Any]] | None:
+        """The draws that give `recipe`, or None if it lies outside this space."""
+        draws: list[tuple[Case, Any]] = []
+
+        def own_value(field: str, case: Case) -> Any:
+            draws.append((case, getattr(recipe, field)))
+            return draws[-1][1]
+
+        inside = self.draw(own_value) == recipe and all(value in case.domain for case, value in draws)
+        return draws if inside else None

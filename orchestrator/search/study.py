@@ -1,0 +1,96 @@
+"""The Optuna study: it hears every finished trial, and proposes the next recipe."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.trial import TrialState
+
+from orchestrator.files import digest
+from orchestrator.recipe import Recipe
+from orchestrator.search.space import Case, Choice, Domain, Space
+from orchestrator.workspace.layout import sqlite_url
+from orchestrator.workspace.records import Trial
+
+optuna.logging.set_verbosity(optuna.logging.WARNING)
+
+RANDOM_TRIALS = 8
+STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "fail": TrialState.FAIL}
+
+
+class Study:
+    """Proposals are drawn on a copy in memory, and the stored study holds finished trials only.
+
+    So a kill leaves nothing RUNNING in it, and a proposal that is turned down leaves no trace.
+    """
+
+    def __init__(self, file: Path, space: Space, seed: int) -> None:
+        self.space = space
+        self.seed = seed
+        # Optuna refuses a changed list of choices, so each version of a space has its own study.
+        self.stored = optuna.create_study(
+            storage=sqlite_url(file),
+            study_name=f"{space.name}-{space.key}",
+            direction="maximize",
+            load_if_exists=True,
+        )
+        self.heard = {trial.user_attrs["number"] for trial in self.stored.get_trials(deepcopy=False)}
+
+    def tell(self, trial: Trial) -> None:
+        """A trial from another space counts too, if this one could have drawn it."""
+        if trial.state not in STATES or trial.number in self.heard:
+            return
+        draws = [] if self.space.recipes else self.space.locate(trial.recipe)
+        if draws is None:
+            return
+        self.heard.add(trial.number)
+        self.stored.add_trial(
+            optuna.trial.create_trial(
+                state=STATES[trial.state],
+                value=None if trial.state == "fail" else trial.score,
+                params={case.name: value for case, value in draws},
+                distributions={case.name: _distribution(case.domain) for case, _ in draws},
+                intermediate_values=dict(enumerate(trial.history, 1)),
+                user_attrs={"number": trial.number},
+            )
+        )
+
+    def propose(self, number: int, preferred: Mapping[str, Any]) -> Recipe:
+        """The sampler's recipe for trial `number`, with the `preferred` values where the space has them."""
+        sampler = optuna.samplers.TPESampler(n_startup_trials=RANDOM_TRIALS, seed=self._seed(number))
+        scratch = optuna.create_study(direction="maximize", sampler=sampler)
+        scratch.add_trials(self.stored.get_trials(deepcopy=False))
+        return self._draw(scratch.ask(), preferred)
+
+    def at_random(self, number: int, count: int) -> Iterator[Recipe]:
+        scratch = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed=self._seed(number) + 1))
+        return (self._draw(scratch.ask(), {}) for _ in range(count))
+
+    def _seed(self, number: int) -> int:
+        """One seed for all would propose the same recipes again after a restart."""
+        return int(digest(self.seed, number), 16) % 2**31
+
+    def _draw(self, trial: optuna.Trial, preferred: Mapping[str, Any]) -> Recipe:
+        def pick(field: str, case: Case) -> Any:
+            domain = case.domain
+            if field in preferred and preferred[field] in domain:
+                return preferred[field]
+            if isinstance(domain, Choice):
+                return trial.suggest_categorical(case.name, domain.values)
+            if domain.whole:
+                return trial.suggest_int(case.name, int(domain.low), int(domain.high), log=domain.log)
+            # Three digits are all that matter, and a recipe can then be read and typed again.
+            value = float(f"{trial.suggest_float(case.name, domain.low, domain.high, log=domain.log):.3g}")
+            return min(max(value, domain.low), domain.high)
+
+        return self.space.draw(pick)
+
+
+def _distribution(domain: Domain) -> BaseDistribution:
+    if isinstance(domain, Choice):
+        return CategoricalDistribution(domain.values)
+    if domain.whole:
+        return IntDistribution(int(domain.low), int(domain.high), log=domain.log)
+    return FloatDistribution(domain.low, domain.high, log=domain.log)

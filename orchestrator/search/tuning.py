@@ -1,0 +1,137 @@
+"""Ray Tune's loop, with the planner as its searcher and its scheduler."""
+
+import contextlib
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray import tune
+from ray.tune.schedulers import FIFOScheduler
+from ray.tune.search import Searcher
+
+from orchestrator.errors import SweepError
+from orchestrator.search.board import Activity, Board
+from orchestrator.search.planner import Assignment, Planner
+from orchestrator.search.trial_actor import TrialActor
+from orchestrator.search.workers import Workers
+from orchestrator.workspace.records import Trial
+
+BOARD = "board"
+SECONDS_PER_LOOK = 0.5
+
+
+class _OutOfTime(BaseException):
+    """Leaves Tune at once, as Ctrl-C does. Not an Exception, which Tune would catch."""
+
+
+class Tuning:
+    def __init__(self, planner: Planner, scratch: Path, deadline: float) -> None:
+        """Starts the workers, which get ready in the background. `deadline` is by `time.monotonic`."""
+        self.planner, self.scratch, self.deadline = planner, scratch, deadline
+        self.board = ray.remote(Board).options(name=BOARD, num_cpus=0).remote(planner.pace)
+        self.workers = Workers(self.board, planner.crew, scratch / "train")
+
+    def run(
+        self, first: Assignment, on_trial: Callable[[Trial], None], on_activity: Callable[[Activity], None]
+    ) -> None:
+        """Returns when no trial is called for or the time is up."""
+
+        def record(trial: Trial) -> Trial:
+            trial = self.planner.record(trial)
+            if trial.state != "running":
+                self.board.cancel.remote(trial.number)
+            on_trial(trial)
+            return trial
+
+        def look() -> None:
+            activity = ray.get(self.board.activity.remote())
+            self.planner.pace = activity.pace
+            on_activity(activity)
+            if self.workers.error:
+                raise SweepError(f"A worker could not be kept running: {self.workers.error}")
+            if time.monotonic() >= self.deadline:
+                raise _OutOfTime
+
+        tuner = tune.Tuner(
+            # A trial only waits for the workers: if it held a CPU they might never get theirs.
+            tune.with_resources(TrialActor, {"cpu": 0, "memory": 1}),
+            tune_config=tune.TuneConfig(
+                search_alg=_PlannerSearch(self.planner, first, self.deadline, record),
+                scheduler=_PlannerScheduler(record),
+                num_samples=-1,
+                max_concurrent_trials=self.planner.crew.concurrent_trials(len(first.jobs.folds)),
+                reuse_actors=True,
+                trial_dirname_creator=lambda trial: trial.trial_id,
+            ),
+            run_config=tune.RunConfig(
+                name="tune",
+                storage_path=str(self.scratch),
+                callbacks=[_Every(look)],
+                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+                verbose=0,
+            ),
+        )
+        with contextlib.suppress(_OutOfTime):
+            tuner.fit()
+
+
+class _DriverOnly:
+    """Tune pickles its parts for a restore that is never used. They hold open files, so they store nothing."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}
+
+
+class _PlannerSearch(_DriverOnly, Searcher):
+    def __init__(
+        self, planner: Planner, first: Assignment, deadline: float, record: Callable[[Trial], Trial]
+    ) -> None:
+        super().__init__(metric="score", mode="max")
+        self.planner, self.deadline, self.record = planner, deadline, record
+        self.ready = [first]
+        self.numbers: dict[str, int] = {}
+        # Tune asks ten times a second, and the answer only changes when a trial ends.
+        self.idle = False
+
+    def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
+        if self.idle:
+            return None
+        assignment = self.ready.pop() if self.ready else self.planner.next(self.deadline - time.monotonic())
+        if assignment is None:
+            self.idle = True
+            return None if self.planner.active else Searcher.FINISHED
+        self.numbers[trial_id] = assignment.trial.number
+        return {"board": BOARD, "trial": assignment.trial, "jobs": assignment.jobs}
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        self.idle = False
+        number = self.numbers.pop(trial_id)
+        if number in self.planner.active:
+            reason = "its Tune process ended unexpectedly; the log has the details"
+            self.record(replace(self.planner.trials[number], state="fail", error=reason))
+
+    def save(self, checkpoint_path: str) -> None:
+        """The workspace holds all the state."""
+
+
+class _PlannerScheduler(_DriverOnly, FIFOScheduler):
+    def __init__(self, record: Callable[[Trial], Trial]) -> None:
+        super().__init__()
+        self.record = record
+
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
+        return str(self.CONTINUE if self.record(result["trial"]).state == "running" else self.STOP)
+
+
+class _Every(_DriverOnly, tune.Callback):
+    def __init__(self, look: Callable[[], None]) -> None:
+        self.look = look
+        self.due = 0.0
+
+    def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
+        if time.monotonic() >= self.due:
+            self.look()
+            self.due = time.monotonic() + SECONDS_PER_LOOK

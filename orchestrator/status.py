@@ -1,0 +1,50 @@
+"""Show a sweep's leaderboard, also while it runs."""
+
+from argparse import Namespace
+from dataclasses import replace
+
+from orchestrator.console.command import Parser, run
+
+
+def parser() -> Parser:
+    parser = Parser("status", __doc__)
+    parser.add_argument("task", nargs="?", metavar="TASK", help="default: that of the latest sweep")
+    parser.add_json()
+    return parser
+
+
+def main(arguments: Namespace) -> None:
+    # Imported here so that --help is quick.
+    from orchestrator.console.leaderboard import print_trials, ranked
+    from orchestrator.console.lookup import stored_name
+    from orchestrator.console.output import Output, print_json
+    from orchestrator.workspace.layout import Workspace
+
+    workspace = Workspace(arguments.workspace)
+    sweep, _ = workspace.latest_sweep(stored_name(arguments.task))
+    running, trials = workspace.is_sweeping(sweep.task), sweep.trials()
+    if not running:
+        # A killed sweep had no chance to say so.
+        trials = [replace(t, state="waiting") if t.state == "running" else t for t in trials]
+    if arguments.json:
+        listed = [
+            {
+                "number": trial.number,
+                "state": trial.state,
+                "recipe": trial.recipe.settings(),
+                "folds_done": trial.folds_done,
+                "score": trial.score,
+                "target_scores": trial.target_scores,
+                "collapsed": trial.collapsed,
+                "error": trial.error,
+            }
+            for trial in trials
+        ]
+        print_json({"task": sweep.task, "running": running, "trials": listed})
+    else:
+        title = f"{sweep.task}{', running now' * running}: trials by out-of-fold score"
+        print_trials(Output(), title, ranked(trials), sweep.design.validated_folds)
+
+
+if __name__ == "__main__":
+    run(parser(), main)

@@ -1,0 +1,56 @@
+"""Write a shared task's official zip files from the latest ensembles."""
+
+import tempfile
+from argparse import Namespace
+from collections.abc import Sequence
+from pathlib import Path
+
+from orchestrator.console.command import Parser, path, run
+
+
+def parser() -> Parser:
+    parser = Parser("submit", __doc__)
+    parser.add_argument("task", metavar="TASK", help="olid, or pcl_sub1 or pcl_sub2 for both sub-tasks")
+    parser.add_argument(
+        "-o", "--output", type=path, default="submissions", metavar="FOLDER", help="default: submissions"
+    )
+    parser.add_data()
+    return parser
+
+
+def main(arguments: Namespace) -> None:
+    # Imported here so that --help is quick.
+    import numpy as np
+
+    from orchestrator.console.lookup import data_folder
+    from orchestrator.console.output import Output
+    from orchestrator.corpus.load import task_name
+    from orchestrator.corpus.submissions import write_submissions
+    from orchestrator.serving.manifest import Manifest
+    from orchestrator.targets import Matrix
+    from orchestrator.workspace.layout import Workspace
+
+    output, workspace = Output(), Workspace(arguments.workspace)
+    data = data_folder(arguments.data, workspace, task_name(arguments.task))
+
+    def blanks(task: str, texts: Sequence[str]) -> Matrix:
+        manifest = Manifest.read(workspace.latest_ensemble(task))
+        return np.zeros((len(texts), manifest.targets.width), dtype=np.float32)
+
+    def labels(task: str, texts: Sequence[str]) -> Matrix:
+        from orchestrator.serving.ensemble import Ensemble
+
+        with output.bar(f"Labelling a test file with {task}", len(texts)) as advance:
+            return Ensemble(workspace.latest_ensemble(task)).vote(texts, advance).decisions
+
+    # A rehearsal finds a missing file, ensemble or folder before any model runs.
+    arguments.output.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=arguments.output) as rehearsal:
+        write_submissions(arguments.task, data, Path(rehearsal), blanks)
+    output.say(
+        *(f"Wrote {file}" for file in write_submissions(arguments.task, data, arguments.output, labels))
+    )
+
+
+if __name__ == "__main__":
+    run(parser(), main)

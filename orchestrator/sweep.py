@@ -1,0 +1,86 @@
+"""Search encoders, losses and sampling over k folds. Run again, it resumes."""
+
+import math
+import time
+from argparse import Namespace
+
+import psutil
+
+from orchestrator.console.command import TASK_HELP, Parser, at_least, duration, run
+
+DEFAULT_BUDGET = 30 * 60
+
+
+def parser() -> Parser:
+    parser = Parser("sweep", __doc__)
+    parser.add_argument("task", metavar="TASK", help=TASK_HELP)
+    parser.add_argument("--space", metavar="NAME|FILE", help="default: gpu where there is one, else cpu")
+    parser.add_argument(
+        "--model", action="append", default=[], metavar="ID", help="replaces the space's encoders; repeats"
+    )
+    parser.add_argument(
+        "--trials", type=at_least(1), metavar="N", help="the total of complete and pruned trials to reach"
+    )
+    parser.add_argument(
+        "--time-budget",
+        type=duration,
+        metavar="30m",
+        help="for this call (default: 30m, unless --trials is given)",
+    )
+    parser.add_argument("--folds", type=at_least(2), default=5, metavar="K", help="default: 5")
+    parser.add_argument("--seed", type=at_least(0), default=0, metavar="N", help="default: 0")
+    parser.add_data()
+    parser.add_weak()
+    return parser
+
+
+def main(arguments: Namespace) -> None:
+    # The budget counts from the start of the process, slow imports included.
+    started = time.monotonic() - (time.time() - psutil.Process().create_time())
+    deadline = started + (arguments.time_budget or (math.inf if arguments.trials else DEFAULT_BUDGET))
+
+    # Imported in stages, so that --help and a mistake in the task need not wait for torch.
+    from orchestrator.console.lookup import data_folder
+    from orchestrator.console.output import Output, noise_in
+    from orchestrator.corpus.folds import assign_folds, fold_warnings
+    from orchestrator.corpus.load import load_corpus, load_task
+    from orchestrator.workspace.layout import LastCall, Workspace
+
+    output, workspace = Output(), Workspace(arguments.workspace)
+    task = load_task(arguments.task)
+    data = data_folder(arguments.data, workspace, task.name)
+    corpus = load_corpus(arguments.task, data, arguments.weak)
+    folds = assign_folds(corpus, arguments.folds, arguments.seed)
+
+    from orchestrator.search.preparation import choose_space, encoder_notes, prepare
+
+    space, about_space = choose_space(arguments.space, arguments.model)
+    output.say(f"{task.name}: {len(corpus.train):,} training rows in {arguments.folds} folds.")
+    output.say(*corpus.notes, *fold_warnings(corpus, folds), about_space)
+    log = workspace.log_file(task.name)
+    with workspace.sweeping(task.name), noise_in(log) as output:
+        output.say(f"Loading {', '.join(space.values('encoder'))}.")
+        planner = prepare(workspace, corpus, folds, arguments.seed, space, arguments.trials)
+        call = LastCall(
+            planner.sweep.folder.name, str(task.path), str(data), arguments.weak, task.spec.text, time.time()
+        )
+        workspace.remember(task.name, call)
+        output.say(*encoder_notes(planner), f"{planner.crew}. Ray's own output goes to {log}")
+
+        from orchestrator.console.progress import SweepProgress
+        from orchestrator.search.run import search
+        from orchestrator.tracking.recorder import Recorder
+
+        recorder = Recorder(workspace, planner.sweep, output.say)
+        progress = SweepProgress(output, planner, started, deadline)
+        with progress.shown():
+            recorder.catch_up()
+            try:
+                search(planner, deadline, log, [progress.on_trial, recorder.trial], progress.on_activity)
+            finally:
+                recorder.catch_up()
+        progress.conclude()
+
+
+if __name__ == "__main__":
+    run(parser(), main, if_stopped="Stopped. Finished folds are kept: run the same command to carry on.")

@@ -1,0 +1,147 @@
+"""Fetching an encoder into a plain folder, and loading it from there."""
+
+import os
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from huggingface_hub import HfApi
+
+from orchestrator.errors import UserError
+from orchestrator.files import atomic, digest_files, read_json, write_json
+from orchestrator.recipe import Recipe, Split
+
+# Their layers take hidden states and a mask and nothing else, so they can run apart from each other.
+SPLITTABLE_TYPES = frozenset({"bert", "roberta", "xlm-roberta"})
+
+transformers.logging.set_verbosity_error()
+transformers.logging.disable_progress_bar()
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """What is known about a fetched encoder without loading its weights."""
+
+    folder: Path
+    name: str
+    # A digest of its weights, configuration and tokenizer.
+    revision: str
+    layers: int
+    width: int
+    splittable: bool
+    token_limit: int | None
+
+    @classmethod
+    def read(cls, folder: Path) -> "Encoder":
+        return cls(folder, **read_json(folder / "encoder.json"))
+
+    def split(self, recipe: Recipe) -> Split:
+        return Split.of(recipe, self.layers, self.splittable)
+
+    def max_tokens(self, recipe: Recipe) -> int:
+        return min(recipe.max_tokens, self.token_limit or recipe.max_tokens)
+
+    def load_tokenizer(self) -> Any:
+        return transformers.AutoTokenizer.from_pretrained(self.folder, trust_remote_code=False)
+
+    def load_config(self) -> Any:
+        return transformers.AutoConfig.from_pretrained(self.folder, trust_remote_code=False)
+
+    def load_model(self, layers: int | None = None) -> Any:
+        """The pretrained model, or only its lowest `layers`."""
+        cut = {} if layers is None else {"num_hidden_layers": layers}
+        return _from_pretrained(str(self.folder), **cut)
+
+    def blank_model(self, layers: int | None = None) -> Any:
+        config = self.load_config()
+        if layers is not None:
+            config.num_hidden_layers = layers
+        return transformers.AutoModel.from_config(config, dtype=torch.float32, trust_remote_code=False)
+
+    def copy(self, folder: Path, layers: int) -> None:
+        """A copy that holds the weights of the lowest `layers` only, or no weights for 0."""
+        (self.load_model(layers) if layers else self.load_config()).save_pretrained(folder)
+        self.load_tokenizer().save_pretrained(folder)
+        self.describe_in(folder)
+
+    def describe_in(self, folder: Path) -> None:
+        write_json(folder / "encoder.json", {k: v for k, v in asdict(self).items() if k != "folder"})
+
+
+def fetch_encoder(name: str, folder: Path) -> Encoder:
+    """Copy a hub model or a local one into `folder`, once.
+
+    Every trial then starts from the same weights even if the source changes, and workers need no hub.
+    """
+    if not folder.exists():
+        model, tokenizer = _download(name)
+        config = model.config
+        with atomic(folder) as draft:
+            model.save_pretrained(draft)
+            tokenizer.save_pretrained(draft)
+            Encoder(
+                folder,
+                name,
+                revision=digest_files(sorted(draft.iterdir())),
+                layers=config.num_hidden_layers,
+                width=config.hidden_size,
+                splittable=config.model_type in SPLITTABLE_TYPES and not config.is_decoder,
+                token_limit=_token_limit(model),
+            ).describe_in(draft)
+    return Encoder.read(folder)
+
+
+def _download(name: str) -> tuple[Any, Any]:
+    # Left on, transformers asks a service outside the hub to convert a model that has no safetensors.
+    os.environ["DISABLE_SAFETENSORS_CONVERSION"] = "1"
+    try:
+        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        try:
+            model = _from_pretrained(name)
+        except OSError:
+            if (revision := _converted_revision(name)) is None:
+                raise
+            model = _from_pretrained(name, revision=revision)
+    except Exception as error:  # The hub client and transformers raise many unrelated types.
+        raise UserError(
+            f"The model {name!r} cannot be loaded: {str(error).splitlines()[0]}\n"
+            "Give a model on huggingface.co or a folder, with a tokenizer and safetensors weights, that "
+            "needs no code of its own. Offline, it must be in the Hugging Face cache already."
+        ) from error
+    if config.is_encoder_decoder or model.main_input_name != "input_ids":
+        raise UserError(
+            f"The model {name!r} is not a text encoder. Give one such as FacebookAI/roberta-base."
+        )
+    if len(tokenizer) <= len(tokenizer.all_special_tokens):
+        raise UserError(f"The model {name!r} has no tokenizer files. Save its tokenizer in the same folder.")
+    return model, tokenizer
+
+
+def _converted_revision(name: str) -> str | None:
+    """For a model published as a pickle, the hub's own bot keeps a safetensors copy in a pull request."""
+    if Path(name).is_dir():
+        return None
+    requests = HfApi().get_repo_discussions(name, author="SFconvertbot", discussion_type="pull_request")
+    return next((request.git_reference for request in requests), None)
+
+
+def _from_pretrained(source: str, **options: Any) -> Any:
+    # Seeded, so that a weight missing from the checkpoint (an unused pooler) leaves the revision stable.
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        # fp32 whatever was stored: half-precision master weights give NaN under Adam.
+        return transformers.AutoModel.from_pretrained(
+            source, dtype=torch.float32, use_safetensors=True, trust_remote_code=False, **options
+        )
+
+
+def _token_limit(model: Any) -> int | None:
+    positions = getattr(model.config, "max_position_embeddings", None)
+    if not positions or positions < 0:
+        return None
+    # RoBERTa's family counts positions from just past its padding index.
+    padding = getattr(getattr(model, "embeddings", None), "padding_idx", None)
+    return int(positions - (0 if padding is None else padding + 1))

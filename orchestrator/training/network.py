@@ -1,0 +1,65 @@
+"""The part of a model that is trained and stored: the layers above the trunk, and the head."""
+
+import copy
+
+import torch
+from torch import Tensor, nn
+
+from orchestrator.recipe import Recipe
+from orchestrator.targets import Targets
+from orchestrator.training.encoders import Encoder
+from orchestrator.training.heads import HEADS, Head
+from orchestrator.training.layers import POOLINGS, FromTokens, Layers
+from orchestrator.training.outputs import outputs_of
+
+
+class Network(nn.Module):
+    """Reads the trunk's output or, where there is no trunk, token ids."""
+
+    def __init__(self, recipe: Recipe, targets: Targets, tower: nn.Module, width: int) -> None:
+        super().__init__()
+        self.outputs = outputs_of(recipe, targets)
+        self.columns = targets.width
+        self.pool = POOLINGS[recipe.pooling]
+        wiring = HEADS[recipe.head]
+        copies = (copy.deepcopy(tower) for _ in range(wiring.towers(self.outputs) - 1))
+        self.towers = nn.ModuleList([tower, *copies])
+        self.head = Head(self.outputs, wiring, width, recipe.dropout)
+
+    def forward(self, inputs: Tensor, mask: Tensor) -> list[Tensor]:
+        pooled = [self.pool(tower(inputs, mask), mask) for tower in self.towers]
+        logits: list[Tensor] = self.head(pooled * (len(self.outputs) // len(pooled)))
+        return logits
+
+    def probabilities(self, inputs: Tensor, mask: Tensor) -> Tensor:
+        """In the task's matrix layout, with NaN in the columns that this network does not predict."""
+        matrix = torch.full((len(inputs), self.columns), torch.nan, device=inputs.device)
+        for output, logits in zip(self.outputs, self(inputs, mask), strict=True):
+            exclusive = output.target.kind == "multiclass"
+            matrix[:, output.columns] = logits.float().softmax(-1) if exclusive else logits.float().sigmoid()
+        return matrix
+
+
+def pretrained_network(recipe: Recipe, targets: Targets, encoder: Encoder) -> Network:
+    split = encoder.split(recipe)
+    tower: nn.Module
+    if not split.frozen:
+        tower = FromTokens(encoder.load_model())
+    elif split.tuned:
+        tower = Layers(encoder.load_model(split.frozen + split.tuned).encoder.layer[split.frozen :])
+    else:
+        tower = Layers([])
+    return Network(recipe, targets, tower, encoder.width)
+
+
+def blank_network(recipe: Recipe, targets: Targets, encoder: Encoder) -> Network:
+    """The same shape, for stored weights to be loaded into. It needs none of the encoder's own."""
+    split = encoder.split(recipe)
+    tower: nn.Module
+    if not split.frozen:
+        tower = FromTokens(encoder.blank_model())
+    elif split.tuned:
+        tower = Layers(encoder.blank_model(split.tuned).encoder.layer)
+    else:
+        tower = Layers([])
+    return Network(recipe, targets, tower, encoder.width)

@@ -1,0 +1,100 @@
+"""The frozen lower layers' output: computed once, in chunks, and read back memory-mapped."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from orchestrator.files import atomic
+from orchestrator.targets import Indices
+from orchestrator.training.batching import inference_batches
+from orchestrator.training.hardware import Hardware
+from orchestrator.training.layers import POOLINGS, FromTokens
+from orchestrator.training.tokens import Tokens, padding_mask
+
+# Small chunks spread over the workers and lose little to a stop; few chunks keep few files open.
+LEAST_CHUNK_ROWS = 400
+MOST_CHUNKS = 64
+
+
+def chunk_rows(rows: int) -> int:
+    return max(LEAST_CHUNK_ROWS, -(-rows // MOST_CHUNKS))
+
+
+def chunks_of(tokens: Tokens) -> list[Indices]:
+    """Rows of similar length share a chunk, so its batches need almost no padding."""
+    ordered = np.argsort(tokens.lengths, kind="stable")
+    size = chunk_rows(len(ordered))
+    return [ordered[start : start + size] for start in range(0, len(ordered), size)]
+
+
+def chunk_folder(folder: Path, chunk: int) -> Path:
+    return folder / f"chunk-{chunk:02d}"
+
+
+def write_chunk(
+    trunk: FromTokens,
+    tokens: Tokens,
+    chunk: int,
+    folder: Path,
+    hardware: Hardware,
+    checkpoint: Callable[[float], None],
+) -> None:
+    """`checkpoint` hears the share done after each batch, and may raise to stop."""
+    rows = chunks_of(tokens)[chunk]
+    lengths = tokens.lengths[rows]
+    starts = np.cumsum(lengths) - lengths
+    width = trunk.model.config.hidden_size
+    pooled = {name: np.empty((len(rows), width), dtype=np.float16) for name in POOLINGS}
+    batches = inference_batches(np.arange(len(rows)), lengths)
+    trunk.eval().to(hardware.device)
+    with atomic(chunk_folder(folder, chunk)) as draft, torch.no_grad(), hardware.autocast():
+        draft.mkdir()
+        states = np.empty((lengths.sum(), width), dtype=np.float16)
+        for done, batch in enumerate(batches, 1):
+            ids, mask = tokens.batch(rows[batch])
+            output = trunk(ids.to(hardware.device), mask.to(hardware.device)).float().cpu()
+            positions = (starts[batch, None] + np.arange(mask.shape[1]))[mask.numpy()]
+            states[positions] = output[mask].half().numpy()
+            for name, pool in POOLINGS.items():
+                pooled[name][batch] = pool(output, mask).half().numpy()
+            checkpoint(done / len(batches))
+        for name, array in {"states": states, **pooled}.items():
+            np.save(draft / f"{name}.npy", array)
+
+
+class TrunkStates:
+    """A vector per token, for recipes that tune layers."""
+
+    def __init__(self, folder: Path, tokens: Tokens) -> None:
+        self.lengths = tokens.lengths
+        self.chunk = np.empty_like(self.lengths)
+        self.start = np.empty_like(self.lengths)
+        self.files = []
+        for chunk, rows in enumerate(chunks_of(tokens)):
+            self.chunk[rows] = chunk
+            self.start[rows] = np.cumsum(self.lengths[rows]) - self.lengths[rows]
+            self.files.append(np.load(chunk_folder(folder, chunk) / "states.npy", mmap_mode="r"))
+
+    def batch(self, rows: Indices) -> tuple[Tensor, Tensor]:
+        mask = padding_mask(self.lengths[rows])
+        states = np.zeros((*mask.shape, self.files[0].shape[1]), dtype=np.float16)
+        for place, row in enumerate(rows):
+            start, length = self.start[row], self.lengths[row]
+            states[place, :length] = self.files[self.chunk[row]][start : start + length]
+        return torch.from_numpy(states).float(), mask
+
+
+class PooledStates:
+    """A vector per row, for recipes that train the head alone. Pooling a text of one token changes nothing."""
+
+    def __init__(self, folder: Path, tokens: Tokens, pooling: str) -> None:
+        chunks = chunks_of(tokens)
+        stored = [np.load(chunk_folder(folder, chunk) / f"{pooling}.npy") for chunk in range(len(chunks))]
+        self.vectors = np.concatenate(stored)[np.argsort(np.concatenate(chunks))]
+        self.lengths = np.ones_like(tokens.lengths)
+
+    def batch(self, rows: Indices) -> tuple[Tensor, Tensor]:
+        return torch.from_numpy(self.vectors[rows]).float().unsqueeze(1), padding_mask(self.lengths[rows])

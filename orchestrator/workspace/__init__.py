@@ -1,0 +1,1 @@
+"""The only owner of a workspace's paths and of what is stored under them."""

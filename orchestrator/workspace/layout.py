@@ -1,0 +1,147 @@
+"""The workspace's folders, and which sweep and ensemble of a task are the current ones."""
+
+import os
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from urllib.parse import quote
+
+from filelock import FileLock, Timeout
+
+from orchestrator.errors import UserError
+from orchestrator.files import check_format, digest, read_json, write_json
+from orchestrator.rows import Corpus
+from orchestrator.targets import Indices
+from orchestrator.workspace.records import Design
+from orchestrator.workspace.sweeps import Sweep
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class LastCall:
+    """What the latest `sweep` of a task was given."""
+
+    sweep: str
+    # A built-in name or the task file's path.
+    source: str
+    data: str
+    weak: str | None
+    text_column: str
+    started: float
+
+
+class Workspace:
+    def __init__(self, root: Path) -> None:
+        self.root = root.expanduser().resolve()
+        if self.root.is_file():
+            raise UserError(f"The workspace {self.root} is a file. Give --workspace a folder.")
+        marker = self.root / "workspace.json"
+        if marker.exists():
+            check_format(marker, read_json(marker).get("format"), FORMAT)
+
+    @property
+    def mlflow_database(self) -> Path:
+        return self.root / "mlflow.db"
+
+    @property
+    def mlflow_lock(self) -> Path:
+        return self.root / "mlflow.lock"
+
+    @property
+    def mlflow_artifacts(self) -> Path:
+        return self.root / "mlflow-artifacts"
+
+    def log_file(self, task: str) -> Path:
+        return self._task_folder(task) / "sweep.log"
+
+    def encoder_folder(self, key: str) -> Path:
+        return self.root / "cache" / "encoders" / key
+
+    def tokens_file(self, key: str) -> Path:
+        return self.root / "cache" / "tokens" / f"{key}.npz"
+
+    def trunk_folder(self, key: str) -> Path:
+        return self.root / "cache" / "trunks" / key
+
+    def ensemble_folder(self, task: str, key: str) -> Path:
+        return self._task_folder(task) / "ensembles" / key
+
+    def begin_sweep(self, corpus: Corpus, design: Design, folds: Indices) -> Sweep:
+        """Other data, folds or a listed system get a folder of their own, and leave this one as it is."""
+        key = digest(asdict(design), folds.tobytes())
+        return Sweep.create(self._task_folder(corpus.name) / "sweeps" / key, corpus, design, folds)
+
+    def remember(self, task: str, call: LastCall) -> None:
+        write_json(self._task_folder(task) / "last-sweep.json", asdict(call))
+
+    def last_call(self, task: str) -> LastCall | None:
+        path = self._task_folder(task) / "last-sweep.json"
+        return LastCall(**read_json(path)) if path.exists() else None
+
+    def swept_tasks(self) -> list[str]:
+        return sorted(path.parent.name for path in self.root.glob("tasks/*/last-sweep.json"))
+
+    def latest_sweep(self, task: str | None) -> tuple[Sweep, LastCall]:
+        """The task's latest sweep or, with no task, the workspace's."""
+        calls = {name: call for name in self.swept_tasks() if (call := self.last_call(name))}
+        if task is None and calls:
+            task = max(calls, key=lambda name: calls[name].started)
+        if task not in calls:
+            swept = f" It has sweeps of: {', '.join(calls)}." if calls else ""
+            raise UserError(
+                f"Nothing has been swept{f' for {task!r}' if task else ''} yet in {self.root}.{swept} "
+                f"Run `python -m orchestrator.sweep {task or 'TASK'}` first, or give --workspace."
+            )
+        return Sweep(self._task_folder(task) / "sweeps" / calls[task].sweep), calls[task]
+
+    def remember_ensemble(self, task: str, folder: Path) -> None:
+        write_json(self._task_folder(task) / "last-ensemble.json", {"ensemble": folder.name})
+
+    def latest_ensemble(self, task: str) -> Path:
+        path = self._task_folder(task) / "last-ensemble.json"
+        if not path.exists():
+            self.latest_sweep(task)
+            raise UserError(f"{task!r} has no ensemble yet. Run `python -m orchestrator.ensemble {task}`.")
+        return self.ensemble_folder(task, read_json(path)["ensemble"])
+
+    @contextmanager
+    def sweeping(self, task: str) -> Iterator[None]:
+        """Creates the workspace, and keeps a second sweep of the task out."""
+        write_json(self.root / "workspace.json", {"format": FORMAT})
+        holder = self._task_folder(task) / "sweep.holder"
+        lock = self._sweep_lock(task)
+        try:
+            # Long enough for `status` to have its look.
+            lock.acquire(timeout=1)
+        except Timeout:
+            raise UserError(
+                f"A sweep of {task!r} is already running in {self.root} ({read_json(holder)}). "
+                "Wait for it, stop it, or give another --workspace."
+            ) from None
+        try:
+            write_json(holder, f"process {os.getpid()} on {socket.gethostname()}, since {time.ctime()}")
+            yield
+        finally:
+            lock.release()
+
+    def is_sweeping(self, task: str) -> bool:
+        try:
+            with self._sweep_lock(task).acquire(blocking=False):
+                return False
+        except Timeout:
+            return True
+
+    def _sweep_lock(self, task: str) -> FileLock:
+        return FileLock(self._task_folder(task) / "sweep.lock")
+
+    def _task_folder(self, task: str) -> Path:
+        return self.root / "tasks" / task
+
+
+def sqlite_url(path: Path) -> str:
+    """SQLAlchemy reads `?` and `%` in a URL's path as syntax."""
+    return "sqlite:///" + "".join(quote(each) if each in "?%#" else each for each in path.as_posix())

@@ -1,0 +1,69 @@
+"""What is stored about a sweep, a trial and a fold."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from orchestrator.recipe import Recipe
+
+# Optuna's states. "waiting" is a trial that was interrupted, and is finished first by the next call.
+State = Literal["running", "waiting", "complete", "pruned", "fail"]
+
+
+@dataclass(frozen=True)
+class Design:
+    """What trials must share to be compared and to vote together."""
+
+    data_hash: str
+    seed: int
+    folds: int
+    # Fewer than `folds` where a space asks for a single split.
+    validated_folds: int
+    # None where thresholds are tuned.
+    threshold: float | None
+    # Names a listed system with its exact recipes; None for a search, whose space may change.
+    system: str | None
+
+
+@dataclass(frozen=True)
+class Trial:
+    number: int
+    recipe: Recipe
+    # The fetched encoder's folder name.
+    encoder: str
+    # The entry of the space's `start` that it came from, if any.
+    origin: str | None = None
+    state: State = "running"
+    # The out-of-fold score over the first fold, the first two, and so on.
+    history: tuple[float, ...] = ()
+    target_scores: dict[str, float] = field(default_factory=dict)
+    collapsed_folds: tuple[int, ...] = ()
+    error: str | None = None
+
+    @property
+    def folds_done(self) -> int:
+        return len(self.history)
+
+    @property
+    def score(self) -> float | None:
+        return self.history[-1] if self.history else None
+
+    @property
+    def collapsed(self) -> bool:
+        return 0 < len(self.collapsed_folds) == self.folds_done
+
+    def to_json(self) -> dict[str, Any]:
+        return {**asdict(self), "recipe": self.recipe.settings()}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Trial":
+        tuples = {name: tuple(stored[name]) for name in ("history", "collapsed_folds")}
+        return cls(**{**stored, **tuples, "recipe": Recipe(**stored["recipe"])})
+
+
+@dataclass(frozen=True)
+class FoldReport:
+    # (step, mean training loss since the point before)
+    curve: list[tuple[int, float]]
+    started: float
+    seconds: float
+    hardware: str

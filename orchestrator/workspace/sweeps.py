@@ -1,0 +1,159 @@
+"""One sweep's folder: its copy of the rows, its trials and their folds."""
+
+import json
+import shutil
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from orchestrator.files import atomic, digest, read_json, write_json
+from orchestrator.rows import Corpus, Rows
+from orchestrator.targets import Indices, Matrix, Targets
+from orchestrator.workspace.records import Design, FoldReport, Trial
+
+WEIGHTS = "model.safetensors"
+
+
+def data_hash(corpus: Corpus) -> str:
+    """Covers all that training reads, and so not the held-out splits."""
+    parts: list[object] = [corpus.targets.to_json(), corpus.cleaning]
+    for rows in filter(None, (corpus.train, corpus.weak)):
+        # NaN has many bit patterns.
+        matrices = (matrix for matrix in (rows.labels, rows.soft_labels) if matrix is not None)
+        parts += [rows.texts, *(np.nan_to_num(matrix, nan=-1).tobytes() for matrix in matrices)]
+    return digest(*parts)
+
+
+class Sweep:
+    """Only the driver writes trials; a worker writes the fold that it trained."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        stored = read_json(folder / "sweep.json")
+        self.task: str = stored["task"]
+        self.design = Design(**stored["design"])
+        self.targets = Targets.from_json(stored["targets"])
+        self.cleaning: tuple[str, ...] = tuple(stored["cleaning"])
+
+    @classmethod
+    def create(cls, folder: Path, corpus: Corpus, design: Design, folds: Indices) -> "Sweep":
+        """Opens it if it is there. Held-out splits may come and go without changing a sweep."""
+        if not folder.exists():
+            with atomic(folder) as draft:
+                described = {"task": corpus.name, "design": asdict(design), "cleaning": corpus.cleaning}
+                write_json(draft / "sweep.json", {**described, "targets": corpus.targets.to_json()})
+                np.save(draft / "folds.npy", folds)
+                _write_rows(draft / "train.npz", corpus.train)
+                if corpus.weak:
+                    _write_rows(draft / "weak.npz", corpus.weak)
+        sweep = cls(folder)
+        sweep.store_heldout(corpus.heldout)
+        return sweep
+
+    @property
+    def study_file(self) -> Path:
+        return self.folder / "optuna.db"
+
+    @cached_property
+    def train(self) -> Rows:
+        return _read_rows(self.folder / "train.npz")
+
+    @cached_property
+    def folds(self) -> Indices:
+        """Each training row's fold."""
+        folds: Indices = np.load(self.folder / "folds.npy")
+        return folds
+
+    @cached_property
+    def learnable(self) -> Rows:
+        """The training rows, then the weak ones."""
+        if not (self.folder / "weak.npz").exists():
+            return self.train
+        train, weak = self.train, _read_rows(self.folder / "weak.npz")
+        soft = None if train.soft_labels is None else np.concatenate([train.soft_labels, weak.labels])
+        return Rows(
+            train.ids + weak.ids, train.texts + weak.texts, np.concatenate([train.labels, weak.labels]), soft
+        )
+
+    def validation_rows(self, fold: int) -> Indices:
+        return np.flatnonzero(self.folds == fold)
+
+    def training_rows(self, fold: int) -> Indices:
+        return np.delete(np.arange(len(self.learnable)), self.validation_rows(fold))
+
+    def store_heldout(self, splits: dict[str, Rows]) -> None:
+        for name, rows in splits.items():
+            _write_rows(self._heldout_file(name), rows)
+        write_json(self.folder / "heldout.json", list(splits))
+
+    def heldout(self) -> dict[str, Rows]:
+        return {
+            name: _read_rows(self._heldout_file(name)) for name in read_json(self.folder / "heldout.json")
+        }
+
+    def trials(self) -> list[Trial]:
+        trials = (Trial.from_json(read_json(path)) for path in self.folder.glob("trials/*/trial.json"))
+        return sorted(trials, key=lambda trial: trial.number)
+
+    def save_trial(self, trial: Trial) -> None:
+        write_json(self._trial_folder(trial.number) / "trial.json", trial.to_json())
+
+    def fold_folder(self, trial: int, fold: int) -> Path:
+        return self._trial_folder(trial) / f"fold-{fold}"
+
+    def save_fold(
+        self, trial: int, fold: int, report: FoldReport, probabilities: Matrix, write: Callable[[Path], None]
+    ) -> None:
+        """`write` puts the weights in the file that it is given."""
+        with atomic(self.fold_folder(trial, fold)) as draft:
+            write_json(draft / "fold.json", asdict(report))
+            np.save(draft / "probabilities.npy", probabilities)
+            write(draft / WEIGHTS)
+
+    def fold_report(self, trial: int, fold: int) -> FoldReport:
+        return FoldReport(**read_json(self.fold_folder(trial, fold) / "fold.json"))
+
+    def weights_file(self, trial: int, fold: int) -> Path:
+        return self.fold_folder(trial, fold) / WEIGHTS
+
+    def out_of_fold(self, trial: int, folds: int) -> Matrix:
+        """Probabilities for the training rows that lie in the first `folds` folds, in row order."""
+        matrix = np.empty_like(self.train.labels)
+        for fold in range(folds):
+            matrix[self.folds == fold] = np.load(self.fold_folder(trial, fold) / "probabilities.npy")
+        return matrix[self.folds < folds]
+
+    def drop_weights(self, trial: int) -> None:
+        for path in self._trial_folder(trial).glob(f"fold-*/{WEIGHTS}"):
+            path.unlink()
+
+    def drop_drafts(self) -> None:
+        """Half-written folds of a stopped call. Only safe while no worker runs."""
+        for draft in self.folder.glob("trials/*/.draft-*/"):
+            shutil.rmtree(draft)
+
+    def _trial_folder(self, trial: int) -> Path:
+        return self.folder / "trials" / f"{trial:04d}"
+
+    def _heldout_file(self, name: str) -> Path:
+        return self.folder / f"heldout-{digest(name)}.npz"
+
+
+def _write_rows(path: Path, rows: Rows) -> None:
+    # As JSON, since an array of strings pads every row to the longest.
+    strings = np.frombuffer(json.dumps([rows.ids, rows.texts]).encode(), dtype=np.uint8)
+    arrays: dict[str, Any] = {"strings": strings, "labels": rows.labels}
+    if rows.soft_labels is not None:
+        arrays["soft_labels"] = rows.soft_labels
+    with atomic(path) as draft:
+        np.savez(draft, **arrays)
+
+
+def _read_rows(path: Path) -> Rows:
+    with np.load(path) as stored:
+        ids, texts = json.loads(stored["strings"].tobytes())
+        return Rows(tuple(ids), tuple(texts), stored["labels"], stored.get("soft_labels"))
