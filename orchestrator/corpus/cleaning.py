@@ -2,16 +2,26 @@
 
 import re
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 import emoji
 
 from orchestrator.errors import UserError, suggest
 
+# A keycap emoji starts with an ASCII character.
+_MAY_BE_EMOJI = re.compile(r"[0-9#*]?[^\x00-\x7f]+")
+
+
+@lru_cache(maxsize=2**16)
+def _worded(run: str) -> str:
+    """`emoji` walks a text character by character, too slowly for millions of whole tweets."""
+    return emoji.replace_emoji(run, lambda _, entry: f" {entry['en'].strip(':').replace('_', ' ')} ")
+
 
 def emoji_to_words(text: str) -> str:
     if text.isascii():
         return text
-    worded = emoji.replace_emoji(text, lambda _, entry: f" {entry['en'].strip(':').replace('_', ' ')} ")
+    worded = _MAY_BE_EMOJI.sub(lambda match: _worded(match[0]), text)
     return text if worded == text else re.sub(" +", " ", worded).strip()
 
 

@@ -70,7 +70,7 @@ def read_grid(path: Path, lines: Sequence[str], expected: Collection[str], multi
     width = len(header.cells)
     if width == 1:
         rows = _one_column(path, lines, header.line, multiline)
-        return Grid([unquote(lines[header.line - 1])], rows, notes)
+        return Grid([unquote(lines[header.line - 1])], rows, notes + _line_break_note(path, rows))
     if delimiter == "\t" and not multiline:
         body = enumerate(lines[header.line :], header.line + 1)
         records = [Record(number, split_tsv_line(line, width)) for number, line in body]

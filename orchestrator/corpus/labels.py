@@ -15,17 +15,21 @@ MAX_LABELS = 1000
 FLAGS = {"0": 0, "false": 0, "no": 0, "1": 1, "true": 1, "yes": 1}
 
 
-def build_targets(task: Task, train: Table) -> Targets:
+def build_targets(task: Task, train: Table | None) -> Targets:
     """Labels that the task file does not list are those of the training rows."""
     built: dict[str, Target] = {}
     for name, spec in task.spec.targets.items():
-        for column in spec.label_columns(name):
-            train.require(column)
-        labels = spec.columns or spec.labels or _labels_found(name, spec, train)
+        labels = spec.columns or spec.labels
+        if train:
+            for column in spec.label_columns(name):
+                train.require(column)
+            labels = labels or _labels_found(name, spec, train)
+        elif not labels:
+            raise UserError(f"{task.path}: targets.{name}.labels: list the labels.")
         kind: Kind = spec.kind or ("binary" if len(labels) == 2 else "multiclass")
         if kind == "binary" and not spec.multilabel and len(labels) != 2:
             raise UserError(
-                f"{name} is binary, but {train.path} has {len(labels)} classes: {first_few(map(quoted, labels))}. "
+                f"{name} is binary, but has {len(labels)} classes: {first_few(map(quoted, labels))}. "
                 "Mend the labels, or set `kind: multiclass`."
             )
         when = tuple(
@@ -49,8 +53,9 @@ def encode_labels(task: Task, targets: Targets, table: Table, notes: list[str]) 
         given = (block == 1).any(axis=1) if spec.multilabel else ~np.isnan(block[:, 0])
         if (wrong := np.flatnonzero(given & ruled_out)).size:
             raise UserError(
-                f"{table.places[wrong[0]]}: {target.name} has a label, but applies only where {target.parent} "
-                f"is {' or '.join(target.when)} ({counted(wrong.size, 'such row')}). Mend one of the two labels."
+                f"{table.places[wrong[0]]}: {target.name} has a label, but applies only where "
+                f"{_broken_condition(targets, target, labels[wrong[:1]])} "
+                f"({counted(wrong.size, 'such row')}). Mend one of the two labels."
             )
         if spec.multilabel:
             if not spec.columns:
@@ -81,6 +86,14 @@ def encode_grades(task: Task, targets: Targets, table: Table, labels: Matrix) ->
         column = soft[:, targets.columns(targets[name]).start]
         np.copyto(column, values, where=~np.isnan(values) & ~np.isnan(column))
     return soft
+
+
+def _broken_condition(targets: Targets, target: Target, row: Matrix) -> str:
+    """The condition of the highest ancestor that rules `target` out on this row."""
+    parent = targets[str(target.parent)]
+    if excluded(targets, parent, row).all():
+        return _broken_condition(targets, parent, row)
+    return f"{parent.name} is {' or '.join(target.when)}"
 
 
 def _grade_values(grade: Grade, table: Table) -> Matrix:
@@ -163,8 +176,8 @@ def _name_block(target: Target, spec: TargetSpec, table: Table, notes: list[str]
                 rows = sum(name in (_names_in(other, spec) or ()) for other in cells)
                 known = "in its `labels`" if spec.labels else "in the training rows"
                 raise UserError(
-                    f"{table.places[cells.index(cell)]}: {target.name} is {quoted(name)} ({counted(rows, 'row')}), "
-                    f"which is not {known}. {suggest(name, target.labels)} "
+                    f"{table.places[cells.index(cell)]}: {target.name} is {quoted(name)} "
+                    f"({counted(rows, 'row')}), which is not {known}. {suggest(name, target.labels)} "
                     "If it means that there is no label, list it under `missing`."
                 )
             row[position] = 1
@@ -190,7 +203,8 @@ def _flag_block(spec: TargetSpec, table: Table) -> Matrix:
                 values[cell] = FLAGS[label_key(cell)]
             else:
                 raise UserError(
-                    f"{table.places[cells.index(cell)]}: {column} is {quoted(cell)}; it must be 0, 1 or empty."
+                    f"{table.places[cells.index(cell)]}: {column} is {quoted(cell)}; "
+                    "it must be 0, 1 or empty."
                 )
         block[:, index] = [values[cell] for cell in cells]
     return block

@@ -1,30 +1,21 @@
 """From a task's name or file to its corpus."""
 
 import re
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from orchestrator.corpus.labels import build_targets, encode_grades, encode_labels
-from orchestrator.corpus.readers.olid import read_olid
-from orchestrator.corpus.readers.pcl import read_pcl
-from orchestrator.corpus.readers.splits import Splits
-from orchestrator.corpus.readers.table import read_tables
+from orchestrator.corpus.readers.registry import READERS, WEAK_READERS
 from orchestrator.corpus.summary import quality_notes
 from orchestrator.corpus.tables import Table
 from orchestrator.corpus.task import Task, TaskSpec
+from orchestrator.corpus.weak import add_weak_rows
 from orchestrator.errors import UserError, suggest
 from orchestrator.rows import Corpus, Rows
 from orchestrator.targets import Targets
 from orchestrator.yaml_files import find_yaml, load_yaml
-
-READERS: dict[str, Callable[[Task, Path], Splits]] = {
-    "table": read_tables,
-    "pcl": read_pcl,
-    "olid": read_olid,
-}
 
 
 def load_task(task: str) -> Task:
@@ -49,8 +40,10 @@ def text_column(task: str) -> str:
 
 
 def load_corpus(task: str, data: Path, weak: str | None = None) -> Corpus:
-    """`data` holds the corpus's files, or is a parent of the folder that does."""
+    """`data` holds the corpus's files, or is a parent of their folder. `weak` names a selection."""
     loaded = load_task(task)
+    if weak is not None and loaded.spec.reader not in WEAK_READERS:
+        raise UserError(f"{loaded.name} has no weakly labelled rows to select from. Run it without them.")
     splits = READERS[loaded.spec.reader](loaded, data)
     for table in (splits.train, *splits.heldout.values()):
         if not table.rows:
@@ -63,7 +56,9 @@ def load_corpus(task: str, data: Path, weak: str | None = None) -> Corpus:
     heldout = {split: _rows(loaded, targets, table, notes) for split, table in splits.heldout.items()}
     corpus = Corpus(loaded.name, targets, train, heldout, loaded.spec.cleaning)
     corpus = replace(corpus, notes=(*notes, *quality_notes(corpus)))
-    return corpus
+    if weak is None:
+        return corpus
+    return add_weak_rows(corpus, *WEAK_READERS[loaded.spec.reader](loaded, targets, data, weak))
 
 
 def _rows(task: Task, targets: Targets, table: Table, notes: list[str]) -> Rows:

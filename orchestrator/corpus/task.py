@@ -60,6 +60,12 @@ class TargetSpec(_Section):
     def multilabel(self) -> bool:
         return self.kind == "multilabel" or bool(self.columns)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _may_be_bare(cls, written: object) -> object:
+        """`label:` with nothing after it is a target with every default."""
+        return {} if written == "" else written
+
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         listed = self.columns or self.labels
@@ -94,7 +100,7 @@ class TaskSpec(_Section):
     name: Name | None = None
     reader: str = "table"
     train: Name | None = None
-    heldout: dict[Name, Name] = {}
+    heldout: dict[Name, Name] = Field(default_factory=dict)
     text: Name = "text"
     id: Name | None = None
     multiline: bool = False
