@@ -97,12 +97,14 @@ def _find_header(path: Path, lines: Sequence[str], expected: set[str]) -> tuple[
         delimiter: [Record(number, _loose_split(line, delimiter)) for number, line in top]
         for delimiter in DELIMITERS
     }
+    plain_text = path.suffix.lower() == ".txt"
     found = []
     for delimiter, records in splits.items():
         for index, record in enumerate(records):
             matches = len(expected & {column_key(cell) for cell in record.cells})
             # One familiar word may be a row's text, so the lines above must look like titles.
-            set_apart = not index or not records[index - 1].filled
+            # A text file's empty lines part paragraphs, and set no header apart.
+            set_apart = not index or not (records[index - 1].filled or plain_text)
             widest = all(above.filled < record.filled for above in records[:index])
             if matches > 1 or (matches and (set_apart or widest)):
                 found.append(((matches, record.filled > 1, -index, record.filled), delimiter, record))
@@ -110,7 +112,7 @@ def _find_header(path: Path, lines: Sequence[str], expected: set[str]) -> tuple[
         return max(found, key=lambda candidate: candidate[0])[1:]
     for delimiter, records in splits.items():
         widths = Counter(len(record.cells) for record in records if record.filled)
-        if widths and (width := widths.most_common(1)[0][0]) > 1 and path.suffix.lower() != ".txt":
+        if widths and (width := widths.most_common(1)[0][0]) > 1 and not plain_text:
             return delimiter, next(row for row in records if row.filled and len(row.cells) == width)
     return NO_DELIMITER, Record(start + 1, [lines[start]])
 

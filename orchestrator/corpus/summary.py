@@ -4,7 +4,8 @@ import numpy as np
 
 from orchestrator.corpus.cleaning import identities
 from orchestrator.corpus.labels import excluded
-from orchestrator.corpus.wording import counted, first_few
+from orchestrator.corpus.tables import LIST_SEPARATOR
+from orchestrator.corpus.wording import counted, first_few, quoted
 from orchestrator.rows import Corpus, Rows
 from orchestrator.targets import Targets
 
@@ -20,9 +21,12 @@ def label_counts(targets: Targets, rows: Rows) -> dict[str, dict[str, int]]:
 def quality_notes(corpus: Corpus) -> list[str]:
     """Empty texts, missing labels, duplicates and overlap. All such rows are kept."""
     texts = identities(corpus.train.texts, corpus.cleaning)
-    notes = (
-        _empty_texts("the training rows", corpus.train) + _missing_labels(corpus) + _duplicates(corpus, texts)
-    )
+    notes = [
+        *_joined_labels(corpus.targets),
+        *_empty_texts("the training rows", corpus.train),
+        *_missing_labels(corpus),
+        *_duplicates(corpus, texts),
+    ]
     seen = set(texts) - {""}
     for split, rows in corpus.heldout.items():
         name = f"the held-out split {split}"
@@ -31,6 +35,19 @@ def quality_notes(corpus: Corpus) -> list[str]:
             notes.append(f"A training text recurs in {counted(overlap, 'row')} of {name}.")
         if unlabelled := int(np.isnan(rows.labels).all(axis=1).sum()):
             notes.append(f"No label on {counted(unlabelled, 'row')} of {name}: not scored.")
+    return notes
+
+
+def _joined_labels(targets: Targets) -> list[str]:
+    """A forgotten `kind: multilabel` turns each combination of labels into a class."""
+    notes = []
+    for target in targets:
+        joined = [label for label in target.labels if LIST_SEPARATOR in label]
+        if joined and target.kind != "multilabel":
+            notes.append(
+                f"{target.name}: read {quoted(joined[0])} as one class. If it lists several labels, "
+                "set `kind: multilabel`."
+            )
     return notes
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from orchestrator.corpus.delimited import Grid, Record, column_key, read_grid, split_tsv_line
+from orchestrator.corpus.delimited import HEADER_WITHIN, Grid, Record, column_key, read_grid, split_tsv_line
 from orchestrator.corpus.readers.headerless import known_layout
 from orchestrator.corpus.wording import counted, first_few, quoted
 from orchestrator.errors import UserError, suggest
@@ -103,7 +103,7 @@ def read_texts(
     table = read_table(path, [*names, *(ID_NAMES if id_column is None else [id_column])])
     found = table.find(names) if text_column is None else table.require(text_column)
     if found is None:
-        table, found = _unfamiliar_text_column(table, id_column)
+        table, found = _unfamiliar_text_column(table, id_column, names)
     if not table.rows:
         raise UserError(f"{path} has a header but no rows.")
     id_name, ids = table.ids(id_column)
@@ -116,7 +116,9 @@ def read_texts(
     return Texts(id_name, ids, texts, tuple(notes))
 
 
-def _unfamiliar_text_column(table: Table, id_column: str | None) -> tuple[Table, str]:
+def _unfamiliar_text_column(
+    table: Table, id_column: str | None, familiar: Sequence[str]
+) -> tuple[Table, str]:
     """The only column that can hold the text. The choice is noted, since the header may be a row."""
     path, id_name = table.path, table.find(ID_NAMES) if id_column is None else table.require(id_column)
     others = [name for name in table.header if name != id_name and name.strip()]
@@ -129,6 +131,13 @@ def _unfamiliar_text_column(table: Table, id_column: str | None) -> tuple[Table,
     suffix = path.suffix.lower()
     if id_name is not None or suffix == PARQUET or suffix in JSON_LINES:
         return table, name
+    keys = set(map(column_key, familiar))
+    for (cell,), place in zip(table.rows[:HEADER_WITHIN], table.places, strict=False):
+        if suffix != ".txt" and column_key(cell) in keys:
+            raise UserError(
+                f"{place}: {quoted(cell)} may be the header or a text. Remove the lines above it, "
+                "or put the line `text` at the top."
+            )
     if name.strip().isidentifier() and suffix != ".txt" and table.rows:
         note = (
             f"{path.name}: took {quoted(name)} as the header. If it is a text, put the line `text` above it."
@@ -147,8 +156,6 @@ def read_lines(path: Path) -> list[str]:
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise UserError(f"{path}, line {line}: not UTF-8 text. Save the file as UTF-8.") from None
-    if "\0" in text:
-        raise UserError(f"{path} holds NUL bytes, so it is not UTF-8 text. Save the file as UTF-8.")
     # `splitlines` would also break at characters such as U+2028, which tweets contain.
     return text.removesuffix("\n").split("\n")
 
@@ -216,4 +223,5 @@ def _cell(value: Any) -> str:
         return json.dumps(value)
     if isinstance(value, list):
         return LIST_SEPARATOR.join(map(_cell, value))
-    return str(value)
+    # JSON can spell half of an emoji, as in a truncated tweet, and no tokenizer takes that.
+    return str(value).encode(errors="replace").decode()
