@@ -36,6 +36,13 @@ def write_tsv(path, rows):
     return write_lines(path, ("\t".join(map(str, row)) for row in rows))
 
 
+def edit_line(path, number, content):
+    """`content` is the new line, or a function of the old one."""
+    lines = path.read_text(encoding="utf-8").splitlines()
+    lines[number - 1] = content(lines[number - 1]) if callable(content) else content
+    write_lines(path, lines)
+
+
 def csv_quoted(text):
     return '"' + text.replace('"', '""') + '"' if '"' in text else text
 

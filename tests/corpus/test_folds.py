@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from orchestrator.corpus.folds import assign_folds, fold_warnings
+from orchestrator.corpus.load import load_corpus
+from orchestrator.errors import UserError
+
+
+def lines(labels):
+    return ["text,label", *(f"text {number},{label}" for number, label in enumerate(labels))]
+
+
+def per_fold(corpus, folds):
+    """Positive rows, by fold and column."""
+    return np.array([(corpus.train.labels[folds == fold] == 1).sum(axis=0) for fold in np.unique(folds)])
+
+
+def test_every_class_is_dealt_evenly(table_task):
+    corpus = table_task(lines("a" * 50 + "b" * 15 + "c" * 5))
+    assert per_fold(corpus, assign_folds(corpus, 5, 0)).tolist() == [[10, 3, 1]] * 5
+
+
+def test_every_level_of_a_hierarchy_is_dealt_evenly(olid):
+    corpus = load_corpus("olid", olid)
+    folds = assign_folds(corpus, 5, 3)
+    assert per_fold(corpus, folds).tolist() == [[18, 5, 6, 4, 3]] * 5
+    assert np.bincount(folds).tolist() == [32] * 5
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_every_category_is_in_every_fold(pcl, seed):
+    corpus = load_corpus("pcl_sub2", pcl)
+    folds = assign_folds(corpus, 5, seed)
+    assert per_fold(corpus, folds).min() == 1
+    assert np.ptp(per_fold(corpus, folds), axis=0).max() <= 2
+    assert fold_warnings(corpus, folds) == []
+
+
+def test_a_seed_decides_the_folds(table_task):
+    corpus = table_task(lines("ab" * 20))
+    assert_array_equal(assign_folds(corpus, 4, -1), assign_folds(corpus, 4, -1))
+    assert (assign_folds(corpus, 4, 1) != assign_folds(corpus, 4, 2)).any()
+
+
+def test_texts_that_are_identical_after_cleaning_share_a_fold(table_task):
+    forms = ["@USER text {},a", "@USER @USER text  {},b", " @USER text {} ,a"]
+    rows = [form.format(number) for form in forms for number in range(20)]
+    corpus = table_task(["text,label", *rows], "{label: {}}", "cleaning: collapse_mentions")
+    folds = assign_folds(corpus, 5, 0).reshape(3, 20)
+    assert (folds == folds[0]).all()
+    assert np.bincount(folds[0]).tolist() == [4] * 5
+    assert (
+        "An earlier text recurs in 40 training rows after cleaning, 20 with other labels" in corpus.notes[0]
+    )
+
+
+def test_unlabelled_rows_get_a_fold_too(table_task):
+    assert np.bincount(assign_folds(table_task(lines([*"aabb", "", ""])), 2, 0)).tolist() == [3, 3]
+
+
+def test_a_label_that_misses_a_fold_is_named(table_task):
+    corpus = table_task(lines(["x"] * 8 + ["x|rare"] * 2), "{label: {kind: multilabel}}")
+    (warning,) = fold_warnings(corpus, assign_folds(corpus, 5, 0))
+    assert "'rare' has 2 positive rows, and none in 3 of the 5 folds" in warning
+
+
+@pytest.mark.parametrize(
+    ("rows", "folds", "message"),
+    [
+        (lines("a" * 9 + "bbb"), 5, r"Too few: 'b' \(3 rows\).*--folds 3"),
+        (lines("a" * 9), 5, r"one class only: 'a' \(9 rows\)"),
+        (lines("ab" * 5), 1, "At least 2 folds"),
+        (["text,label", *["same,a", "other,b"] * 5], 3, "2 different texts cannot fill 3 folds"),
+    ],
+)
+def test_too_few_rows_for_the_folds(table_task, rows, folds, message):
+    corpus = table_task(rows, "{label: {labels: [a, b]}}")
+    with pytest.raises(UserError, match=message):
+        assign_folds(corpus, folds, 0)
