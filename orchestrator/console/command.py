@@ -82,6 +82,8 @@ def at_least(least: int) -> Callable[[str], int]:
 
 def run(parser: Parser, main: Callable[[argparse.Namespace], None], if_stopped: str = "Stopped.") -> NoReturn:
     arguments = parser.parse_args()
+    # A label that the terminal's encoding lacks is no reason to stop.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         main(arguments)

@@ -16,7 +16,7 @@ def print_choice(output: Output, targets: Targets, choice: Choice) -> None:
     trials = [choice.candidates[member.trial] for member in choice.members]
     models = [len(choice.voting_folds(member)) for member in choice.members]
     output.table(
-        f"Members: {len(trials)} of {len(choice.candidates)} complete trials; models that vote: {sum(models)}",
+        f"Members: {len(trials)} of {len(choice.candidates)} complete trials; voters: {sum(models)}",
         ("Trial", "Score", "Models", "Recipe"),
         (
             (str(t.number), as_score(t.score), str(n), brief(t.recipe))

@@ -80,7 +80,7 @@ def _candidates(sweep: Sweep) -> tuple[dict[int, Trial], list[str]]:
 
 def _collapse_note(trial: Trial) -> str | None:
     if trial.collapsed:
-        return f"Trial {trial.number} has collapsed: it gives all rows one answer. The space lists it, so it stays."
+        return f"Trial {trial.number} has collapsed: it gives all rows one answer. It stays, as it is listed."
     if trial.collapsed_folds:
         folds = ", ".join(map(str, trial.collapsed_folds))
         return f"Trial {trial.number} has collapsed on fold {folds}, whose model does not vote."

@@ -79,7 +79,7 @@ class Tuning:
 
 
 class _DriverOnly:
-    """Tune pickles its parts for a restore that is never used. They hold open files, so they store nothing."""
+    """Tune pickles its parts for a restore that is never used. They hold open files, so store nothing."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {}

@@ -1,6 +1,8 @@
 """The part of a model that is trained and stored: the layers above the trunk, and the head."""
 
 import copy
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -41,25 +43,20 @@ class Network(nn.Module):
 
 
 def pretrained_network(recipe: Recipe, targets: Targets, encoder: Encoder) -> Network:
-    split = encoder.split(recipe)
-    tower: nn.Module
-    if not split.frozen:
-        tower = FromTokens(encoder.load_model())
-    elif split.tuned:
-        tower = Layers(encoder.load_model(split.frozen + split.tuned).encoder.layer[split.frozen :])
-    else:
-        tower = Layers([])
-    return Network(recipe, targets, tower, encoder.width)
+    return _network(recipe, targets, encoder, encoder.load_model)
 
 
 def blank_network(recipe: Recipe, targets: Targets, encoder: Encoder) -> Network:
     """The same shape, for stored weights to be loaded into. It needs none of the encoder's own."""
+    return _network(recipe, targets, encoder, encoder.blank_model)
+
+
+def _network(recipe: Recipe, targets: Targets, encoder: Encoder, model: Callable[..., Any]) -> Network:
     split = encoder.split(recipe)
     tower: nn.Module
-    if not split.frozen:
-        tower = FromTokens(encoder.blank_model())
-    elif split.tuned:
-        tower = Layers(encoder.blank_model(split.tuned).encoder.layer)
+    if split.frozen:
+        layers = model(split.frozen + split.tuned).encoder.layer[split.frozen :] if split.tuned else []
+        tower = Layers(layers, first_token_only=recipe.pooling == "first")
     else:
-        tower = Layers([])
+        tower = FromTokens(model())
     return Network(recipe, targets, tower, encoder.width)

@@ -88,7 +88,7 @@ class TrunkStates:
 
 
 class PooledStates:
-    """A vector per row, for recipes that train the head alone. Pooling a text of one token changes nothing."""
+    """A vector per row, for recipes that train the head alone. It passes as a text of one token."""
 
     def __init__(self, folder: Path, tokens: Tokens, pooling: str) -> None:
         chunks = chunks_of(tokens)

@@ -1,0 +1,24 @@
+version: 1
+description: Full fine-tuning of RoBERTa and DeBERTa-v3.
+parameters:
+  encoder: [FacebookAI/roberta-base, microsoft/deberta-v3-base]
+  tuned_layers: all
+  pooling: [first, mean]
+  head: [mtl, hmtl]
+  loss: [plain, focal, weighted]
+  alpha: {low: 0.2, high: 0.8}
+  gamma: {low: 0.5, high: 3}
+  soft_labels: [false, true]
+  auxiliary: [false, true]
+  sampler: [shuffle, weighted]
+  balance: {low: 0.3, high: 1}
+  rows_per_epoch: all
+  epochs: {low: 2, high: 6}
+  batch_size: 16
+  learning_rate: {low: 8.0e-6, high: 5.0e-5, log: true}
+  head_learning_rate: 2.0e-4
+start:
+  - {pooling: mean, loss: plain, soft_labels: true, auxiliary: true, sampler: weighted, balance: 0.5,
+     epochs: 3, learning_rate: 2.0e-5, encoder: FacebookAI/roberta-base}
+  - {pooling: mean, loss: plain, soft_labels: true, auxiliary: true, sampler: weighted, balance: 0.5,
+     epochs: 3, learning_rate: 2.0e-5, encoder: microsoft/deberta-v3-base}

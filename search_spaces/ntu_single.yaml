@@ -1,0 +1,18 @@
+version: 1
+description: "NTU_NLP (olid): an encoder for each level."
+split: single
+threshold: 0.5
+parameters:
+  encoder: google-bert/bert-large-cased-whole-word-masking
+  tuned_layers: all
+  max_tokens: 64
+  pooling: first
+  batch_size: 32
+  learning_rate: 2.0e-7
+  weight_decay: 0
+  schedule: constant
+  epochs: 15
+recipes:
+  - only: subtask_a
+  - only: subtask_b
+  - only: subtask_c

@@ -1,0 +1,162 @@
+"""Sweep, ensemble, predict and the UI, as a user runs them: through real Ray, Optuna and MLflow."""
+
+import json
+import os
+import shutil
+import socket
+import urllib.request
+from pathlib import Path
+from types import SimpleNamespace
+
+import pandas as pd
+import pytest
+from sklearn.metrics import f1_score
+
+from orchestrator.corpus.load import load_corpus
+from orchestrator.tracking.address import tracking_uri
+from orchestrator.workspace.layout import Workspace
+from tests.commands.watching import Watched
+from tests.sweeping import LEARNS, command, json_of, write_space
+
+TRIALS = 10
+
+
+@pytest.fixture(scope="module")
+def job(tmp_path_factory, tiny, made_up_data):
+    folder = tmp_path_factory.mktemp("job")
+    home, workspace = folder / "home", folder / "mes données 100%"
+    home.mkdir()
+    parameters = LEARNS | {
+        "tuned_layers": [0, 1],
+        "loss": ["plain", "focal"],
+        "gamma": {"low": 0.5, "high": 3},
+        "soft_labels": [False, True],
+        "auxiliary": [False, True],
+        "epochs": 2,
+        "learning_rate": {"low": 1e-6, "high": 0.01, "log": True},
+    }
+    start = [{"learning_rate": 0.003, "repeat": 6}, {"learning_rate": 1e-6, "repeat": 4}]
+    arguments = ["pcl_sub1", "--space", write_space(folder, parameters, start=start), "--model", tiny["roberta"]]
+    arguments += ["--trials", TRIALS, "--data", made_up_data]
+    environment = os.environ | {"HOME": str(home)}
+    with Watched("sweep", *arguments, "--workspace", workspace.name, cwd=folder, env=environment) as sweep:
+        assert sweep.finish() == 0, sweep.output
+        seen = {"output": sweep.output, "left_behind": sweep.left_behind(), "watched": sweep}
+    result = json_of("ensemble", "--workspace", workspace)
+    return SimpleNamespace(workspace=workspace, home=home, arguments=arguments, result=result, **seen)
+
+
+@pytest.fixture
+def runs(job):
+    from mlflow import MlflowClient
+
+    client = MlflowClient(tracking_uri(Workspace(job.workspace)))
+    experiment = client.get_experiment_by_name("pcl_sub1").experiment_id
+    return client, lambda kind: client.search_runs([experiment], f"tags.kind = '{kind}'")
+
+
+def test_ray_stays_on_loopback_and_leaves_nothing(job):
+    assert any("RayTrainWorker" in title for title in job.watched.titles)
+    assert job.watched.addresses and not job.watched.beyond_loopback()
+    assert not job.left_behind and not list(job.home.iterdir())
+
+
+def test_progress_reads_well_when_piped(job):
+    assert "\x1b" not in job.output and "\r" not in job.output and "INFO" not in job.output
+    assert "trial 0 complete, 5/5 folds, score" in job.output and "(best " in job.output and " left]" in job.output
+    assert "Started a local Ray" in (job.workspace / "tasks" / "pcl_sub1" / "sweep.log").read_text()
+
+
+def test_status(job, here):
+    trials = json.loads(here("status", "--workspace", job.workspace, "--json").stdout)["trials"]
+    assert [trial["number"] for trial in trials] == list(range(TRIALS))
+    assert {trial["state"] for trial in trials} == {"complete", "pruned"}
+    assert all((trial["folds_done"] == 5) == (trial["state"] == "complete") for trial in trials)
+    assert "head only" in here("status", "pcl_sub1", "--workspace", job.workspace).stdout
+
+
+def test_mlflow_has_each_trial_with_its_folds_under_it(job, runs):
+    client, of_kind = runs
+    trials = Workspace(job.workspace).latest_sweep(None)[0].trials()
+    recorded = {int(run.data.tags["trial"]): run for run in of_kind("trial")}
+    folds = of_kind("fold")
+    assert len(of_kind("trial")) == TRIALS
+    for trial in trials:
+        run = recorded[trial.number]
+        assert run.info.status == "FINISHED" and run.data.tags["state"] == trial.state
+        assert run.data.metrics["score"] == trial.score and run.data.params["loss"] == trial.recipe.loss
+        assert run.data.params["seed"] == "0" and run.data.params["data_hash"] and run.data.tags["version.torch"]
+        assert sum(fold.data.tags["mlflow.parentRunId"] == run.info.run_id for fold in folds) == trial.folds_done
+    assert len(client.get_metric_history(folds[0].info.run_id, "loss")) == 2 * 8
+
+
+def test_mlflow_has_the_ensemble(job, runs):
+    client, of_kind = runs
+    run = of_kind("ensemble")[-1]
+    assert run.data.params["members"] == ", ".join(str(member["trial"]) for member in job.result["members"])
+    assert run.data.metrics["dev.pcl.score"] == job.result["heldout"]["dev"]["pcl"]["score"]
+    plots = {Path(each.path).name for each in client.list_artifacts(run.info.run_id, "plots")}
+    assert plots == {"trials.png", "heldout-dev.png"}
+
+
+def test_the_same_command_again_trains_and_records_nothing_new(job, runs):
+    before = len(runs[1]("fold"))
+    again = command("sweep", *job.arguments, "--workspace", job.workspace)
+    assert " folds, score " not in again.stdout and len(runs[1]("fold")) == before
+
+
+def test_the_scores(job):
+    dev = job.result["heldout"]["dev"]["pcl"]
+    assert job.result["estimate"]["pcl"] > 0.9 and 0.8 < dev["low"] <= dev["score"] <= dev["high"] <= 1
+    assert set(job.result["comparisons"]) == {"soft_vote", "best_trial", "one_model", "tfidf"}
+
+
+def test_top_takes_the_best_as_they_are(job, here):
+    printed = here("ensemble", "--top", 3, "--json", "--workspace", job.workspace)
+    complete = [t for t in Workspace(job.workspace).latest_sweep(None)[0].trials() if t.state == "complete"]
+    best = sorted((trial.score for trial in complete), reverse=True)[:3]
+    assert [member["score"] for member in json.loads(printed.stdout)["members"]] == best
+    for words in ("Estimate", "Precision", "95% interval", "Soft vote", "Best single trial", "TF-IDF"):
+        assert words in printed.stderr
+
+
+def test_a_moved_ensemble_gives_the_reported_score_in_a_new_process(job, made_up_data, tmp_path):
+    shutil.copytree(job.result["path"], tmp_path / "moved")
+    dev = load_corpus("pcl_sub1", made_up_data).heldout["dev"]
+    table = pd.DataFrame({"par_id": [*dev.ids, "007"], "Text": [*dev.texts, ""]})
+    table.to_csv(tmp_path / "in.csv", index=False, sep=";")
+    away = job.workspace.rename(tmp_path / "away")
+    try:
+        command("predict", "moved", "in.csv", "-o", "out.csv", cwd=tmp_path)
+    finally:
+        away.rename(job.workspace)
+    labels = pd.read_csv(tmp_path / "out.csv", dtype={"par_id": str})
+    assert labels.columns.tolist() == ["par_id", "pcl", "pcl_share_0", "pcl_share_1"]
+    assert labels["par_id"].tolist() == table["par_id"].tolist() and labels["pcl"].notna().all()
+    assert f1_score(dev.labels[:, 0], labels["pcl"][:-1]) == pytest.approx(job.result["heldout"]["dev"]["pcl"]["score"])
+
+
+def test_predict_never_overwrites_its_input(job, here, tmp_path):
+    source = tmp_path / "in.csv"
+    source.write_text("text\npity\n")
+    refused = here("predict", "pcl_sub1", source, "-o", source, "--workspace", job.workspace, expect=2)
+    assert "is the input file" in refused.stderr and source.read_text() == "text\npity\n"
+
+
+def test_the_ui_serves_the_workspace_on_loopback(job):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    address = f"http://127.0.0.1:{port}/api/2.0/mlflow/experiments/get-by-name?experiment_name=pcl_sub1"
+
+    def answer():
+        try:
+            return json.load(urllib.request.build_opener(urllib.request.ProxyHandler({})).open(address))
+        except OSError:
+            return None
+
+    with Watched("ui", "--port", port, "--workspace", job.workspace) as ui:
+        ui.until(answer)
+        assert {"key": "mlflow.experimentKind", "value": "custom_model_development"} in answer()["experiment"]["tags"]
+        ui.process.terminate()
+        ui.finish()
+        assert not ui.beyond_loopback() and not ui.left_behind()

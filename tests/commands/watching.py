@@ -1,0 +1,71 @@
+"""A command in the background, with an eye on the processes and sockets that it makes."""
+
+import contextlib
+import ipaddress
+import subprocess
+import tempfile
+import time
+
+import psutil
+
+from tests.sweeping import command_line
+
+PATIENCE = 400
+
+
+class Watched:
+    def __init__(self, name, *arguments, **options):
+        self.file = tempfile.TemporaryFile("w+")  # noqa: SIM115
+        self.process = psutil.Popen(
+            command_line(name, *arguments), stdout=self.file, stderr=subprocess.STDOUT, **options
+        )
+        self.descendants, self.addresses, self.titles = set(), set(), set()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for process in [self.process, *self.left_behind()]:
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+        self.file.close()
+
+    def until(self, condition):
+        give_up = time.monotonic() + PATIENCE
+        while not condition():
+            assert self.process.poll() is None or condition(), self.output
+            assert time.monotonic() < give_up, self.output
+            self._look()
+            time.sleep(0.4)
+
+    def finish(self):
+        self.until(lambda: self.process.poll() is not None)
+        return self.process.returncode
+
+    @property
+    def output(self):
+        self.file.seek(0)
+        return self.file.read()
+
+    def left_behind(self):
+        alive = []
+        for process in self.descendants:
+            with contextlib.suppress(psutil.Error):
+                if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                    alive.append(process)
+        return alive
+
+    def beyond_loopback(self):
+        parsed = (ipaddress.ip_address(address.removeprefix("::ffff:")) for address in self.addresses)
+        return [address for address in parsed if not address.is_loopback]
+
+    def _look(self):
+        with contextlib.suppress(psutil.Error):
+            self.descendants.update(self.process.children(recursive=True))
+        own = {self.process.pid, *(process.pid for process in self.descendants)}
+        for connection in psutil.net_connections("inet"):
+            if connection.pid in own:
+                self.addresses.update(end.ip for end in (connection.laddr, connection.raddr) if end)
+        for process in self.descendants:
+            with contextlib.suppress(psutil.Error):
+                self.titles.add(" ".join(process.cmdline()[:1]))

@@ -1,0 +1,95 @@
+from dataclasses import replace
+
+import numpy as np
+import optuna
+import pytest
+
+from orchestrator.corpus.load import load_corpus
+from orchestrator.errors import UserError
+from orchestrator.recipe import Recipe
+from orchestrator.search.pruning import should_prune
+from orchestrator.search.scoring import with_next_fold
+from orchestrator.workspace.layout import Workspace, sqlite_url
+from orchestrator.workspace.records import Trial
+from tests.corpus.layouts import edit_line, write_pcl
+from tests.sweeping import do, plan, run_trials
+
+
+@pytest.fixture
+def heads(tiny):
+    rates = {"low": 1e-5, "high": 0.03, "log": True}
+    return {"encoder": tiny["bert"], "tuned_layers": 0, "pooling": "mean", "epochs": 2, "learning_rate": rates}
+
+
+def test_poor_trials_are_pruned_and_optuna_hears_of_all(tmp_path, made_up_data, heads):
+    sweep = run_trials(plan(tmp_path, "pcl_sub1", made_up_data, heads, trials=12)).sweep
+    trials = sweep.trials()
+    pruned = [trial for trial in trials if trial.state == "pruned"]
+    assert len({trial.recipe for trial in trials}) == 12
+    assert pruned and all(t.folds_done < 3 and not sweep.weights_file(t.number, 0).exists() for t in pruned)
+    stored = optuna.load_study(study_name=None, storage=sqlite_url(sweep.study_file)).trials
+    assert [(each.state.name.lower(), each.value) for each in stored] == [(t.state, t.score) for t in trials]
+
+
+def test_a_trial_is_compared_with_others_on_the_same_folds():
+    peers = [Trial(n, Recipe(""), "", state="complete", history=(0.9, 0.5, 0.9, 0.9, 0.9)) for n in range(4)]
+
+    def pruned(*history, others=peers):
+        return should_prune(Trial(9, Recipe(""), "", history=history), others, folds=5)
+
+    assert pruned(0.9, 0.4) and not pruned(0.1, 0.6)
+    assert not pruned(0.1) and not pruned(0.1, 0.1, 0.1, 0.1, 0.1) and not pruned(0.1, 0.1, others=peers[:3])
+
+
+def test_a_sweep_in_two_calls_equals_one_and_keeps_its_folds(tmp_path, made_up_data, heads):
+    whole = run_trials(plan(tmp_path / "whole", "pcl_sub1", made_up_data, heads, trials=3)).sweep.trials()
+    first = run_trials(plan(tmp_path, "pcl_sub1", made_up_data, heads, trials=1))
+    first.wanted = 3
+    cut_short = first.next()
+    do(cut_short.jobs.folds[:1])
+    first.record(with_next_fold(first.sweep, cut_short.trial))
+    kept = first.sweep.fold_report(1, 0)
+
+    sweep = run_trials(plan(tmp_path, "pcl_sub1", made_up_data, heads, trials=3)).sweep
+    assert sweep.trials() == whole and sweep.fold_report(1, 0) == kept
+
+
+def test_changed_data_never_mixes_with_old_trials(tmp_path, heads):
+    data = write_pcl(tmp_path / "data")
+    old = run_trials(plan(tmp_path, "pcl_sub1", data, heads, trials=1)).sweep
+    line = int(old.train.ids[0]) + 4
+    edit_line(data / "dontpatronizeme_pcl.tsv", line, lambda text: text.replace(" at the ", " on the "))
+    new = run_trials(plan(tmp_path, "pcl_sub1", data, heads, trials=1)).sweep
+    assert new.folder != old.folder and len(old.trials()) == len(new.trials()) == 1
+    assert len(list(tmp_path.glob("runs/cache/trunks/*"))) == 2
+
+
+def test_a_recipe_that_would_outlast_the_budget_gives_way(tmp_path, made_up_data, heads):
+    parameters = heads | {"epochs": [1, 10_000]}
+    planner = plan(tmp_path, "pcl_sub1", made_up_data, parameters, start=[{"epochs": 10_000}])
+    assert planner.next(seconds_left=30).trial.recipe.epochs == 1
+    assert planner.next().trial.recipe.epochs == 10_000
+
+
+def test_failures_in_a_row_end_the_search(tmp_path, made_up_data, heads):
+    planner = plan(tmp_path, "pcl_sub1", made_up_data, heads, trials=100)
+    while assignment := planner.next():
+        planner.record(replace(assignment.trial, state="fail", error="no"))
+    assert planner.hopeless and len(planner.failures) == 4
+
+
+def test_weak_rows_are_trained_on_and_never_validated(tmp_path, made_up_data, heads):
+    sweep = run_trials(plan(tmp_path, "olid", made_up_data, heads, trials=1, weak="balanced")).sweep
+    gold = len(load_corpus("olid", made_up_data).train)
+    weak = set(range(gold, len(sweep.learnable)))
+    assert weak and all(weak <= set(sweep.training_rows(fold)) for fold in range(3))
+    assert sorted(np.concatenate([sweep.validation_rows(fold) for fold in range(3)])) == list(range(gold))
+    assert len(sweep.out_of_fold(0, 3)) == gold
+
+
+def test_a_second_sweep_of_a_task_is_refused_and_names_the_first(tmp_path):
+    with Workspace(tmp_path).sweeping("demo"):
+        with pytest.raises(UserError, match=r"already running.*process \d+"), Workspace(tmp_path).sweeping("demo"):
+            pass
+        assert Workspace(tmp_path).is_sweeping("demo")
+    assert not Workspace(tmp_path).is_sweeping("demo")

@@ -1,0 +1,98 @@
+import pytest
+
+from orchestrator.bundled_files import bundled_folder
+from orchestrator.errors import UserError
+from orchestrator.search import preparation
+from orchestrator.search.space_files import load_space
+from orchestrator.search.study import Study
+from tests.sweeping import write_space
+
+BUILT_IN = sorted(path.stem for path in bundled_folder("search_spaces").glob("*.yaml"))
+
+
+def recipes_of(space, folder, count=150):
+    return space.listed() or list(Study(folder / "optuna.db", space, 0).at_random(0, count))
+
+
+@pytest.mark.parametrize(
+    ("parameters", "message"),
+    [
+        ({"learning_rat": 0.1}, "unknown key 'learning_rat'. Did you mean 'learning_rate'"),
+        ({"gamma": {"low": 3, "high": 1}}, "parameters.gamma: the range is empty"),
+        ({"loss": []}, "parameters.loss: there is nothing to choose from"),
+        ({"loss": ["focl"]}, "'focl' is not allowed"),
+        ({"gamma": {"low": 0, "high": 1, "log": True}}, "must start above 0"),
+        ({"gamma": {"low": 0, "hihg": 1}}, "Did you mean 'high'"),
+        ({"pooling": {"low": "first", "high": "mean"}}, "cannot be a range"),
+        ({"alpha": 1.5}, "less than 1"),
+        ({"loss": [{"when": {"epochs": 1}, "values": "focal"}]}, "`epochs` is not drawn before `loss`"),
+    ],
+)
+def test_a_mistake_is_named(tmp_path, parameters, message):
+    with pytest.raises(UserError, match=message):
+        load_space(write_space(tmp_path, {"encoder": "any", **parameters}), [])
+
+
+def test_a_typo_at_the_top_level(tmp_path):
+    with pytest.raises(UserError, match="Did you mean 'threshold'"):
+        load_space(write_space(tmp_path, {"encoder": "any"}, treshold=0.5), [])
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_model_replaces_the_encoders_of_any_space(tmp_path, name):
+    assert {recipe.encoder for recipe in recipes_of(load_space(name, ["a", "b"]), tmp_path, 30)} == {"a", "b"}
+
+
+@pytest.mark.parametrize(("gpu", "name"), [(False, "cpu"), (True, "gpu")])
+def test_the_default_follows_the_hardware_and_says_so(monkeypatch, gpu, name):
+    monkeypatch.setattr(preparation, "has_gpu", lambda: gpu)
+    space, sentence = preparation.choose_space(None, [])
+    assert space.name == name and f"{name}, the default with" in sentence
+
+
+def test_the_gpu_default_fine_tunes_both_encoders_in_full():
+    space = load_space("gpu", [])
+    assert space.values("encoder") == ["FacebookAI/roberta-base", "microsoft/deberta-v3-base"]
+    assert space.values("tuned_layers") == ["all"]
+
+
+def test_the_cpu_default_explores_every_part_of_a_recipe(tmp_path):
+    space = load_space("cpu", [])
+    recipes = recipes_of(space, tmp_path)
+    for field in (
+        *("encoder", "tuned_layers", "pooling", "head", "loss", "alpha", "gamma", "soft_labels"),
+        *("auxiliary", "sampler", "rows_per_epoch", "epochs", "learning_rate"),
+    ):
+        assert len({getattr(recipe, field) for recipe in recipes}) > 1, field
+    for recipe in recipes:
+        assert ("alpha" in recipe.settings()) == ("gamma" in recipe.settings()) == (recipe.loss == "focal")
+        assert space.locate(recipe) is not None
+
+
+LASTRESORT = {"encoder": "FacebookAI/roberta-base", "dropout": 0.3, "batch_size": 8, "learning_rate": 1e-5}
+NTU = {"max_tokens": 64, "batch_size": 32, "learning_rate": 2e-7, "epochs": 15, "loss": "plain"}
+FOCAL = {"loss": "focal", "alpha": 0.25, "gamma": 2, "sampler": "shuffle"}
+WRS = {"loss": "plain", "sampler": "weighted", "balance": 1}
+SUBTASK_2 = LASTRESORT | {"epochs": 8, "rows": "positive"}
+
+
+@pytest.mark.parametrize(
+    ("name", "models", "single_split", "settings"),
+    [
+        ("lastresort_focal", 1, True, LASTRESORT | FOCAL | {"epochs": 5}),
+        ("lastresort_wrs", 1, True, LASTRESORT | WRS | {"epochs": 5}),
+        ("lastresort_ens_wrs", 1, False, LASTRESORT | WRS | {"epochs": 5}),
+        ("lastresort_sep", 7, True, SUBTASK_2 | {"loss": "plain", "sampler": "shuffle"}),
+        ("lastresort_wrs_sep", 7, True, SUBTASK_2 | WRS),
+        ("lastresort_focal_sep", 7, True, SUBTASK_2 | FOCAL),
+        ("lastresort_ens", 1, False, SUBTASK_2 | {"loss": "weighted"}),
+        ("ntu_single", 3, True, NTU),
+        ("ntu_mtl", 1, True, NTU | {"head": "mtl"}),
+        ("ntu_hmtl", 1, True, NTU | {"head": "hmtl"}),
+    ],
+)
+def test_a_papers_space_has_the_papers_settings(name, models, single_split, settings):
+    space = load_space(name, [])
+    assert (len(set(space.listed())), space.single_split, space.threshold) == (models, single_split, 0.5)
+    for recipe in space.listed():
+        assert recipe.settings().items() >= (settings | {"tuned_layers": "all", "soft_labels": False}).items()

@@ -1,0 +1,96 @@
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from orchestrator import UserError, load_ensemble
+from orchestrator.ensembling.choice import choose
+from orchestrator.ensembling.saving import save
+from orchestrator.training.layers import FromTokens
+from orchestrator.voting.selection import Rule
+from tests.sweeping import LEARNS, plan, run_trials
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory, tiny, made_up_data):
+    """Every shape of member: a head alone, tuned layers, a deeper trunk, no trunk, and no split."""
+    recipes = [
+        {"tuned_layers": 0, "trunk_share": 0.34},
+        {"trunk_share": 0.34, "head": "single"},
+        {"head": "hmtl"},
+        {"encoder": tiny["bert"], "tuned_layers": "all", "learning_rate": 0.003},
+        {"encoder": tiny["deberta"], "learning_rate": 0.003},
+    ]
+    parameters = LEARNS | {"encoder": tiny["roberta"], "epochs": 4}
+    planner = run_trials(plan(tmp_path_factory.mktemp("saved"), "olid", made_up_data, parameters, recipes=recipes))
+    sweep = planner.sweep
+    return sweep, save(planner.materials.workspace, sweep, choose(sweep, Rule()), "tweet")
+
+
+def test_each_saved_model_gives_the_probabilities_it_gave_in_training(saved):
+    sweep, folder = saved
+    [(rows, answers)] = load_ensemble(folder).answers(sweep.train.texts)
+    assert len(answers) == 5 * 3
+    for (trial, fold), matrix in answers.items():
+        own = sweep.folds[rows] == fold
+        np.testing.assert_allclose(matrix[own], sweep.out_of_fold(trial, 3)[rows][own], atol=5e-3)
+
+
+def test_members_with_one_trunk_share_a_pass(saved, monkeypatch):
+    depths, forward = [], FromTokens.forward
+
+    def counted(self, ids, mask):
+        depths.append(self.model.config.num_hidden_layers)
+        return forward(self, ids, mask)
+
+    monkeypatch.setattr(FromTokens, "forward", counted)
+    load_ensemble(saved[1]).predict(["awful weather"])
+    assert sorted(depths) == [1, 2] + [3] * 6
+
+
+def test_predict_keeps_rows_and_gates_children(saved):
+    texts = ["awful insult them at the bridge on monday", "lovely kind at the school on friday", ""]
+    frame = load_ensemble(saved[1]).predict(pd.Series(texts, index=[7, 3, 5]))
+    assert frame.index.tolist() == [7, 3, 5] and frame["subtask_a"].notna().all()
+    assert frame.loc[7, ["subtask_a", "subtask_b"]].tolist() == ["OFF", "TIN"]
+    assert frame.loc[3, "subtask_a"] == "NOT" and frame.loc[3, ["subtask_b", "subtask_c"]].isna().all()
+    assert load_ensemble(saved[1]).predict([]).columns.tolist() == frame.columns.tolist()
+
+
+def test_cleaning_is_applied_at_prediction(saved):
+    [(_, answers)] = load_ensemble(saved[1]).answers(["@USER @USER @USER awful 🔥", "@USER awful fire"])
+    for matrix in answers.values():
+        np.testing.assert_allclose(matrix[0], matrix[1], atol=1e-5)
+
+
+def test_a_missing_text_is_refused(saved):
+    with pytest.raises(UserError, match="Item 1 is None"):
+        load_ensemble(saved[1]).predict(["fine", None])
+
+
+def test_it_holds_only_safetensors_and_json(saved):
+    assert {path.suffix for path in saved[1].rglob("*") if path.is_file()} == {".safetensors", ".json"}
+
+
+def test_a_later_format_and_a_missing_model_are_named(saved, tmp_path):
+    copy = shutil.copytree(saved[1], tmp_path / "copy")
+    (copy / "members" / "trial-2-fold-1.safetensors").unlink()
+    with pytest.raises(UserError, match=r"lacks .*trial-2-fold-1"):
+        load_ensemble(copy)
+    (copy / "ensemble.json").write_text(json.dumps({"format": 2}))
+    with pytest.raises(UserError, match=r"format 2.*Upgrade"):
+        load_ensemble(copy)
+
+
+def test_collapsed_models_never_vote(tmp_path, tiny, made_up_data):
+    parameters = LEARNS | {"encoder": tiny["bert"], "tuned_layers": 0, "epochs": [5, 6]}
+    sweep = run_trials(plan(tmp_path, "pcl_sub1", made_up_data, parameters)).sweep
+    first, second = sweep.trials()
+    sweep.save_trial(replace(first, collapsed_folds=(0, 1, 2)))
+    sweep.save_trial(replace(second, collapsed_folds=(1,)))
+    choice = choose(sweep, Rule(top=2))
+    assert [(member.trial, choice.voting_folds(member)) for member in choice.members] == [(1, (0, 2))]
+    assert "left out: trial 0" in choice.notes[0]

@@ -1,0 +1,68 @@
+"""Sweeps whose jobs run in the test's own process, and the commands as a user runs them."""
+
+import json
+import subprocess
+import sys
+
+import torch
+import yaml
+
+from orchestrator.corpus.folds import assign_folds
+from orchestrator.corpus.load import load_corpus, text_column
+from orchestrator.search.preparation import prepare
+from orchestrator.search.runner import run_job
+from orchestrator.search.scoring import with_next_fold
+from orchestrator.search.space_files import load_space
+from orchestrator.training.hardware import Hardware
+from orchestrator.workspace.layout import LastCall, Workspace
+
+FP32 = Hardware(torch.device("cpu"), torch.float32)
+# Enough for a tiny encoder to learn the made-up corpora.
+LEARNS = {"tuned_layers": 1, "pooling": "mean", "epochs": 6, "batch_size": 16, "learning_rate": 0.01}
+
+
+def write_space(folder, parameters, **others):
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / "space.yaml"
+    path.write_text(yaml.safe_dump({"version": 1, "parameters": parameters, **others}), encoding="utf-8")
+    return str(path)
+
+
+def plan(folder, task, data, parameters, trials=None, folds=3, seed=0, weak=None, **others):
+    workspace, corpus = Workspace(folder / "runs"), load_corpus(task, data, weak)
+    space = load_space(write_space(folder, parameters, **others), [])
+    with workspace.sweeping(corpus.name):
+        planner = prepare(workspace, corpus, assign_folds(corpus, folds, seed), seed, space, trials)
+    workspace.remember(corpus.name, LastCall(planner.sweep.folder.name, task, str(data), weak, text_column(task), 0))
+    return planner
+
+
+def do(jobs):
+    for job in jobs:
+        if not job.output.exists():
+            run_job(job, FP32, lambda share: None)
+
+
+def run_trials(planner):
+    while assignment := planner.next():
+        trial = assignment.trial
+        do(assignment.jobs.chunks)
+        while trial.state == "running":
+            do([assignment.jobs.folds[trial.folds_done]])
+            trial = planner.record(with_next_fold(planner.sweep, trial))
+    return planner
+
+
+def command_line(name, *arguments):
+    return [sys.executable, "-m", f"orchestrator.{name}", *map(str, arguments)]
+
+
+def command(name, *arguments, expect=0, **options):
+    done = subprocess.run(command_line(name, *arguments), capture_output=True, text=True, timeout=600, **options)
+    assert done.returncode == expect, done.stdout + done.stderr
+    assert "Traceback" not in done.stdout + done.stderr
+    return done
+
+
+def json_of(name, *arguments):
+    return json.loads(command(name, *arguments, "--json").stdout)

@@ -1,0 +1,95 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from orchestrator.corpus.load import load_corpus
+from orchestrator.errors import UserError
+from orchestrator.recipe import Recipe
+from orchestrator.training.encoders import fetch_encoder
+from orchestrator.training.fit import DivergedError, Examples, fit, predict
+from orchestrator.training.hardware import Hardware
+from orchestrator.training.network import pretrained_network
+from orchestrator.training.tokens import tokenize
+from tests.sweeping import FP32
+from tests.tiny_encoders import write_encoder
+
+TRAINING, HELD = np.arange(120), np.arange(120, 160)
+
+
+@pytest.fixture(scope="module")
+def train(tmp_path_factory, tiny, made_up_data):
+    corpus = load_corpus("pcl_sub1", made_up_data)
+    encoder = fetch_encoder(tiny["bert"], tmp_path_factory.mktemp("fetched") / "bert")
+    tokens = tokenize(encoder.load_tokenizer(), corpus.train.texts, 32)
+
+    def run(hardware=FP32, change=lambda examples: examples, **fields):
+        recipe = Recipe("", **{"pooling": "mean", "learning_rate": 0.003, "epochs": 3, **fields})
+        examples = change(Examples(tokens, corpus.train.labels, corpus.train.soft_labels, TRAINING))
+        torch.manual_seed(0)
+        network = pretrained_network(recipe, corpus.targets, encoder)
+        curve = fit(network, recipe, examples, hardware, np.random.default_rng(0), lambda share: None)
+        return curve, predict(network, tokens, HELD, hardware, lambda share: None), corpus.train.labels[HELD]
+
+    return run
+
+
+@pytest.mark.parametrize("precision", [torch.float32, torch.bfloat16])
+def test_it_learns(train, precision):
+    curve, probabilities, truth = train(Hardware(torch.device("cpu"), precision))
+    assert curve[-1][0] == 3 * 8 and curve[-1][1] < curve[0][1] / 2
+    assert ((probabilities[:, 0] > 0.5) == truth[:, 0]).mean() > 0.95
+
+
+def test_no_label_of_a_validation_row_is_read(train):
+    def flip(examples):
+        labels, soft = examples.labels.copy(), examples.soft_labels.copy()
+        labels[HELD] = soft[HELD] = 1
+        return replace(examples, labels=labels, soft_labels=soft)
+
+    recipe = {"loss": "weighted", "sampler": "weighted", "soft_labels": True, "auxiliary": True, "epochs": 1}
+    np.testing.assert_array_equal(train(**recipe)[1], train(change=flip, **recipe)[1])
+
+
+def test_the_grade_and_the_auxiliary_target_are_used_only_when_asked(train):
+    plain, soft, auxiliary = (train(epochs=1, **f)[1] for f in ({}, {"soft_labels": True}, {"auxiliary": True}))
+    assert np.isnan(plain[:, 1:]).all() and not np.isnan(auxiliary).any()
+    assert np.abs(plain[:, 0] - soft[:, 0]).max() > 0.01
+
+
+def test_a_loss_that_is_no_number_ends_the_fold(train):
+    with pytest.raises(DivergedError, match=r"at step \d+; lower the learning rate"):
+        train(learning_rate=1e30)
+
+
+@pytest.mark.parametrize(
+    ("capabilities", "precision"),
+    [({"avx2": True}, torch.float32), ({"avx512_f": True}, torch.float32), ({"avx512_bf16": True}, torch.bfloat16)],
+)
+def test_precision_follows_the_processor(monkeypatch, capabilities, precision):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: capabilities)
+    assert Hardware.detect().precision == precision
+
+
+def test_a_tokenizer_with_no_pad_token_or_limit_and_a_huge_text(tmp_path):
+    encoder = fetch_encoder(write_encoder(tmp_path / "source", "roberta", pad_token=None), tmp_path / "fetched")
+    limit = encoder.max_tokens(Recipe(""))
+    tokens = tokenize(encoder.load_tokenizer(), ["pity " * 100_000, "", "pity " * (limit - 2)], limit)
+    assert (tokens.lengths.tolist(), tokens.truncated) == ([38, 2, 38], 1)
+    assert encoder.load_model()(*tokens.batch(np.arange(3))).last_hidden_state.isfinite().all()
+
+
+def test_an_old_classification_head_is_left_behind(tmp_path):
+    encoder = fetch_encoder(write_encoder(tmp_path / "source", "bert", with_classifier=True), tmp_path / "fetched")
+    assert not any("classifier" in name for name in encoder.load_model().state_dict())
+
+
+def test_pickled_weights_are_refused(tmp_path):
+    source = tmp_path / "source"
+    write_encoder(source, "bert")
+    (source / "model.safetensors").unlink()
+    torch.save({}, source / "pytorch_model.bin")
+    with pytest.raises(UserError, match="safetensors"):
+        fetch_encoder(str(source), tmp_path / "fetched")

@@ -1,0 +1,78 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from safetensors.torch import load_file
+
+from orchestrator.recipe import Recipe
+from orchestrator.search.preparation import encoder_notes
+from orchestrator.training.layers import POOLINGS
+from orchestrator.training.network import pretrained_network
+from orchestrator.training.trunk import PooledStates, TrunkStates
+from tests.sweeping import LEARNS, do, plan, run_trials
+
+# The cache is in half precision.
+TOLERANCE = {"atol": 5e-3, "rtol": 0}
+
+
+def uncached(folder, texts, layer):
+    """By transformers alone, a text at a time and so with no padding."""
+    model = transformers.AutoModel.from_pretrained(folder).eval()
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    with torch.no_grad():
+        return [
+            model(**tokenizer(text, return_tensors="pt"), output_hidden_states=True).hidden_states[layer]
+            for text in texts
+        ]
+
+
+@pytest.mark.parametrize("kind", ["bert", "roberta"])
+@pytest.mark.parametrize(("frozen", "tuned"), [(2, 1), (1, 1), (1, 2), (2, 0)])
+def test_the_cached_trunk_gives_the_uncached_outputs(tmp_path, tiny, made_up_data, monkeypatch, kind, frozen, tuned):
+    monkeypatch.setattr("orchestrator.training.trunk.LEAST_CHUNK_ROWS", 50)
+    materials = plan(tmp_path, "pcl_sub1", made_up_data, {"encoder": tiny[kind]}).materials
+    recipe = Recipe(tiny[kind], tuned_layers=tuned, trunk_share=frozen / 3, pooling="mean")
+    jobs = materials.jobs(0, recipe)
+    do(jobs.chunks)
+    assert len(jobs.chunks) == 4
+
+    rows, trunk, (_, tokens) = np.arange(0, 160, 7), jobs.folds[0].trunk, materials.tokens(recipe)
+    expected = uncached(tiny[kind], [materials.sweep.train.texts[row] for row in rows], frozen + tuned)
+    encoder = materials.encoders[tiny[kind]]
+    network = pretrained_network(recipe, materials.sweep.targets, encoder).eval()
+    states, mask = TrunkStates(trunk, tokens).batch(rows)
+    assert not mask.all()
+    with torch.no_grad():
+        for found, real, wanted in zip(network.towers[0](states, mask), mask, expected, strict=True):
+            torch.testing.assert_close(found[real], wanted[0], **TOLERANCE)
+        first_only = pretrained_network(replace(recipe, pooling="first"), materials.sweep.targets, encoder).eval()
+        wanted = torch.cat([each[:, 0] for each in expected])
+        torch.testing.assert_close(first_only.towers[0](states, mask)[:, 0], wanted, **TOLERANCE)
+    for name, pool in POOLINGS.items() if not tuned else ():
+        wanted = torch.cat([pool(each, torch.ones(each.shape[:2])) for each in expected])
+        torch.testing.assert_close(pool(*PooledStates(trunk, tokens, name).batch(rows)), wanted, **TOLERANCE)
+
+
+def test_trials_share_one_trunk_and_store_only_what_they_trained(tmp_path, tiny, made_up_data):
+    parameters = LEARNS | {"encoder": tiny["bert"], "trunk_share": 0.67, "tuned_layers": [0, 1], "epochs": 1}
+    sweep = run_trials(plan(tmp_path, "pcl_sub1", made_up_data, parameters)).sweep
+    assert len(sweep.trials()) == 2
+    assert len(list(tmp_path.glob("runs/cache/trunks/*"))) == len(list(tmp_path.glob("runs/cache/tokens/*"))) == 1
+    for trial in sweep.trials():
+        names = load_file(sweep.weights_file(trial.number, 0))
+        assert len({name.split(".")[3] for name in names if name.startswith("towers")}) == trial.recipe.tuned_layers
+
+
+def test_an_encoder_that_cannot_be_split_is_fully_fine_tuned(tmp_path, tiny, made_up_data):
+    rates = [{"when": {"tuned_layers": "all"}, "values": 0.003}, {"values": 0.5}]
+    parameters = LEARNS | {"encoder": tiny["deberta"], "learning_rate": rates, "weight_decay": 0}
+    planner = run_trials(plan(tmp_path, "pcl_sub1", made_up_data, parameters))
+    [trial] = planner.sweep.trials()
+    assert (trial.recipe.tuned_layers, trial.recipe.learning_rate) == ("all", 0.003) and trial.score > 0.9
+    assert any("fully fine-tuned" in note for note in encoder_notes(planner))
+    assert not list(tmp_path.glob("runs/cache/trunks/*"))
+    trained = load_file(planner.sweep.weights_file(0, 0))
+    for name, before in transformers.AutoModel.from_pretrained(tiny["deberta"]).named_parameters():
+        assert before.ndim == 1 or not torch.equal(trained[f"towers.0.model.{name}"], before), name
