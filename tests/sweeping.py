@@ -33,7 +33,9 @@ def plan(folder, task, data, parameters, trials=None, folds=3, seed=0, weak=None
     space = load_space(write_space(folder, parameters, **others), [])
     with workspace.sweeping(corpus.name):
         planner = prepare(workspace, corpus, assign_folds(corpus, folds, seed), seed, space, trials)
-    workspace.remember(corpus.name, LastCall(planner.sweep.folder.name, task, str(data), weak, text_column(task), 0))
+    workspace.remember(
+        corpus.name, LastCall(planner.sweep.folder.name, task, str(data), weak, text_column(task), 0)
+    )
     return planner
 
 
@@ -58,7 +60,9 @@ def command_line(name, *arguments):
 
 
 def command(name, *arguments, expect=0, **options):
-    done = subprocess.run(command_line(name, *arguments), capture_output=True, text=True, timeout=600, **options)
+    done = subprocess.run(
+        command_line(name, *arguments), capture_output=True, text=True, timeout=600, **options
+    )
     assert done.returncode == expect, done.stdout + done.stderr
     assert "Traceback" not in done.stdout + done.stderr
     return done

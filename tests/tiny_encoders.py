@@ -27,7 +27,9 @@ def write_encoder(folder, kind, pad_token="[PAD]", with_classifier=False):
     words.post_processor = processors.TemplateProcessing(
         single="[CLS] $A [SEP]", special_tokens=[("[CLS]", 0), ("[SEP]", 2)]
     )
-    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=words, unk_token="[UNK]", pad_token=pad_token)
+    tokenizer = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=words, unk_token="[UNK]", pad_token=pad_token
+    )
     config = CONFIGS[kind](
         vocab_size=len(vocabulary),
         hidden_size=WIDTH,

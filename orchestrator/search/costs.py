@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from orchestrator.recipe import Recipe
+from orchestrator.recipe import Recipe, Split
 from orchestrator.search.jobs import Job, Kind
 
 REFERENCE_FLOPS = 1e11
@@ -21,17 +21,22 @@ def chunk_work(width: int, layers: int, tokens: int) -> float:
 def fold_work(
     recipe: Recipe,
     width: int,
-    layers: int,
+    split: Split,
+    towers: int,
     heads: int,
     training_rows: int,
     validation_rows: int,
     mean_tokens: float,
 ) -> float:
     drawn = recipe.epochs * recipe.drawn_per_epoch(training_rows)
-    layer_weights, head_weights = LAYER_WEIGHTS * width**2 * layers, width**2 * heads
+    layer_weights, head_weights = LAYER_WEIGHTS * width**2 * towers, width**2 * heads
+    tokens = split.tuned * mean_tokens
+    if split.frozen and split.tuned and recipe.pooling == "first":
+        # The last layer is run at the first token alone.
+        tokens -= mean_tokens - 1
     # A backward pass costs two forward ones.
-    flops = 2 * (layer_weights * mean_tokens + head_weights) * (3 * drawn + validation_rows)
-    step = STEP_SECONDS + UPDATE_SECONDS_PER_WEIGHT * (layer_weights + head_weights)
+    flops = 2 * (layer_weights * tokens + head_weights) * (3 * drawn + validation_rows)
+    step = STEP_SECONDS + UPDATE_SECONDS_PER_WEIGHT * (layer_weights * split.tuned + head_weights)
     return JOB_SECONDS + flops / REFERENCE_FLOPS + step * drawn / recipe.batch_size
 
 

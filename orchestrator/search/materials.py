@@ -69,7 +69,8 @@ class Materials:
         work = fold_work(
             recipe,
             width=encoder.width,
-            layers=split.tuned * HEADS[recipe.head].towers(outputs),
+            split=split,
+            towers=HEADS[recipe.head].towers(outputs),
             heads=len(outputs),
             training_rows=len(
                 usable_rows(recipe, sweep.targets, sweep.learnable.labels, sweep.training_rows(0))

@@ -36,7 +36,13 @@ def job(tmp_path_factory, tiny, made_up_data):
         "learning_rate": {"low": 1e-6, "high": 0.01, "log": True},
     }
     start = [{"learning_rate": 0.003, "repeat": 6}, {"learning_rate": 1e-6, "repeat": 4}]
-    arguments = ["pcl_sub1", "--space", write_space(folder, parameters, start=start), "--model", tiny["roberta"]]
+    arguments = [
+        "pcl_sub1",
+        "--space",
+        write_space(folder, parameters, start=start),
+        "--model",
+        tiny["roberta"],
+    ]
     arguments += ["--trials", TRIALS, "--data", made_up_data]
     environment = os.environ | {"HOME": str(home)}
     with Watched("sweep", *arguments, "--workspace", workspace.name, cwd=folder, env=environment) as sweep:
@@ -63,7 +69,11 @@ def test_ray_stays_on_loopback_and_leaves_nothing(job):
 
 def test_progress_reads_well_when_piped(job):
     assert "\x1b" not in job.output and "\r" not in job.output and "INFO" not in job.output
-    assert "trial 0 complete, 5/5 folds, score" in job.output and "(best " in job.output and " left]" in job.output
+    assert (
+        "trial 0 complete, 5/5 folds, score" in job.output
+        and "(best " in job.output
+        and " left]" in job.output
+    )
     assert "Started a local Ray" in (job.workspace / "tasks" / "pcl_sub1" / "sweep.log").read_text()
 
 
@@ -85,8 +95,12 @@ def test_mlflow_has_each_trial_with_its_folds_under_it(job, runs):
         run = recorded[trial.number]
         assert run.info.status == "FINISHED" and run.data.tags["state"] == trial.state
         assert run.data.metrics["score"] == trial.score and run.data.params["loss"] == trial.recipe.loss
-        assert run.data.params["seed"] == "0" and run.data.params["data_hash"] and run.data.tags["version.torch"]
-        assert sum(fold.data.tags["mlflow.parentRunId"] == run.info.run_id for fold in folds) == trial.folds_done
+        assert (
+            run.data.params["seed"] == "0" and run.data.params["data_hash"] and run.data.tags["version.torch"]
+        )
+        assert (
+            sum(fold.data.tags["mlflow.parentRunId"] == run.info.run_id for fold in folds) == trial.folds_done
+        )
     assert len(client.get_metric_history(folds[0].info.run_id, "loss")) == 2 * 8
 
 
@@ -133,7 +147,9 @@ def test_a_moved_ensemble_gives_the_reported_score_in_a_new_process(job, made_up
     labels = pd.read_csv(tmp_path / "out.csv", dtype={"par_id": str})
     assert labels.columns.tolist() == ["par_id", "pcl", "pcl_share_0", "pcl_share_1"]
     assert labels["par_id"].tolist() == table["par_id"].tolist() and labels["pcl"].notna().all()
-    assert f1_score(dev.labels[:, 0], labels["pcl"][:-1]) == pytest.approx(job.result["heldout"]["dev"]["pcl"]["score"])
+    assert f1_score(dev.labels[:, 0], labels["pcl"][:-1]) == pytest.approx(
+        job.result["heldout"]["dev"]["pcl"]["score"]
+    )
 
 
 def test_predict_never_overwrites_its_input(job, here, tmp_path):
@@ -156,7 +172,9 @@ def test_the_ui_serves_the_workspace_on_loopback(job):
 
     with Watched("ui", "--port", port, "--workspace", job.workspace) as ui:
         ui.until(answer)
-        assert {"key": "mlflow.experimentKind", "value": "custom_model_development"} in answer()["experiment"]["tags"]
+        assert {"key": "mlflow.experimentKind", "value": "custom_model_development"} in answer()[
+            "experiment"
+        ]["tags"]
         ui.process.terminate()
         ui.finish()
         assert not ui.beyond_loopback() and not ui.left_behind()

@@ -63,6 +63,8 @@ def test_describe_counts_the_training_rows(here, made_up_data):
     assert "Metaphors" in here("describe", "pcl_sub2", "--data", made_up_data).stdout
 
 
-@pytest.mark.parametrize(("text", "seconds"), [("90s", 90), ("30M", 1800), ("1.5h", 5400), ("1h 30min", 5400)])
+@pytest.mark.parametrize(
+    ("text", "seconds"), [("90s", 90), ("30M", 1800), ("1.5h", 5400), ("1h 30min", 5400)]
+)
 def test_durations(text, seconds):
     assert parse_duration(text) == parse_duration(as_flag(seconds)) == seconds

@@ -47,7 +47,9 @@ def swept(tmp_path_factory, tiny, made_up_data):
         workspace = root / ("both" if "_ens" in space else space)
         arguments = ["--model", tiny[encoder], "--data", made_up_data, "--workspace", workspace]
         arguments += ["--weak", WEAK[space]] if space in WEAK else []
-        done = command("sweep", task, "--space", space, *arguments, env=os.environ | {"LOKY_MAX_CPU_COUNT": "1"})
+        done = command(
+            "sweep", task, "--space", space, *arguments, env=os.environ | {"LOKY_MAX_CPU_COUNT": "1"}
+        )
         return workspace, done.stdout
 
     with ThreadPoolExecutor(2) as pool:
@@ -69,11 +71,25 @@ def test_it_runs_end_to_end(swept, here, tmp_path, space):
     assert {split: set(scores) for split, scores in result["heldout"].items()} == SCORED[task]
     manifest = Manifest.read(Workspace(workspace).latest_ensemble(task))
     assert len(manifest.members) == members
-    assert all(1 <= len(saved.folds) <= models and set(saved.member.thresholds) == {0.5} for saved in manifest.members)
-    assert [trial.folds_done for trial in Workspace(workspace).latest_sweep(task)[0].trials()] == [models] * members
+    assert all(
+        1 <= len(saved.folds) <= models and set(saved.member.thresholds) == {0.5}
+        for saved in manifest.members
+    )
+    assert [trial.folds_done for trial in Workspace(workspace).latest_sweep(task)[0].trials()] == [
+        models
+    ] * members
 
     (tmp_path / "in.csv").write_text("id,text\n1,pity storm\n2,lovely kind\n")
-    here("predict", task, tmp_path / "in.csv", "-o", tmp_path / "out.csv", "--ungated", "--workspace", workspace)
+    here(
+        "predict",
+        task,
+        tmp_path / "in.csv",
+        "-o",
+        tmp_path / "out.csv",
+        "--ungated",
+        "--workspace",
+        workspace,
+    )
     labels = pd.read_csv(tmp_path / "out.csv")
     assert labels["id"].tolist() == [1, 2] and labels.notna().all(axis=None)
 

@@ -12,7 +12,15 @@ ONE_CORE = os.environ | {"LOKY_MAX_CPU_COUNT": "1"}
 
 
 def arguments_for(folder, data, parameters, **others):
-    return "pcl_sub1", "--space", write_space(folder, parameters, **others), "--data", data, "--workspace", folder
+    return (
+        "pcl_sub1",
+        "--space",
+        write_space(folder, parameters, **others),
+        "--data",
+        data,
+        "--workspace",
+        folder,
+    )
 
 
 def test_ctrl_c_keeps_finished_folds_and_the_same_command_carries_on(tmp_path, tiny, made_up_data):

@@ -18,7 +18,13 @@ from tests.sweeping import do, plan, run_trials
 @pytest.fixture
 def heads(tiny):
     rates = {"low": 1e-5, "high": 0.03, "log": True}
-    return {"encoder": tiny["bert"], "tuned_layers": 0, "pooling": "mean", "epochs": 2, "learning_rate": rates}
+    return {
+        "encoder": tiny["bert"],
+        "tuned_layers": 0,
+        "pooling": "mean",
+        "epochs": 2,
+        "learning_rate": rates,
+    }
 
 
 def test_poor_trials_are_pruned_and_optuna_hears_of_all(tmp_path, made_up_data, heads):
@@ -89,7 +95,10 @@ def test_weak_rows_are_trained_on_and_never_validated(tmp_path, made_up_data, he
 
 def test_a_second_sweep_of_a_task_is_refused_and_names_the_first(tmp_path):
     with Workspace(tmp_path).sweeping("demo"):
-        with pytest.raises(UserError, match=r"already running.*process \d+"), Workspace(tmp_path).sweeping("demo"):
+        with (
+            pytest.raises(UserError, match=r"already running.*process \d+"),
+            Workspace(tmp_path).sweeping("demo"),
+        ):
             pass
         assert Workspace(tmp_path).is_sweeping("demo")
     assert not Workspace(tmp_path).is_sweeping("demo")

@@ -25,7 +25,9 @@ def saved(tmp_path_factory, tiny, made_up_data):
         {"encoder": tiny["deberta"], "learning_rate": 0.003},
     ]
     parameters = LEARNS | {"encoder": tiny["roberta"], "epochs": 4}
-    planner = run_trials(plan(tmp_path_factory.mktemp("saved"), "olid", made_up_data, parameters, recipes=recipes))
+    planner = run_trials(
+        plan(tmp_path_factory.mktemp("saved"), "olid", made_up_data, parameters, recipes=recipes)
+    )
     sweep = planner.sweep
     return sweep, save(planner.materials.workspace, sweep, choose(sweep, Rule()), "tweet")
 

@@ -53,7 +53,9 @@ def test_no_label_of_a_validation_row_is_read(train):
 
 
 def test_the_grade_and_the_auxiliary_target_are_used_only_when_asked(train):
-    plain, soft, auxiliary = (train(epochs=1, **f)[1] for f in ({}, {"soft_labels": True}, {"auxiliary": True}))
+    plain, soft, auxiliary = (
+        train(epochs=1, **f)[1] for f in ({}, {"soft_labels": True}, {"auxiliary": True})
+    )
     assert np.isnan(plain[:, 1:]).all() and not np.isnan(auxiliary).any()
     assert np.abs(plain[:, 0] - soft[:, 0]).max() > 0.01
 
@@ -65,7 +67,11 @@ def test_a_loss_that_is_no_number_ends_the_fold(train):
 
 @pytest.mark.parametrize(
     ("capabilities", "precision"),
-    [({"avx2": True}, torch.float32), ({"avx512_f": True}, torch.float32), ({"avx512_bf16": True}, torch.bfloat16)],
+    [
+        ({"avx2": True}, torch.float32),
+        ({"avx512_f": True}, torch.float32),
+        ({"avx512_bf16": True}, torch.bfloat16),
+    ],
 )
 def test_precision_follows_the_processor(monkeypatch, capabilities, precision):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
@@ -74,7 +80,9 @@ def test_precision_follows_the_processor(monkeypatch, capabilities, precision):
 
 
 def test_a_tokenizer_with_no_pad_token_or_limit_and_a_huge_text(tmp_path):
-    encoder = fetch_encoder(write_encoder(tmp_path / "source", "roberta", pad_token=None), tmp_path / "fetched")
+    encoder = fetch_encoder(
+        write_encoder(tmp_path / "source", "roberta", pad_token=None), tmp_path / "fetched"
+    )
     limit = encoder.max_tokens(Recipe(""))
     tokens = tokenize(encoder.load_tokenizer(), ["pity " * 100_000, "", "pity " * (limit - 2)], limit)
     assert (tokens.lengths.tolist(), tokens.truncated) == ([38, 2, 38], 1)
@@ -82,7 +90,9 @@ def test_a_tokenizer_with_no_pad_token_or_limit_and_a_huge_text(tmp_path):
 
 
 def test_an_old_classification_head_is_left_behind(tmp_path):
-    encoder = fetch_encoder(write_encoder(tmp_path / "source", "bert", with_classifier=True), tmp_path / "fetched")
+    encoder = fetch_encoder(
+        write_encoder(tmp_path / "source", "bert", with_classifier=True), tmp_path / "fetched"
+    )
     assert not any("classifier" in name for name in encoder.load_model().state_dict())
 
 

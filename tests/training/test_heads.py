@@ -29,7 +29,11 @@ def reached(head, level):
     network = Network(Recipe("", head=head, dropout=0), TARGETS, Tower(4, 4), 4)
     network(torch.randn(2, 3, 4), torch.ones(2, 3, dtype=torch.bool))[level].sum().backward()
     return [
-        [place for place, layer in enumerate(layers) if layer.weight.grad is not None and layer.weight.grad.any()]
+        [
+            place
+            for place, layer in enumerate(layers)
+            if layer.weight.grad is not None and layer.weight.grad.any()
+        ]
         for layers in (network.towers, network.head.hidden, network.head.last)
     ]
 

@@ -34,7 +34,9 @@ def test_focal_binary():
 def test_focal_without_gamma_is_half_of_cross_entropy():
     logits, labels = torch.tensor([[2.0, -1.0], [0.3, 4.0]]), torch.tensor([[1.0, 1.0], [0.0, 0.0]])
     loss = Loss.build(Recipe("", loss="focal", alpha=0.5, gamma=0), labels, False, CPU)
-    assert loss(logits, labels).item() == pytest.approx(binary_cross_entropy_with_logits(logits, labels).item() / 2)
+    assert loss(logits, labels).item() == pytest.approx(
+        binary_cross_entropy_with_logits(logits, labels).item() / 2
+    )
 
 
 def test_weighted_multilabel_counts_the_training_rows():

@@ -17,7 +17,9 @@ DRAWS = 60_000
 def draw(targets, labels, count=DRAWS, **fields):
     recipe = Recipe("", **fields)
     labels = np.asarray(labels, dtype=np.float32)
-    return SAMPLERS[recipe.sampler](labels, outputs_of(recipe, targets), recipe, count, np.random.default_rng(0))
+    return SAMPLERS[recipe.sampler](
+        labels, outputs_of(recipe, targets), recipe, count, np.random.default_rng(0)
+    )
 
 
 @pytest.mark.parametrize(("balance", "share"), [(1, 0.5), (0.5, 0.25), (0, 0.1)])

@@ -30,7 +30,9 @@ def uncached(folder, texts, layer):
 
 @pytest.mark.parametrize("kind", ["bert", "roberta"])
 @pytest.mark.parametrize(("frozen", "tuned"), [(2, 1), (1, 1), (1, 2), (2, 0)])
-def test_the_cached_trunk_gives_the_uncached_outputs(tmp_path, tiny, made_up_data, monkeypatch, kind, frozen, tuned):
+def test_the_cached_trunk_gives_the_uncached_outputs(
+    tmp_path, tiny, made_up_data, monkeypatch, kind, frozen, tuned
+):
     monkeypatch.setattr("orchestrator.training.trunk.LEAST_CHUNK_ROWS", 50)
     materials = plan(tmp_path, "pcl_sub1", made_up_data, {"encoder": tiny[kind]}).materials
     recipe = Recipe(tiny[kind], tuned_layers=tuned, trunk_share=frozen / 3, pooling="mean")
@@ -47,7 +49,9 @@ def test_the_cached_trunk_gives_the_uncached_outputs(tmp_path, tiny, made_up_dat
     with torch.no_grad():
         for found, real, wanted in zip(network.towers[0](states, mask), mask, expected, strict=True):
             torch.testing.assert_close(found[real], wanted[0], **TOLERANCE)
-        first_only = pretrained_network(replace(recipe, pooling="first"), materials.sweep.targets, encoder).eval()
+        first_only = pretrained_network(
+            replace(recipe, pooling="first"), materials.sweep.targets, encoder
+        ).eval()
         wanted = torch.cat([each[:, 0] for each in expected])
         torch.testing.assert_close(first_only.towers[0](states, mask)[:, 0], wanted, **TOLERANCE)
     for name, pool in POOLINGS.items() if not tuned else ():
@@ -59,10 +63,17 @@ def test_trials_share_one_trunk_and_store_only_what_they_trained(tmp_path, tiny,
     parameters = LEARNS | {"encoder": tiny["bert"], "trunk_share": 0.67, "tuned_layers": [0, 1], "epochs": 1}
     sweep = run_trials(plan(tmp_path, "pcl_sub1", made_up_data, parameters)).sweep
     assert len(sweep.trials()) == 2
-    assert len(list(tmp_path.glob("runs/cache/trunks/*"))) == len(list(tmp_path.glob("runs/cache/tokens/*"))) == 1
+    assert (
+        len(list(tmp_path.glob("runs/cache/trunks/*")))
+        == len(list(tmp_path.glob("runs/cache/tokens/*")))
+        == 1
+    )
     for trial in sweep.trials():
         names = load_file(sweep.weights_file(trial.number, 0))
-        assert len({name.split(".")[3] for name in names if name.startswith("towers")}) == trial.recipe.tuned_layers
+        assert (
+            len({name.split(".")[3] for name in names if name.startswith("towers")})
+            == trial.recipe.tuned_layers
+        )
 
 
 def test_an_encoder_that_cannot_be_split_is_fully_fine_tuned(tmp_path, tiny, made_up_data):
