@@ -32,7 +32,7 @@ class TrialActor(tune.Trainable):
         if self.posted is None:
             error = self._wait(self._post(self.jobs.chunks))
             self.posted = set() if error else self._post(self.jobs.folds)
-        if error := error or self._wait({fold} & self.posted):
+        if error := error or self._wait(self.posted & {fold}):
             self.trial = replace(self.trial, state="fail", error=error)
         else:
             self.trial = with_next_fold(_sweep(fold.sweep), self.trial)

@@ -35,7 +35,8 @@ def write_csv(frame: pd.DataFrame, path: Path) -> int:
         safe[name], more = _as_text(frame[name])
         changed += more
     with atomic(path) as draft:
-        safe.to_csv(draft, index=False, header=header.tolist(), compression=None)
+        # With any other line end, a lone carriage return in a cell is left unquoted and splits its row.
+        safe.to_csv(draft, index=False, header=header.tolist(), compression=None, lineterminator="\r\n")
     return changed
 
 

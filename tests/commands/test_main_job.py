@@ -32,10 +32,10 @@ def job(tmp_path_factory, tiny, made_up_data):
         "gamma": {"low": 0.5, "high": 3},
         "soft_labels": [False, True],
         "auxiliary": [False, True],
-        "epochs": 2,
+        "epochs": 5,
         "learning_rate": {"low": 1e-6, "high": 0.01, "log": True},
     }
-    start = [{"learning_rate": 0.003, "repeat": 6}, {"learning_rate": 1e-6, "repeat": 4}]
+    start = [{"learning_rate": 0.01, "repeat": 6}, {"learning_rate": 1e-6, "repeat": 4}]
     arguments = [
         "pcl_sub1",
         "--space",
@@ -101,7 +101,7 @@ def test_mlflow_has_each_trial_with_its_folds_under_it(job, runs):
         assert (
             sum(fold.data.tags["mlflow.parentRunId"] == run.info.run_id for fold in folds) == trial.folds_done
         )
-    assert len(client.get_metric_history(folds[0].info.run_id, "loss")) == 2 * 8
+    assert len(client.get_metric_history(folds[0].info.run_id, "loss")) == 5 * 8
 
 
 def test_mlflow_has_the_ensemble(job, runs):

@@ -38,7 +38,7 @@ def reached(head, level):
     ]
 
 
-@pytest.mark.parametrize(("level", "hidden"), enumerate([[0], [0, 1], [0, 1, 2], [0, 1, 2, 3], [0, 4]]))
+@pytest.mark.parametrize(("level", "hidden"), list(enumerate([[0], [0, 1], [0, 1, 2], [0, 1, 2, 3], [0, 4]])))
 def test_hmtl_trains_the_hidden_layers_of_a_level_and_its_ancestors(level, hidden):
     assert reached("hmtl", level) == [[0], hidden, [level]]
 
