@@ -1,0 +1,14 @@
+version: 1
+description: HMTL on olid, with one tuned layer, to be run with and without weak rows.
+threshold: 0.5
+parameters:
+  encoder: FacebookAI/roberta-base
+  tuned_layers: 1
+  trunk_share: 0.67
+  pooling: first
+  epochs: 3
+  batch_size: 64
+  learning_rate: 5.0e-4
+  head_learning_rate: 1.0e-3
+recipes:
+  - {head: hmtl}
