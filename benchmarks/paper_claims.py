@@ -1,6 +1,6 @@
 """Test the papers' claims at a size that two cores allow, with the systems in benchmarks/claims/.
 
-    python benchmarks/paper_claims.py losses|heads|solid --data DIR --workspace DIR
+python benchmarks/paper_claims.py losses|heads|solid --data DIR --workspace DIR
 """
 
 import argparse

@@ -4,7 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from orchestrator.console.command import Parser, at_least, path, run
+from orchestrator.console.command import Parser, at_least, command_line, path, run
 from orchestrator.errors import UserError
 
 if TYPE_CHECKING:
@@ -67,7 +67,6 @@ def main(arguments: Namespace) -> None:
     folder = save(workspace, sweep, choice, call.text_column)
     # The folder itself is scored, so the figures are those of what is shipped.
     ensemble, heldout = Ensemble(folder), {}
-    workspace.remember_ensemble(sweep.task, folder)
     for split, rows in sweep.heldout().items():
         output.say("")
         with output.bar(f"Labelling the split {split}", len(rows)) as advance:
@@ -75,13 +74,13 @@ def main(arguments: Namespace) -> None:
         print_split(output, sweep.targets, split, heldout[split])
     result = Result(sweep.task, folder, sweep.targets, choice, heldout)
     write_json(folder / SCORES, {key: value for key, value in result.to_json().items() if key != "path"})
+    workspace.remember_ensemble(sweep.task, folder)
 
     recorder = Recorder(workspace, sweep, output.say)
     with recorder.guarded():
         record_ensemble(recorder.experiment, result)
-    output.say(
-        "", f"Saved in {folder}", f"Next: `python -m orchestrator.predict {sweep.task} FILE -o OUT.csv`."
-    )
+    following = command_line("predict", arguments.workspace, sweep.task, "FILE", "-o", "OUT.csv")
+    output.say("", f"Saved in {folder}", f"Next: `{following}`.")
     if arguments.json:
         print_json(result.to_json())
 

@@ -13,13 +13,13 @@ class Recipe:
     trunk_share: float | None = None
     max_tokens: int = 256
     pooling: Literal["first", "mean"] = "first"
+    auxiliary: bool = False
     head: Literal["single", "mtl", "hmtl"] = "mtl"
     dropout: float = 0.1
     loss: Literal["plain", "focal", "weighted"] = "plain"
     alpha: float = 0.25
     gamma: float = 2.0
     soft_labels: bool = False
-    auxiliary: bool = False
     only: str | None = None
     rows: Literal["all", "positive"] = "all"
     sampler: Literal["shuffle", "weighted"] = "shuffle"

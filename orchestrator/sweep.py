@@ -4,9 +4,7 @@ import math
 import time
 from argparse import Namespace
 
-import psutil
-
-from orchestrator.console.command import TASK_HELP, Parser, at_least, duration, run
+from orchestrator.console.command import TASK_HELP, Parser, at_least, command_line, duration, run
 
 DEFAULT_BUDGET = 30 * 60
 
@@ -35,8 +33,8 @@ def parser() -> Parser:
 
 
 def main(arguments: Namespace) -> None:
-    # The budget counts from the start of the process, slow imports included.
-    started = time.monotonic() - (time.time() - psutil.Process().create_time())
+    # Before the slow imports, which count against the budget.
+    started = time.monotonic()
     deadline = started + (arguments.time_budget or (math.inf if arguments.trials else DEFAULT_BUDGET))
 
     # Imported in stages, so that --help and a mistake in the task need not wait for torch.
@@ -53,14 +51,18 @@ def main(arguments: Namespace) -> None:
     folds = assign_folds(corpus, arguments.folds, arguments.seed)
 
     from orchestrator.search.preparation import choose_space, encoder_notes, prepare
+    from orchestrator.search.resuming import resume_notes
 
     space, about_space = choose_space(arguments.space, arguments.model)
-    output.say(f"{task.name}: {len(corpus.train):,} training rows in {arguments.folds} folds.")
+    validated = ", of which only the first is validated on" * space.single_split
+    output.say(f"{task.name}: {len(corpus.train):,} training rows in {arguments.folds} folds{validated}.")
     output.say(*corpus.notes, *fold_warnings(corpus, folds), about_space)
     log = workspace.log_file(task.name)
     with workspace.sweeping(task.name), noise_in(log) as output:
         output.say(f"Loading {', '.join(space.values('encoder'))}.")
         planner = prepare(workspace, corpus, folds, arguments.seed, space, arguments.trials)
+        previous = workspace.latest_sweep(task.name)[0] if workspace.last_call(task.name) else None
+        output.say(*resume_notes(planner, previous))
         call = LastCall(
             planner.sweep.folder.name, str(task.path), str(data), arguments.weak, task.spec.text, time.time()
         )
@@ -80,6 +82,8 @@ def main(arguments: Namespace) -> None:
             finally:
                 recorder.catch_up()
         progress.conclude()
+        ensemble, ui = (command_line(name, arguments.workspace) for name in ("ensemble", "ui"))
+        output.say(f"Next: `{ensemble}`, or `{ui}` to compare.")
 
 
 if __name__ == "__main__":

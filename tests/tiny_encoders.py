@@ -12,6 +12,7 @@ CONFIGS = {
     "deberta": lambda **sizes: transformers.DebertaV2Config(
         relative_attention=True, position_biased_input=False, pos_att_type=["p2c", "c2p"], **sizes
     ),
+    "deberta_v1": transformers.DebertaConfig,
 }
 LAYERS = 3
 WIDTH = 32

@@ -3,6 +3,7 @@
 import argparse
 import errno
 import os
+import shlex
 import signal
 import sys
 from collections.abc import Callable
@@ -32,7 +33,7 @@ class Parser(argparse.ArgumentParser):
         self.add_argument(
             "--workspace",
             type=path,
-            default=os.environ.get("ORCHESTRATOR_WORKSPACE") or "runs",
+            default=_default_workspace(),
             metavar="DIR",
             help="where everything is stored (default: $ORCHESTRATOR_WORKSPACE, or runs)",
         )
@@ -58,6 +59,16 @@ class Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"error: {message}\nSee `{self.prog} --help`.\n")
+
+
+def _default_workspace() -> Path:
+    return path(os.environ.get("ORCHESTRATOR_WORKSPACE") or "runs")
+
+
+def command_line(command: str, workspace: Path, *arguments: str) -> str:
+    """A command that can be pasted as it is."""
+    where = [] if workspace == _default_workspace() else ["--workspace", str(workspace)]
+    return shlex.join(["python", "-m", f"orchestrator.{command}", *arguments, *where])
 
 
 def path(text: str) -> Path:

@@ -79,7 +79,6 @@ class SweepProgress:
             self.output.say("The time is up. The same command carries on, with the unfinished trials first.")
         elif planner.exhausted and not planner.space.recipes:
             self.output.say("The search space has no recipe left to try.")
-        self.output.say("Next: `python -m orchestrator.ensemble`, or `python -m orchestrator.ui` to compare.")
 
     def status(self) -> str:
         goal = f" of {self.planner.goal}" if self.planner.goal else ""

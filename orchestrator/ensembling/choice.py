@@ -27,10 +27,12 @@ class Choice:
     # By system, then by target.
     estimates: dict[str, dict[str, Scores]]
     notes: tuple[str, ...]
+    # A listed system is scored as it was published, even where one of its models learnt nothing.
+    listed: bool
 
     def voting_folds(self, member: Member) -> tuple[int, ...]:
         trial = self.candidates[member.trial]
-        return tuple(f for f in range(trial.folds_done) if trial.collapsed or f not in trial.collapsed_folds)
+        return tuple(f for f in range(trial.folds_done) if self.listed or f not in trial.collapsed_folds)
 
 
 def choose(sweep: Sweep, rule: Rule) -> Choice:
@@ -51,13 +53,15 @@ def choose(sweep: Sweep, rule: Rule) -> Choice:
     decisions = {**dict(zip(systems, decided, strict=True)), "tfidf": _tfidf_out_of_fold(sweep)[validated]}
     if rule.top is not None and rule.top > len(trials):
         notes.append(f"--top is {rule.top}, but only {len(trials)} trials can vote.")
+    listed = design.system is not None
     return Choice(
         rule,
         members,
         best_single=choose_members(targets, truth, candidates, single),
         candidates=trials,
         estimates={name: score_targets(targets, truth, matrix) for name, matrix in decisions.items()},
-        notes=(*notes, *filter(None, (_collapse_note(trials[member.trial]) for member in members))),
+        notes=(*notes, *filter(None, (_collapse_note(trials[member.trial], listed) for member in members))),
+        listed=listed,
     )
 
 
@@ -65,9 +69,9 @@ def _candidates(sweep: Sweep) -> tuple[dict[int, Trial], list[str]]:
     complete = [trial for trial in sweep.trials() if trial.state == "complete"]
     if not complete:
         raise UserError(
-            f"The sweep of {sweep.task!r} has no complete trial yet. Run the sweep again to carry it on."
+            f"The latest sweep of {sweep.task!r} has no complete trial yet. Run it again to carry it on. "
+            "To go back to an earlier sweep, run that one's command with --trials 1."
         )
-    # A listed system is scored as it was published, even where one of its models learnt nothing.
     usable = {trial.number: trial for trial in complete if sweep.design.system or not trial.collapsed}
     if not usable:
         raise UserError(
@@ -75,16 +79,21 @@ def _candidates(sweep: Sweep) -> tuple[dict[int, Trial], list[str]]:
             "Sweep more trials, or use a search space with more epochs or a higher learning rate."
         )
     left_out = [str(trial.number) for trial in complete if trial.number not in usable]
-    return usable, [f"Collapsed, and so left out: trial {', '.join(left_out)}."] if left_out else []
+    notes = [f"Collapsed, and so left out: trial {', '.join(left_out)}."] if left_out else []
+    if len(complete) < sweep.design.listed:
+        notes.append(
+            f"This is not the whole system: {len(complete)} of its {sweep.design.listed} recipes have been "
+            f"trained. Run the sweep again with --trials {sweep.design.listed}."
+        )
+    return usable, notes
 
 
-def _collapse_note(trial: Trial) -> str | None:
-    if trial.collapsed:
-        return f"Trial {trial.number} has collapsed: it gives all rows one answer. It stays, as it is listed."
-    if trial.collapsed_folds:
-        folds = ", ".join(map(str, trial.collapsed_folds))
-        return f"Trial {trial.number} has collapsed on fold {folds}, whose model does not vote."
-    return None
+def _collapse_note(trial: Trial, listed: bool) -> str | None:
+    if not trial.collapsed_folds:
+        return None
+    folds = ", ".join(map(str, trial.collapsed_folds))
+    outcome = "votes all the same, as it is listed" if listed else "does not vote"
+    return f"Trial {trial.number} has collapsed to one answer on fold {folds}, whose model {outcome}."
 
 
 def _tfidf_out_of_fold(sweep: Sweep) -> Matrix:

@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 from orchestrator.ensembling.choice import Choice
+from orchestrator.errors import UserError
 from orchestrator.files import atomic, digest
 from orchestrator.serving.manifest import Manifest, SavedMember, encoder_folder, weights_file
 from orchestrator.training.encoders import Encoder
@@ -23,6 +24,12 @@ def save(workspace: Workspace, sweep: Sweep, choice: Choice, text_column: str) -
     folder = workspace.ensemble_folder(sweep.task, digest(sweep.folder.name, manifest.to_json()))
     if folder.exists():
         return folder
+    for key in encoders:
+        if not workspace.encoder_folder(key).exists():
+            raise UserError(
+                f"A member's encoder is gone from {workspace.encoder_folder(key)}. "
+                "Run the sweep's command again with --trials 1, which fetches it and trains nothing."
+            )
     with atomic(folder) as draft:
         manifest.write(draft)
         for index, key in enumerate(encoders):

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from orchestrator.errors import UserError
 from orchestrator.files import digest
 from orchestrator.recipe import Recipe
 from orchestrator.rows import Corpus
@@ -10,7 +11,7 @@ from orchestrator.search.materials import Materials, fetch_encoders
 from orchestrator.search.planner import Planner
 from orchestrator.search.space import Space
 from orchestrator.search.space_files import load_space
-from orchestrator.targets import Indices
+from orchestrator.targets import Indices, Targets
 from orchestrator.training.outputs import outputs_of
 from orchestrator.workspace.layout import Workspace
 from orchestrator.workspace.records import Design
@@ -30,8 +31,8 @@ def prepare(
 ) -> Planner:
     """Fetches the encoders, and begins the sweep or opens it again."""
     space = space.for_corpus(corpus)
-    for recipe in space.listed():
-        outputs_of(recipe, corpus.targets)
+    if space.recipes:
+        _check_coverage(space, corpus.targets)
     encoders = fetch_encoders(workspace, space.values("encoder"))
     space = replace(space, unsplittable=frozenset(name for name, e in encoders.items() if not e.splittable))
     listed = [(recipe.settings(), encoders[recipe.encoder].revision) for recipe in space.listed()]
@@ -43,11 +44,25 @@ def prepare(
         validated_folds=1 if space.single_split else count,
         threshold=space.threshold,
         system=f"{space.name}-{digest(listed)}" if listed else None,
+        listed=len(set(space.listed())),
     )
     sweep = workspace.begin_sweep(corpus, design, folds)
     trials = min(filter(None, [wanted, len(listed)]), default=None)
     crew = plan_crew(trials and trials * design.validated_folds)
     return Planner(Materials(workspace, sweep, encoders), space, crew, wanted)
+
+
+def _check_coverage(space: Space, targets: Targets) -> None:
+    outputs = [output for recipe in space.listed() for output in outputs_of(recipe, targets)]
+    predicted = {column for output in outputs for column in range(targets.width)[output.columns]}
+    for target in targets.scored:
+        for label, column in zip(target.labels, range(targets.width)[targets.columns(target)], strict=False):
+            if column not in predicted:
+                name = label if target.kind == "multilabel" else target.name
+                raise UserError(
+                    f"No recipe of the space {space.name!r} predicts {name!r}, so it could make no ensemble. "
+                    f"Add one with `only: {name}`."
+                )
 
 
 def encoder_notes(planner: Planner) -> list[str]:

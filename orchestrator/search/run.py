@@ -64,6 +64,12 @@ def _check_outcome(planner: Planner, log: Path) -> None:
         raise SweepError(
             f"The sweep stopped because its trials fail. Trial {last.number}: {last.error}\nThe log is {log}."
         )
+    if planner.space.recipes and planner.failures:
+        last = planner.failures[-1]
+        raise SweepError(
+            f"A recipe that the space lists has failed. Trial {last.number}: {last.error}\n"
+            f"The others are kept, and the same command tries it again. The log is {log}."
+        )
     if not planner.finished and planner.active:
         raise UserError(
             "The time budget ended before one whole trial. What was done is kept: run the same command with "

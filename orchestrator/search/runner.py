@@ -12,7 +12,7 @@ from safetensors.torch import save_file
 from orchestrator.files import digest
 from orchestrator.search.jobs import ChunkJob, FoldJob, Job
 from orchestrator.training.encoders import Encoder
-from orchestrator.training.fit import Examples, Inputs, fit, predict
+from orchestrator.training.fit import Examples, Inputs, fit, predict, workable
 from orchestrator.training.hardware import Hardware
 from orchestrator.training.layers import FromTokens
 from orchestrator.training.network import pretrained_network
@@ -54,6 +54,7 @@ def _train_fold(job: FoldJob, hardware: Hardware, checkpoint: Callable[[float], 
         raise ValueError(f"fold {job.fold} leaves this recipe no labelled row to train on")
     examples = Examples(_inputs(job), rows.labels, rows.soft_labels, training)
     network = pretrained_network(recipe, sweep.targets, Encoder.read(job.encoder))
+    hardware = workable(hardware, network, examples)
     curve = fit(network, recipe, examples, hardware, np.random.default_rng(seed), checkpoint)
     probabilities = predict(network, examples.inputs, sweep.validation_rows(job.fold), hardware, checkpoint)
     report = FoldReport(curve, started, time.time() - started, str(hardware))

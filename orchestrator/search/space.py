@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
+import numpy as np
+
 from orchestrator.errors import UserError
 from orchestrator.files import digest
 from orchestrator.recipe import Recipe, takes_effect
@@ -46,6 +48,11 @@ class Case:
     def applies(self, earlier: Settings) -> bool:
         return all(earlier.get(name, getattr(Recipe, name, None)) in self.when[name] for name in self.when)
 
+    def without(self, value: Any) -> "Case":
+        """Unless it is the only choice."""
+        others = tuple(each for each in getattr(self.domain, "values", ()) if each != value)
+        return replace(self, domain=Choice(others)) if others else self
+
 
 @dataclass(frozen=True)
 class Space:
@@ -60,6 +67,8 @@ class Space:
     threshold: float | None = None
     # Encoders that have no trunk to freeze.
     unsplittable: frozenset[str] = frozenset()
+    # Fields that change nothing on the task unless its auxiliary targets are learnt.
+    need_auxiliary: frozenset[str] = frozenset()
 
     @property
     def key(self) -> str:
@@ -85,12 +94,22 @@ class Space:
 
     def for_corpus(self, corpus: Corpus) -> "Space":
         """Without the choices that would change nothing on this task."""
+        targets, labels, soft = corpus.targets, corpus.train.labels, corpus.train.soft_labels
         matters = {
-            "soft_labels": corpus.train.soft_labels is not None,
-            "auxiliary": any(target.auxiliary for target in corpus.targets),
-            "head": len(corpus.targets.members) > 1,
+            "soft_labels": soft is not None,
+            "auxiliary": any(target.auxiliary for target in targets),
+            "head": len(targets.members) > 1,
         }
-        return replace(self, parameters={k: v for k, v in self.parameters.items() if matters.get(k, True)})
+        parameters = {field: cases for field, cases in self.parameters.items() if matters.get(field, True)}
+        need_auxiliary = set()
+        if len(targets.scored) == 1 and "head" in parameters:
+            need_auxiliary.add("head")
+            # An auxiliary target with layers of its own teaches the scored one nothing.
+            parameters["head"] = tuple(case.without("single") for case in parameters["head"])
+        scored = map(targets.columns, targets.scored)
+        if soft is not None and all(np.array_equal(soft[:, c], labels[:, c], equal_nan=True) for c in scored):
+            need_auxiliary.add("soft_labels")
+        return replace(self, parameters=parameters, need_auxiliary=frozenset(need_auxiliary))
 
     def draw(self, pick: Callable[[str, Case], Any], given: Mapping[str, Any] | None = None) -> Recipe:
         """Walk the fields in order: `given` as it is, the rest from `pick(field, case)`."""
@@ -104,7 +123,7 @@ class Space:
                 continue
             elif given and field in given:
                 settings[field] = given[field]
-            elif case:
+            elif case and (settings.get("auxiliary") or field not in self.need_auxiliary):
                 settings[field] = pick(field, case)
         return Recipe(**settings)
 

@@ -15,8 +15,9 @@ FORMULA = r"(?![-+]\d+\.?\d*\Z)[=+\-@\t\r]"
 def check_output(path: Path, source: Path) -> None:
     """Before the long work."""
     try:
-        if path.is_dir():
-            raise UserError(f"{path} is a folder. Give -o the name of a file.")
+        # The output is renamed into place, which would replace a link such as /dev/stdout, or a device.
+        if path.is_symlink() or (path.exists() and not path.is_file()):
+            raise UserError(f"{path} is a folder, a link or a device. Give -o the name of a plain file.")
         if path.exists() and path.samefile(source):
             raise UserError(f"{path} is the input file. Give -o another name.")
         if path.suffix.lower() in (".tsv", ".xlsx", ".json", ".jsonl", ".parquet"):

@@ -12,7 +12,8 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
 
 from orchestrator.files import digest
-from orchestrator.tracking.address import named_server, tracking_uri
+from orchestrator.tracking.address import artifact_location, named_server, tracking_uri
+from orchestrator.tracking.relocation import follow_move
 from orchestrator.workspace.layout import Workspace
 from orchestrator.workspace.sweeps import Sweep
 
@@ -27,6 +28,7 @@ class Experiment:
         with FileLock(workspace.mlflow_lock):
             self.client = MlflowClient(tracking_uri(workspace))
             self.id = self._open(workspace, sweep.task)
+            follow_move(workspace)
         design = sweep.design
         self.sweep_key = digest(str(sweep.folder)) if named_server() else sweep.folder.name
         self.provenance = {
@@ -61,10 +63,9 @@ class Experiment:
     def _open(self, workspace: Workspace, task: str) -> str:
         found = self.client.get_experiment_by_name(task)
         if found is None:
-            artifacts = None if named_server() else (workspace.mlflow_artifacts / task).as_uri()
             # Without this tag the UI opens in its GenAI view, which hides the runs.
             tags = {"mlflow.experimentKind": "custom_model_development"}
-            return str(self.client.create_experiment(task, artifacts, tags))
+            return str(self.client.create_experiment(task, artifact_location(workspace, task), tags))
         if found.lifecycle_stage == "deleted":
             self.client.restore_experiment(found.experiment_id)
         return str(found.experiment_id)

@@ -7,6 +7,7 @@ from typing import NoReturn
 
 from orchestrator.errors import UserError
 from orchestrator.tracking.address import tracking_uri
+from orchestrator.tracking.relocation import follow_move
 from orchestrator.workspace.layout import Workspace
 
 HOST = "127.0.0.1"
@@ -21,6 +22,7 @@ def check_port(port: int) -> None:
 
 def serve(workspace: Workspace, port: int) -> NoReturn:
     """This process becomes MLflow's, which stops its worker on Ctrl-C and on SIGTERM."""
+    follow_move(workspace)
     options = {
         "--backend-store-uri": tracking_uri(workspace),
         "--artifacts-destination": str(workspace.mlflow_artifacts),

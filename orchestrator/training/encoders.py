@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 import transformers
-from huggingface_hub import HfApi
+from huggingface_hub import HfApi, constants, scan_cache_dir
 
 from orchestrator.errors import UserError
 from orchestrator.files import atomic, digest_files, read_json, write_json
@@ -56,8 +56,9 @@ class Encoder:
 
     def blank_model(self, layers: int | None = None) -> Any:
         config = self.load_config()
-        if layers is not None:
-            config.num_hidden_layers = layers
+        # A saved copy's configuration has the depth of its trunk, not of the whole encoder.
+        if config.num_hidden_layers != (depth := layers or self.layers):
+            config.num_hidden_layers = depth
         return transformers.AutoModel.from_config(config, dtype=torch.float32, trust_remote_code=False)
 
     def copy(self, folder: Path, layers: int) -> None:
@@ -124,8 +125,16 @@ def _converted_revision(name: str) -> str | None:
     """For a model published as a pickle, the hub's own bot keeps a safetensors copy in a pull request."""
     if Path(name).is_dir():
         return None
+    if constants.is_offline_mode():
+        return _cached_pull_request(name)
     requests = HfApi().get_repo_discussions(name, author="SFconvertbot", discussion_type="pull_request")
     return next((request.git_reference for request in requests), None)
+
+
+def _cached_pull_request(name: str) -> str | None:
+    repositories = scan_cache_dir().repos if Path(constants.HF_HUB_CACHE).is_dir() else []
+    references = (reference for each in repositories if each.repo_id == name for reference in each.refs)
+    return min((reference for reference in references if reference.startswith("refs/pr/")), default=None)
 
 
 def _from_pretrained(source: str, **options: Any) -> Any:

@@ -1,7 +1,7 @@
 """The training loop."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
@@ -110,6 +110,15 @@ def predict(
     if any(np.isnan(probabilities[:, output.columns]).any() for output in network.outputs):
         raise DivergedError("the trained model gives NaN; lower the learning rate")
     return probabilities
+
+
+def workable(hardware: Hardware, network: Network, examples: Examples) -> Hardware:
+    """`hardware`, but in fp32 for an encoder that overflows in half precision, as DeBERTa v1 does."""
+    try:
+        predict(network, examples.inputs, examples.rows[:2], hardware, lambda _: None)
+    except (RuntimeError, DivergedError):
+        return replace(hardware, precision=torch.float32)
+    return hardware
 
 
 def _batches(

@@ -22,6 +22,8 @@ class Design:
     threshold: float | None
     # Names a listed system with its exact recipes; None for a search, whose space may change.
     system: str | None
+    # How many recipes that system lists.
+    listed: int = 0
 
 
 @dataclass(frozen=True)

@@ -152,11 +152,31 @@ def test_a_moved_ensemble_gives_the_reported_score_in_a_new_process(job, made_up
     )
 
 
+def test_a_moved_workspace_takes_its_plots_along(job, here, tmp_path):
+    from mlflow import MlflowClient
+
+    moved = job.workspace.rename(tmp_path / "moved")
+    try:
+        printed = here("ensemble", "--workspace", moved).stdout
+        assert f"OUT.csv --workspace {moved}`" in printed and not job.workspace.exists()
+        client = MlflowClient(tracking_uri(Workspace(moved)))
+        experiment = client.get_experiment_by_name("pcl_sub1").experiment_id
+        runs = client.search_runs([experiment], "tags.kind = 'ensemble'")
+        assert len(runs) > 1 and all(client.list_artifacts(run.info.run_id, "plots") for run in runs)
+    finally:
+        moved.rename(job.workspace)
+
+
 def test_predict_never_overwrites_its_input(job, here, tmp_path):
     source = tmp_path / "in.csv"
     source.write_text("text\npity\n")
     refused = here("predict", "pcl_sub1", source, "-o", source, "--workspace", job.workspace, expect=2)
     assert "is the input file" in refused.stderr and source.read_text() == "text\npity\n"
+    os.mkfifo(tmp_path / "pipe")
+    refused = here(
+        "predict", "pcl_sub1", source, "-o", tmp_path / "pipe", "--workspace", job.workspace, expect=2
+    )
+    assert "plain file" in refused.stderr and (tmp_path / "pipe").is_fifo()
 
 
 def test_the_ui_serves_the_workspace_on_loopback(job):

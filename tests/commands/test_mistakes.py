@@ -1,11 +1,15 @@
 """A mistake gets one message and exit 2, before Ray starts."""
 
 import json
+import math
+from dataclasses import replace
 
 import pytest
 
 from orchestrator.durations import as_flag, parse_duration
-from tests.sweeping import LEARNS, plan, write_space
+from orchestrator.errors import SweepError
+from orchestrator.search.run import search
+from tests.sweeping import LEARNS, plan, run_trials, write_space
 
 
 @pytest.fixture(autouse=True)
@@ -68,3 +72,12 @@ def test_describe_counts_the_training_rows(here, made_up_data):
 )
 def test_durations(text, seconds):
     assert parse_duration(text) == parse_duration(as_flag(seconds)) == seconds
+
+
+def test_a_listed_recipe_that_failed_is_an_error(tmp_path, tiny, made_up_data):
+    recipes = [{"epochs": 1}, {"epochs": 2}]
+    planner = plan(tmp_path, "pcl_sub1", made_up_data, LEARNS | {"encoder": tiny["bert"]}, recipes=recipes)
+    planner.record(replace(planner.next().trial, state="fail", error="no memory"))
+    run_trials(planner)
+    with pytest.raises(SweepError, match=r"lists has failed.*no memory"):
+        search(planner, math.inf, tmp_path / "log", [], print)

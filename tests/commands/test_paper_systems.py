@@ -72,8 +72,7 @@ def test_it_runs_end_to_end(swept, here, tmp_path, space):
     manifest = Manifest.read(Workspace(workspace).latest_ensemble(task))
     assert len(manifest.members) == members
     assert all(
-        1 <= len(saved.folds) <= models and set(saved.member.thresholds) == {0.5}
-        for saved in manifest.members
+        len(saved.folds) == models and set(saved.member.thresholds) == {0.5} for saved in manifest.members
     )
     assert [trial.folds_done for trial in Workspace(workspace).latest_sweep(task)[0].trials()] == [
         models

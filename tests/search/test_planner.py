@@ -8,6 +8,7 @@ from orchestrator.corpus.load import load_corpus
 from orchestrator.errors import UserError
 from orchestrator.recipe import Recipe
 from orchestrator.search.pruning import should_prune
+from orchestrator.search.resuming import resume_notes
 from orchestrator.search.scoring import with_next_fold
 from orchestrator.workspace.layout import Workspace, sqlite_url
 from orchestrator.workspace.records import Trial
@@ -102,3 +103,24 @@ def test_a_second_sweep_of_a_task_is_refused_and_names_the_first(tmp_path):
             pass
         assert Workspace(tmp_path).is_sweeping("demo")
     assert not Workspace(tmp_path).is_sweeping("demo")
+
+
+def test_a_call_says_whether_it_carries_on_or_begins_anew(tmp_path, made_up_data, heads):
+    first = plan(tmp_path, "pcl_sub1", made_up_data, heads, trials=1)
+    assert resume_notes(first, None) == []
+    run_trials(first)
+    again = resume_notes(plan(tmp_path, "pcl_sub1", made_up_data, heads, trials=1), first.sweep)
+    assert "1 of its trials finished" in again[0] and "nothing is trained" in again[1]
+    [other] = resume_notes(plan(tmp_path, "pcl_sub1", made_up_data, heads, folds=4, seed=1), first.sweep)
+    assert "a new sweep, with other --seed; --folds." in other
+
+
+@pytest.mark.parametrize(
+    ("task", "only", "missing"),
+    [("olid", "subtask_a", "subtask_b"), ("pcl_sub2", "Unbalanced_power_relations", "Shallow_solution")],
+)
+def test_a_listed_system_that_leaves_something_out_is_refused_at_once(
+    tmp_path, task, made_up_data, only, missing
+):
+    with pytest.raises(UserError, match=f"only: {missing}"):
+        plan(tmp_path, task, made_up_data, {"encoder": "never/fetched"}, recipes=[{"only": only}])

@@ -1,6 +1,7 @@
 import pytest
 
 from orchestrator.bundled_files import bundled_folder
+from orchestrator.corpus.load import load_corpus
 from orchestrator.errors import UserError
 from orchestrator.search import preparation
 from orchestrator.search.space_files import load_space
@@ -67,6 +68,20 @@ def test_the_cpu_default_explores_every_part_of_a_recipe(tmp_path):
     for recipe in recipes:
         assert ("alpha" in recipe.settings()) == ("gamma" in recipe.settings()) == (recipe.loss == "focal")
         assert space.locate(recipe) is not None
+
+
+@pytest.mark.parametrize(
+    ("task", "without_auxiliary", "heads"),
+    [
+        ("pcl_sub1", {("mtl", False), ("mtl", True)}, {"mtl", "hmtl"}),
+        ("pcl_sub2", {("mtl", False)}, {"mtl", "hmtl"}),
+        ("olid", {("single", False), ("mtl", False), ("hmtl", False)}, {"single", "mtl", "hmtl"}),
+    ],
+)
+def test_choices_that_change_nothing_are_not_drawn(tmp_path, made_up_data, task, without_auxiliary, heads):
+    recipes = recipes_of(load_space("cpu", []).for_corpus(load_corpus(task, made_up_data)), tmp_path, 60)
+    assert {(each.head, each.soft_labels) for each in recipes if not each.auxiliary} == without_auxiliary
+    assert {each.head for each in recipes} == heads
 
 
 LASTRESORT = {"encoder": "FacebookAI/roberta-base", "dropout": 0.3, "batch_size": 8, "learning_rate": 1e-5}

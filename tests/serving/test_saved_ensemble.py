@@ -21,7 +21,7 @@ def saved(tmp_path_factory, tiny, made_up_data):
         {"tuned_layers": 0, "trunk_share": 0.34},
         {"trunk_share": 0.34, "head": "single"},
         {"head": "hmtl"},
-        {"encoder": tiny["bert"], "tuned_layers": "all", "learning_rate": 0.003},
+        {"tuned_layers": "all", "learning_rate": 0.003},
         {"encoder": tiny["deberta"], "learning_rate": 0.003},
     ]
     parameters = LEARNS | {"encoder": tiny["roberta"], "epochs": 4}
@@ -96,3 +96,26 @@ def test_collapsed_models_never_vote(tmp_path, tiny, made_up_data):
     choice = choose(sweep, Rule(top=2))
     assert [(member.trial, choice.voting_folds(member)) for member in choice.members] == [(1, (0, 2))]
     assert "left out: trial 0" in choice.notes[0]
+
+
+def test_a_listed_system_keeps_collapsed_models_and_says_when_it_is_not_whole(tmp_path, tiny, made_up_data):
+    parameters, recipes = (
+        LEARNS | {"encoder": tiny["bert"], "tuned_layers": 0},
+        [{"epochs": 1}, {"epochs": 2}],
+    )
+    sweep = run_trials(plan(tmp_path, "pcl_sub1", made_up_data, parameters, trials=1, recipes=recipes)).sweep
+    sweep.save_trial(replace(sweep.trials()[0], collapsed_folds=(1,)))
+    choice = choose(sweep, Rule())
+    assert [choice.voting_folds(member) for member in choice.members] == [(0, 1, 2)]
+    assert "1 of its 2 recipes" in choice.notes[0] and "on fold 1" in choice.notes[1]
+
+
+def test_a_deleted_cache_is_named_and_the_sweep_restores_it(tmp_path, tiny, made_up_data):
+    arguments = (tmp_path, "pcl_sub1", made_up_data, LEARNS | {"encoder": tiny["bert"]})
+    planner = run_trials(plan(*arguments))
+    saving = (planner.materials.workspace, planner.sweep, choose(planner.sweep, Rule()), "text")
+    shutil.rmtree(tmp_path / "runs" / "cache")
+    with pytest.raises(UserError, match="encoder is gone"):
+        save(*saving)
+    plan(*arguments)
+    assert load_ensemble(save(*saving)).predict(["pity"])["pcl"].notna().all()
