@@ -1,11 +1,25 @@
 import os
+from pathlib import Path
 
 import pytest
 
-# No test needs the hub, or the user's own tracking server and workspace.
+REAL_DATA = os.environ.get("ORCHESTRATOR_DATA")
+# No command under test may find the hub, or the user's own tracking server, workspace or corpora.
 os.environ["HF_HUB_OFFLINE"] = "1"
-for name in ("MLFLOW_TRACKING_URI", "ORCHESTRATOR_WORKSPACE"):
+for name in ("MLFLOW_TRACKING_URI", "ORCHESTRATOR_WORKSPACE", "ORCHESTRATOR_DATA"):
     os.environ.pop(name, None)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """Given a corpus's folder name, the data folder that holds it."""
+
+    def require(name):
+        if not REAL_DATA or not (Path(REAL_DATA) / name).is_dir():
+            pytest.skip(f"ORCHESTRATOR_DATA does not name a folder that holds {name}/")
+        return Path(REAL_DATA)
+
+    return require
 
 
 @pytest.fixture(scope="session")

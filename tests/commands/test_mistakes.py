@@ -15,7 +15,6 @@ from tests.sweeping import LEARNS, plan, run_trials, write_space
 @pytest.fixture(autouse=True)
 def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("ORCHESTRATOR_DATA", raising=False)
     monkeypatch.setattr("orchestrator.search.run.local_ray", lambda crew: pytest.fail("Ray was started"))
 
 

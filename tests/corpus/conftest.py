@@ -1,23 +1,7 @@
-import os
-from pathlib import Path
-
 import pytest
 
 from orchestrator.corpus.load import load_corpus
 from tests.corpus.layouts import write_lines, write_olid, write_pcl
-
-
-@pytest.fixture(scope="session")
-def real_data():
-    """Given a corpus's folder name, the data folder that holds it."""
-
-    def require(name):
-        root = os.environ.get("ORCHESTRATOR_DATA")
-        if not root or not (Path(root) / name).is_dir():
-            pytest.skip(f"ORCHESTRATOR_DATA does not name a folder that holds {name}/")
-        return Path(root)
-
-    return require
 
 
 @pytest.fixture
