@@ -11,6 +11,12 @@ from tests.sweeping import LEARNS, command, json_of, write_space
 ONE_CORE = os.environ | {"LOKY_MAX_CPU_COUNT": "1"}
 
 
+def as_in_a_terminal():
+    """Tests run as a background job inherit an ignored SIGINT."""
+    os.setsid()
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def arguments_for(folder, data, parameters, **others):
     return (
         "pcl_sub1",
@@ -26,7 +32,7 @@ def arguments_for(folder, data, parameters, **others):
 def test_ctrl_c_keeps_finished_folds_and_the_same_command_carries_on(tmp_path, tiny, made_up_data):
     parameters = LEARNS | {"encoder": tiny["bert"], "tuned_layers": 0, "rows_per_epoch": 3000}
     arguments = arguments_for(tmp_path, made_up_data, parameters)
-    with Watched("sweep", *arguments, env=ONE_CORE, start_new_session=True) as sweep:
+    with Watched("sweep", *arguments, env=ONE_CORE, preexec_fn=as_in_a_terminal) as sweep:
         sweep.until(lambda: any(tmp_path.glob("tasks/*/sweeps/*/trials/0000/fold-0")))
         # A terminal signals the whole group.
         os.killpg(sweep.process.pid, signal.SIGINT)
