@@ -1,8 +1,8 @@
 version: 1
-description: HMTL on olid, with one tuned layer, to be run with and without weak rows.
+description: HMTL on olid, with one tuned layer of MiniLM, to be run with and without weak rows.
 threshold: 0.5
 parameters:
-  encoder: FacebookAI/roberta-base
+  encoder: sentence-transformers/all-MiniLM-L6-v2
   tuned_layers: 1
   trunk_share: 0.67
   pooling: first
