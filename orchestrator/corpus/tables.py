@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from orchestrator.corpus.delimited import HEADER_WITHIN, Grid, Record, column_key, read_grid, split_tsv_line
+from orchestrator.corpus.layout import PLAIN, Layout
 from orchestrator.corpus.readers.headerless import known_layout
 from orchestrator.corpus.wording import counted, first_few, quoted
 from orchestrator.errors import UserError, suggest
@@ -77,8 +78,8 @@ class Texts:
     notes: tuple[str, ...]
 
 
-def read_table(path: Path, expected: Collection[str] = (), multiline: bool = False) -> Table:
-    """`expected` are names that the header may hold. `multiline` allows quoted line breaks in a TSV."""
+def read_table(path: Path, expected: Collection[str] = (), layout: Layout = PLAIN) -> Table:
+    """`expected` are names that the header may hold."""
     suffix = path.suffix.lower()
     if suffix in (".xlsx", ".xls", ".ods", ".zip", ".gz"):
         raise UserError(f"Cannot read {path}. Save it as CSV (UTF-8), TSV, JSON Lines or Parquet.")
@@ -88,9 +89,9 @@ def read_table(path: Path, expected: Collection[str] = (), multiline: bool = Fal
         grid = _json_lines(path)
     else:
         lines = read_lines(path)
-        if layout := known_layout(lines):
-            return fixed_table(path, lines, *layout)
-        grid = read_grid(path, lines, expected, multiline)
+        if known := known_layout(lines):
+            return fixed_table(path, lines, *known)
+        grid = read_grid(path, lines, expected, layout.multiline)
     places = [Place(path, row.line) for row in grid.rows]
     return Table(path, grid.header, [row.cells for row in grid.rows], places, grid.notes)
 

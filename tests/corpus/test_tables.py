@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from orchestrator.corpus.tables import read_table, read_texts
+from orchestrator.corpus.tables import Layout, read_table, read_texts
 from orchestrator.errors import UserError
 
 
@@ -134,4 +134,4 @@ def test_whatever_a_csv_writer_wrote_is_read_back(tmp_path_factory, texts, delim
     rows = [[str(number), text] for number, text in enumerate(texts)]
     with path.open("w", newline="") as file:
         csv.writer(file, delimiter=delimiter).writerows([["id", "text"], *rows])
-    assert read_table(path, ["id", "text"], multiline=True).rows == rows
+    assert read_table(path, ["id", "text"], Layout(multiline=True)).rows == rows

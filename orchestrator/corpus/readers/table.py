@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from orchestrator.corpus.readers.splits import Splits
-from orchestrator.corpus.tables import ID_NAMES, Table, read_table
+from orchestrator.corpus.tables import ID_NAMES, Layout, Table, read_table
 from orchestrator.corpus.task import Task
 from orchestrator.errors import UserError
 
@@ -14,7 +14,7 @@ def read_tables(task: Task, data: Path) -> Splits:
     expected += [column for name, target in spec.targets.items() for column in target.label_columns(name)]
 
     def read(name: str) -> Table:
-        return read_table(_locate(name, task, data), expected, spec.multiline)
+        return read_table(_locate(name, task, data), expected, Layout(multiline=spec.multiline))
 
     return Splits(read(spec.train or ""), {split: read(name) for split, name in spec.heldout.items()})
 
