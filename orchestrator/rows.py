@@ -1,8 +1,16 @@
 """A corpus as the readers hand it over."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from orchestrator.targets import Matrix, Targets
+import numpy as np
+
+from orchestrator.targets import Indices, Mask, Matrix, Targets
+
+
+def join_texts(cells: Sequence[str]) -> str:
+    """A row's text columns as the one text that a model reads, in training and at prediction."""
+    return cells[0] if len(cells) == 1 else "\n".join(cell for cell in cells if cell.strip())
 
 
 @dataclass(frozen=True)
@@ -13,9 +21,23 @@ class Rows:
     labels: Matrix
     # `labels` with a graded target's column replaced by its value from 0 to 1; None if there is no grade.
     soft_labels: Matrix | None = None
+    # The group column's cells, of which an empty one is in no group; None if there is no such column.
+    groups: tuple[str, ...] | None = None
 
     def __len__(self) -> int:
         return len(self.texts)
+
+    def take(self, indices: Indices | Mask | Sequence[int]) -> "Rows":
+        """The rows at these positions, or where a mask is true."""
+        given = np.asarray(indices)
+        chosen = (np.flatnonzero(given) if given.dtype == bool else given).tolist()
+        return Rows(
+            tuple(self.ids[row] for row in chosen),
+            tuple(self.texts[row] for row in chosen),
+            self.labels[chosen],
+            None if self.soft_labels is None else self.soft_labels[chosen],
+            None if self.groups is None else tuple(self.groups[row] for row in chosen),
+        )
 
 
 @dataclass(frozen=True)
@@ -31,3 +53,9 @@ class Corpus:
     weak: Rows | None = None
     # What the user should know about what was read, a sentence each.
     notes: tuple[str, ...] = ()
+    # What `join_texts` was given, in order.
+    text_columns: tuple[str, ...] = ("text",)
+
+    @property
+    def groups(self) -> tuple[str, ...] | None:
+        return self.train.groups
