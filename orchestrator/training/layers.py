@@ -34,7 +34,7 @@ def _at_first_token(layer: Any, states: Tensor, bias: Tensor) -> Tensor:
     heads = (attention.num_attention_heads, attention.attention_head_size)
     keys, values = (linear.weight.unflatten(0, heads) for linear in (attention.key, attention.value))
     query = attention.query(first[:, 0]).unflatten(1, heads) * heads[1] ** -0.5
-    scores = torch.einsum("bhd,hdw->bhw", query, keys) @ states.mT
+    scores = torch.einsum("bhd,hdw->bhw", query, keys) @ states.transpose(1, 2)
     weights = attention.dropout((scores + bias[:, 0]).softmax(-1))
     mixed = torch.einsum("bhw,hdw->bhd", weights @ states, values)
     mixed = mixed + attention.value.bias.view(heads) * weights.sum(-1, keepdim=True)
