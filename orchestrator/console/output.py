@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +16,7 @@ from rich.table import Table
 
 # Wide enough that a pipe or a file gets each row on one line.
 PIPED_WIDTH = 400
+SECONDS_BETWEEN_LINES = 30
 
 
 class Output(Console):
@@ -55,15 +57,27 @@ class Output(Console):
 
     @contextmanager
     def bar(self, title: str, total: int) -> Iterator[Callable[[int], None]]:
-        """Yields a function that advances it. Away from a terminal it is one line."""
+        """Yields a function that advances it. Away from a terminal it is an occasional line."""
         if not self.is_terminal:
             self.say(f"{title}: {total:,} rows.")
-            yield lambda _: None
+            yield self._progress_lines(title, total)
             return
         columns = (TextColumn("{task.description}", markup=False), *Progress.get_default_columns()[1:])
         with Progress(*columns, MofNCompleteColumn(), console=self, transient=True) as progress:
             task = progress.add_task(title, total=total)
             yield lambda done: progress.advance(task, done)
+
+    def _progress_lines(self, title: str, total: int) -> Callable[[int], None]:
+        done, said = 0, time.monotonic()
+
+        def advance(more: int) -> None:
+            nonlocal done, said
+            done += more
+            if done < total and (now := time.monotonic()) - said >= SECONDS_BETWEEN_LINES:
+                said = now
+                self.say(f"{title}: {done:,} of {total:,} rows ({done * 100 // total}%).")
+
+        return advance
 
 
 def print_json(content: dict[str, Any]) -> None:

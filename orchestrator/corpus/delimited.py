@@ -1,180 +1,207 @@
-"""Splitting CSV and TSV text into a header and rows, without losing or merging any."""
+"""Reading CSV, TSV and lines of text: the delimiter, the header, and rows that fit it."""
 
-import csv
 import re
-from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from itertools import islice
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import dropwhile, islice
 from pathlib import Path
 from typing import NamedTuple
 
+from orchestrator.corpus.fields import csv_records, loose_split, split_tsv_line, unquote
+from orchestrator.corpus.grid import Fault, Grid, Record, Tally, filled_rows, one_column_rows
+from orchestrator.corpus.headers import (
+    HEADER_WITHIN,
+    column_key,
+    given_names,
+    header_by_names,
+    header_by_shape,
+    repeats_names,
+    title_notes,
+    usual_width,
+)
+from orchestrator.corpus.layout import Layout
+from orchestrator.corpus.readers.headerless import known_layout
+from orchestrator.corpus.text_lines import stream_lines
 from orchestrator.corpus.wording import counted, quoted
 from orchestrator.errors import UserError
 
 DELIMITERS = (",", "\t", ";", "|")
 # Stands for the delimiter of a one-column file, in which a comma is text.
 NO_DELIMITER = "\x1f"
-HEADER_WITHIN = 50
-_QUOTED = re.compile(r'"(?:[^"]|"")*+"')
-_TSV_FIELD = re.compile(r'(?:^|(?<=\t))(?:"(?:[^"]|"")*+"(?=\t|$)|[^\t]*)')
+# What an editor leaves in place of a tab.
+_SPACES = re.compile(" {2,}")
+
+NumberedLines = Sequence[tuple[int, str]]
 
 
-class Record(NamedTuple):
-    line: int
-    cells: list[str]
-
-    @property
-    def filled(self) -> int:
-        return sum(bool(cell.strip()) for cell in self.cells)
-
-
-@dataclass(frozen=True)
-class Grid:
-    header: list[str]
-    rows: list[Record]
-    notes: list[str]
+class Shape(NamedTuple):
+    delimiter: str
+    names: Sequence[str]
+    # How many lines come before the first row.
+    skip: int
+    # A space after the delimiter is no part of the field.
+    padded: bool = False
 
 
-def column_key(name: str) -> str:
-    """What is left of a column's name without case and padding."""
-    return "_".join(name.split()).casefold()
-
-
-def unquote(field: str) -> str:
-    """A field that is wholly and properly quoted is unquoted; any other quote is text."""
-    return field[1:-1].replace('""', '"') if field[:1] == '"' and _QUOTED.fullmatch(field) else field
-
-
-def split_tsv_line(line: str, width: int | None = None) -> list[str]:
-    fields = line.split("\t")
-    if '"' not in line:
-        return fields
-    # Quotes hide a tab only where the line would not fit otherwise: a raw file may open a quote
-    # in one field and close it in another.
-    if len(fields) != width:
-        fields = _TSV_FIELD.findall(line)
-    return [unquote(field) for field in fields]
-
-
-def read_grid(path: Path, lines: Sequence[str], expected: Collection[str], multiline: bool) -> Grid:
+def read_delimited(path: Path, expected: Collection[str], layout: Layout) -> Grid:
     """`expected` are names that the header may hold: they tell it from the title rows above it."""
-    delimiter, header = _find_header(path, lines, {column_key(name) for name in expected})
-    notes = []
-    if titles := [line for line in lines[: header.line - 1] if line.strip(" \t,;")]:
-        notes.append(
-            f"{path.name}: the header is on line {header.line}; skipped {counted(len(titles), 'line')} "
-            f"above it, starting with {quoted(titles[0])}."
-        )
-    width = len(header.cells)
-    if width == 1:
-        rows = _one_column(path, lines, header.line, multiline)
-        return Grid([unquote(lines[header.line - 1])], rows, notes + _line_break_note(path, rows))
-    if delimiter == "\t" and not multiline:
-        body = enumerate(lines[header.line :], header.line + 1)
-        records = [Record(number, split_tsv_line(line, width)) for number, line in body]
-    else:
-        records = list(_csv_records(path, lines, header.line, delimiter))
-        notes += _line_break_note(path, records)
-    named = max(index for index, name in enumerate(header.cells) if name.strip()) + 1
-    rows = [record for record in records if any(map(str.strip, record.cells))]
-    for row in rows:
-        if len(row.cells) < named or any(map(str.strip, row.cells[width:])):
-            raise UserError(_misfit(path, row, named, delimiter))
-        row.cells.extend([""] * (width - len(row.cells)))
-    if len(rows) < len(records):
-        notes.append(f"{path.name}: skipped {counted(len(records) - len(rows), 'row')} with no cell filled.")
-    return Grid(header.cells, rows, notes)
-
-
-def _find_header(path: Path, lines: Sequence[str], expected: set[str]) -> tuple[str, Record]:
-    start = next((index for index, line in enumerate(lines) if line.strip()), None)
-    if start is None:
+    top = list(
+        islice(dropwhile(lambda at: not at[1].strip(), enumerate(stream_lines(path), 1)), HEADER_WITHIN)
+    )
+    if not top:
         raise UserError(f"{path} is empty.")
-    top = list(islice(enumerate(lines, 1), start, start + HEADER_WITHIN))
-    splits = {
-        delimiter: [Record(number, _loose_split(line, delimiter)) for number, line in top]
-        for delimiter in DELIMITERS
-    }
-    plain_text = path.suffix.lower() == ".txt"
-    found = []
-    for delimiter, records in splits.items():
-        for index, record in enumerate(records):
-            matches = len(expected & {column_key(cell) for cell in record.cells})
-            # One familiar word may be a row's text, so the lines above must look like titles.
-            # A text file's empty lines part paragraphs, and set no header apart.
-            set_apart = not index or not (records[index - 1].filled or plain_text)
-            widest = all(above.filled < record.filled for above in records[:index])
-            if matches > 1 or (matches and (set_apart or widest)):
-                found.append(((matches, record.filled > 1, -index, record.filled), delimiter, record))
-    if found:
-        return max(found, key=lambda candidate: candidate[0])[1:]
-    for delimiter, records in splits.items():
-        widths = Counter(len(record.cells) for record in records if record.filled)
-        if widths and (width := widths.most_common(1)[0][0]) > 1 and not plain_text:
-            return delimiter, next(row for row in records if row.filled and len(row.cells) == width)
-    return NO_DELIMITER, Record(start + 1, [lines[start]])
-
-
-def _loose_split(line: str, delimiter: str) -> list[str]:
-    with suppress(csv.Error):
-        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-    return [line]
-
-
-def _csv_records(path: Path, lines: Sequence[str], skip: int, delimiter: str) -> Iterator[Record]:
-    csv.field_size_limit(2**31 - 1)
-    # A header typed as `id, text` shows that a space after the delimiter is padding.
-    padded = delimiter != "\t" and lines[skip - 1].count(f"{delimiter} ") == lines[skip - 1].count(delimiter)
-    reader = csv.reader(
-        (line + "\n" for line in lines[skip:]),
-        delimiter=delimiter,
-        strict=True,
-        skipinitialspace=padded and delimiter != NO_DELIMITER,
-    )
-    start = skip + 1
-    try:
-        for cells in reader:
-            yield Record(start, cells)
-            start = skip + reader.line_num + 1
-    except csv.Error:
-        raise UserError(
-            f"{path}, line {start}: a field starts with a quote that does not end with the field. "
-            'Put the whole field in quotes, and double each quote inside it ("").'
-        ) from None
-
-
-def _one_column(path: Path, lines: Sequence[str], skip: int, multiline: bool) -> list[Record]:
-    """An empty line between rows is an empty text; empty lines at the end are not rows."""
-    end = len(lines)
-    while end > skip and not lines[end - 1].strip():
-        end -= 1
-    if multiline or path.suffix.lower() == ".csv":
-        # Quotes that are not valid CSV are text, and then a row is a line.
-        with suppress(UserError):
-            records = _csv_records(path, lines[:end], skip, NO_DELIMITER)
-            return [Record(line, [NO_DELIMITER.join(cells)]) for line, cells in records]
-    return [Record(number, [unquote(line)]) for number, line in enumerate(lines[skip:end], skip + 1)]
-
-
-def _line_break_note(path: Path, records: Sequence[Record]) -> list[str]:
-    """Two stray quotes can join rows into one that is valid CSV, so joined lines are always reported."""
-    broken = [record.line for record in records if any("\n" in cell for cell in record.cells)]
-    if not broken:
-        return []
-    return [
-        f"{path.name}: line breaks inside quotes in {counted(len(broken), 'row')}, first on line {broken[0]}."
-    ]
-
-
-def _misfit(path: Path, row: Record, width: int, delimiter: str) -> str:
-    if len(row.cells) > width:
-        remedy = f"Put quotes around a field that holds {delimiter!r}."
-    elif delimiter == "\t":
-        remedy = "Add the missing tab. For quoted line breaks, use CSV or set `multiline: true` in the task."
+    notes: list[str] = []
+    if known := known_layout([line for _, line in top]):
+        names, skip = known[0], top[0][0] - 1 + known[1]
+        shape = Shape("\t", names if layout.has_header else given_names(path, len(names), layout), skip)
+    elif layout.has_header:
+        shape = _with_header(path, top, set(map(column_key, expected)), notes)
     else:
-        remedy = f"Add the missing {delimiter!r}, or put quotes around a text that has line breaks."
-    return (
-        f"{path}, line {row.line}: {counted(len(row.cells), 'field')}, but the header has {width}. {remedy}"
-    )
+        shape = _without_header(path, top, layout)
+    if len(shape.names) == 1:
+        rows = one_column_rows(_whole_lines(path, shape.skip, layout.multiline))
+    else:
+        records = filled_rows(path, _split(_body(path, shape.skip), shape, layout.multiline), notes)
+        rows = _fitted(records, shape, layout)
+    return Grid(shape.names, _noting_line_breaks(path, rows, notes), notes)
+
+
+def _with_header(path: Path, top: NumberedLines, keys: set[str], notes: list[str]) -> Shape:
+    delimiter, header = _find_header(path, top, keys)
+    place = header.line - top[0][0]
+    line = top[place][1]
+    notes += title_notes(path, [text for _, text in top[:place] if text.strip(" \t,;")], header.line, "line")
+    if len(header.cells) == 1:
+        return Shape(NO_DELIMITER, [unquote(line)], header.line)
+    names = header.cells
+    if delimiter == "\t":
+        width, _ = usual_width([Record(number, split_tsv_line(text)) for number, text in top[place + 1 :]])
+        if parted := _parted_at_spaces(names, keys, width):
+            names = parted
+            notes.append(
+                f"{path.name}, line {header.line}: the header has spaces where a tab belongs; "
+                f"read its columns as {', '.join(map(quoted, names))}."
+            )
+    return Shape(delimiter, names, header.line, _is_padded([line], delimiter))
+
+
+def _find_header(path: Path, top: NumberedLines, keys: set[str]) -> tuple[str, Record]:
+    splits = {each: [Record(number, loose_split(line, each)) for number, line in top] for each in DELIMITERS}
+    plain_text = path.suffix.lower() == ".txt"
+    named = {each: found for each in DELIMITERS if (found := header_by_names(splits[each], keys, plain_text))}
+    if named:
+        delimiter = max(named, key=lambda each: named[each].rank)
+        return delimiter, named[delimiter].record
+    if not plain_text:
+        delimiter, _ = _steadiest_delimiter(top, multiline=False)
+        if delimiter != NO_DELIMITER and (header := header_by_shape(splits[delimiter])):
+            return delimiter, header
+    return NO_DELIMITER, Record(top[0][0], [top[0][1]])
+
+
+def _parted_at_spaces(names: Sequence[str], keys: set[str], width: int) -> list[str] | None:
+    """The header parted at runs of spaces, if that uncovers an expected name and fits rows of `width`."""
+    parted = [
+        part
+        for name in names
+        for part in ([name] if column_key(name) in keys else _SPACES.split(name.strip()))
+    ]
+    # Names past the rows' width belong to columns that were cut, as the labels are from a test file.
+    fits = len(parted) == width or (len(names) == width and parted[: width - 1] == list(names[:-1]))
+    uncovered = (keys - set(map(column_key, names))) & set(map(column_key, parted[:width]))
+    return parted[:width] if fits and uncovered else None
+
+
+def _without_header(path: Path, top: NumberedLines, layout: Layout) -> Shape:
+    number, first = top[0]
+    for delimiter in DELIMITERS:
+        if repeats_names(cells := loose_split(first, delimiter), layout.columns):
+            return Shape(delimiter, cells, number, _is_padded([first], delimiter))
+    if len(layout.columns) == 1:
+        return Shape(NO_DELIMITER, layout.columns, 0)
+    delimiter, width = _steadiest_delimiter(top, layout.multiline, len(layout.columns))
+    padded = _is_padded([line for _, line in top], delimiter)
+    return Shape(delimiter, given_names(path, width, layout), 0, padded)
+
+
+def _steadiest_delimiter(top: NumberedLines, multiline: bool, wanted: int = 0) -> tuple[str, int]:
+    """The delimiter that gives most rows one width, and that width. A file's name is no guide."""
+    lines, found = [line for _, line in top], []
+    for delimiter in DELIMITERS:
+        shape = Shape(delimiter, (), 0, _is_padded(lines, delimiter))
+        width, share = usual_width(list(_split(lines, shape, multiline)))
+        if width > 1 and share >= 0.5:
+            # Of all delimiters, a tab is the least likely to be text.
+            found.append(((width == wanted, share, delimiter == "\t", width), delimiter, width))
+    return max(found, key=lambda each: each[0])[1:] if found else (NO_DELIMITER, 1)
+
+
+def _is_padded(lines: Sequence[str], delimiter: str) -> bool:
+    """As in `id, text`."""
+    return delimiter != "\t" and all(line.count(f"{delimiter} ") == line.count(delimiter) for line in lines)
+
+
+def _body(path: Path, skip: int) -> Iterator[str]:
+    return islice(stream_lines(path), skip, None)
+
+
+def _split(lines: Iterable[str], shape: Shape, multiline: bool) -> Iterator[Record]:
+    if shape.delimiter == "\t" and not multiline:
+        width = len(shape.names)
+        return (
+            Record(number, split_tsv_line(line, width)) for number, line in enumerate(lines, shape.skip + 1)
+        )
+    return csv_records(lines, shape.skip + 1, shape.delimiter, shape.padded)
+
+
+def _whole_lines(path: Path, skip: int, multiline: bool) -> Iterator[Record]:
+    def as_csv() -> Iterator[Record]:
+        return csv_records(_body(path, skip), skip + 1, NO_DELIMITER)
+
+    # Quotes that are not valid CSV are text, and then a row is a line.
+    if (multiline or path.suffix.lower() == ".csv") and not any(record.fault for record in as_csv()):
+        return (Record(record.line, [NO_DELIMITER.join(record.cells)]) for record in as_csv())
+    return (Record(number, [unquote(line)]) for number, line in enumerate(_body(path, skip), skip + 1))
+
+
+def _fitted(records: Iterable[Record], shape: Shape, layout: Layout) -> Iterator[Record]:
+    """Empty fields may be missing or spare after the last named column."""
+    width = len(shape.names)
+    named = max(index for index, name in enumerate(shape.names) if name.strip()) + 1
+    for record in records:
+        cells = record.cells
+        if record.fault or len(cells) == width:
+            yield record
+        elif len(cells) < named or any(map(str.strip, cells[width:])):
+            yield record._replace(fault=_misfit(cells, named, shape.delimiter, layout))
+        else:
+            yield Record(record.line, cells[:width] + [""] * (width - len(cells)))
+
+
+def _misfit(cells: Sequence[str], width: int, delimiter: str, layout: Layout) -> Fault:
+    measure = "the header has" if layout.has_header else "the other rows have"
+    cause = f"{counted(len(cells), 'field')}, but {measure} {width}"
+    if breaks := sum(cell.count("\n") for cell in cells):
+        cause += f" (quotes join it to {counted(breaks, 'more line')})"
+    if len(cells) > width:
+        return Fault(cause, f"Put quotes around a field that holds {delimiter!r}")
+    if delimiter != "\t":
+        return Fault(cause, f"Add the missing {delimiter!r} or put quotes around a text that has line breaks")
+    if not layout.multiline and any(cell.count('"') % 2 for cell in cells):
+        return Fault(cause, "If quoted texts have line breaks, give --multiline. Else add the missing tab")
+    if sum(len(_SPACES.split(cell)) for cell in cells) == width:
+        return Fault(f"{cause}; it has spaces where tabs belong", "Put the tabs back")
+    return Fault(cause, "Add the missing tab")
+
+
+def _noting_line_breaks(path: Path, rows: Iterable[Record], notes: list[str]) -> Iterator[Record]:
+    """Two stray quotes can join rows into one that is valid CSV, so joined lines are always reported."""
+    broken = Tally()
+    for row in rows:
+        if not row.fault and "\n" in "".join(row.cells):
+            broken.add(row.line)
+        yield row
+    if broken.count:
+        notes.append(
+            f"{path.name}: line breaks inside quotes in {counted(broken.count, 'row')}, "
+            f"first on line {broken.first[0]}."
+        )

@@ -4,9 +4,9 @@ from numpy.testing import assert_array_equal
 
 from orchestrator.corpus.load import load_corpus
 from orchestrator.corpus.summary import label_counts
-from orchestrator.corpus.tables import read_texts
 from orchestrator.errors import UserError
 from tests.corpus.layouts import CATEGORY_CUES, PCL_DISCLAIMER, edit_line, write_lines, write_pcl
+from tests.corpus.reading import read_texts
 
 PARAGRAPHS = "dontpatronizeme_pcl.tsv"
 TRAIN = "train_semeval_parids-labels.csv"

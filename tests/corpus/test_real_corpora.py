@@ -8,8 +8,9 @@ from orchestrator.corpus.folds import assign_folds, fold_warnings
 from orchestrator.corpus.load import load_corpus
 from orchestrator.corpus.readers.olid import read_test_file
 from orchestrator.corpus.summary import label_counts
-from orchestrator.corpus.tables import read_lines, read_texts
+from orchestrator.corpus.tables import read_lines
 from orchestrator.voting.metrics import score_targets
+from tests.corpus.reading import read_texts
 
 # (train, dev), in the official order.
 CATEGORIES = {

@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from orchestrator.corpus.tables import Layout, read_table, read_texts
+from orchestrator.corpus.tables import Layout, read_table
 from orchestrator.errors import UserError
+from tests.corpus.reading import read_texts
 
 
 @pytest.fixture
@@ -35,6 +36,7 @@ def read(tmp_path):
         ("unfamiliar.csv", 'id,words\n1,"a, b"\n2,café\n'),
         ("one column.csv", "text\na, b\ncafé\n"),
         ("no header.txt", "a, b\ncafé\n"),
+        ("array.json", '[\n {"id": 1, "text": "a, b"},\n {"id": 2, "text": "café"}\n]'),
         ("rows.jsonl", '{"id": 1, "text": "a, b"}\n\n{"text": "caf\\u00e9", "id": "2"}\n'),
     ],
 )
@@ -112,9 +114,13 @@ def test_the_users_columns_come_before_hints_and_hints_before_usual_names(read):
         ("rows.csv", "Export of March\ntext\na\n", "line 2: 'text' may be the header or a text"),
         ("rows.csv", "id,text\n", "has a header but no rows"),
         ("rows.csv", "\n", "is empty"),
-        ("rows.json", '[{"text": "a"}]', "line 1: not a JSON object"),
+        ("rows.json", '[{"text": "a"}, 3]', "item 2: not a JSON object"),
+        ("rows.json", '[{"text": "a"},\n{"text"]', "line 2: not valid JSON"),
+        ("rows.json", '{"text": {"0": "a", "1": "b"}}', 'orient="records"'),
+        ("rows.jsonl", '{"text": "a"}\n{"text": ', "line 2: not a JSON object"),
         ("rows.parquet", "text", "as Parquet"),
-        ("rows.xlsx", "", "Save it as CSV"),
+        ("rows.xlsx", "text", "as xlsx"),
+        ("rows.xls", "", "Save it as CSV"),
     ],
 )
 def test_an_unreadable_table_gets_its_cause(read, name, content, message):

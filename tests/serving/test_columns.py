@@ -20,7 +20,7 @@ VOTE = Vote(DECISIONS, DECISIONS * 0.6 + 0.2)
 
 
 def written(frame, folder):
-    changed = write_csv(frame, folder / "out.csv")
+    changed = write_csv([frame], folder / "out.csv")
     with (folder / "out.csv").open(newline="", encoding="utf-8") as file:
         return list(csv.reader(file)), changed
 

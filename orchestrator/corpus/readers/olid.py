@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from orchestrator.corpus.delimited import column_key
 from orchestrator.corpus.files import find_file, require_files
+from orchestrator.corpus.headers import column_key
 from orchestrator.corpus.readers.splits import Splits
 from orchestrator.corpus.tables import Place, Table, fixed_table, read_lines
 from orchestrator.corpus.task import Task

@@ -10,8 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-from orchestrator.corpus.delimited import column_key, split_tsv_line
+from orchestrator.corpus.fields import split_tsv_line
 from orchestrator.corpus.files import find_file, missing_files
+from orchestrator.corpus.headers import column_key
 from orchestrator.corpus.selection import (
     Confidences,
     Picks,

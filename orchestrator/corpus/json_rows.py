@@ -1,0 +1,84 @@
+"""Reading JSON Lines, or a JSON array of objects."""
+
+import json
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from orchestrator.corpus.grid import Fault, Grid, Record
+from orchestrator.corpus.table_limits import MOST_COLUMNS, SAVE_AS_STREAM, check_size
+from orchestrator.corpus.text_lines import stream_lines
+from orchestrator.corpus.typed_cells import cell_text
+from orchestrator.errors import UserError
+
+NO_OBJECT = Fault("not a JSON object", "Write each row as one object, on one line")
+# Numbers stay as they were written.
+_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None, strict=False)
+
+Items = Iterable[tuple[int, Any]]
+
+
+def read_json_rows(path: Path) -> Grid:
+    if _starts_an_array(path):
+        items = list(enumerate(_array(path), 1))
+        names = _names(path, items)
+        return Grid(names, _records(items, names), [], "item")
+    # Any line may bring a new key, so the columns take a pass of their own.
+    names = _names(path, _lines(path))
+    return Grid(names, _records(_lines(path), names), [])
+
+
+def _starts_an_array(path: Path) -> bool:
+    # Not by lines, since an array is often one line of any length.
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        return file.read(4096).lstrip().startswith("[")
+
+
+def _array(path: Path) -> list[Any]:
+    check_size(path, SAVE_AS_STREAM, path.stat().st_size)
+    try:
+        return list(_DECODER.decode("\n".join(stream_lines(path))))
+    except json.JSONDecodeError as error:
+        raise UserError(
+            f"{path}, line {error.lineno}: not valid JSON ({error.msg}, column {error.colno}). "
+            "The file must be one array of objects, or have one object a line."
+        ) from None
+    except RecursionError:
+        raise UserError(f"{path} is nested too deeply. The file must be one array of objects.") from None
+
+
+def _lines(path: Path) -> Iterator[tuple[int, Any]]:
+    for number, line in enumerate(stream_lines(path), 1):
+        if line.strip():
+            try:
+                yield number, _DECODER.decode(line)
+            except (json.JSONDecodeError, RecursionError):
+                yield number, None
+
+
+def _names(path: Path, items: Items) -> list[str]:
+    latest: dict[str, Any] = {}
+    count = 0
+    for _, item in items:
+        count += 1
+        if isinstance(item, dict):
+            latest.update(item)
+            if len(latest) > MOST_COLUMNS:
+                raise UserError(f"{path} has more than {MOST_COLUMNS:,} keys. Give all rows the same keys.")
+    if not count:
+        raise UserError(f"{path} is empty.")
+    # One object of lists or objects is a whole table in another form, such as pandas' default.
+    if not latest or (count == 1 and all(isinstance(value, dict | list) for value in latest.values())):
+        raise UserError(
+            f"{path} has no rows that can be read. It must have one JSON object a line, or be one array "
+            'of objects, as pandas writes with orient="records".'
+        )
+    return list(latest)
+
+
+def _records(items: Items, names: list[str]) -> Iterator[Record]:
+    for number, item in items:
+        if isinstance(item, dict):
+            yield Record(number, [cell_text(item.get(name)) for name in names])
+        else:
+            yield Record(number, [], NO_OBJECT)
