@@ -2,54 +2,51 @@
 
 from argparse import Namespace
 
-from orchestrator.console.command import TASK_HELP, Parser, run
+from orchestrator.console.command import TASK_HELP, Parser, at_least, command_line, path, run
+from orchestrator.console.table_flags import add_table_flags, task_of
 
 
 def parser() -> Parser:
     parser = Parser("describe", __doc__)
     parser.add_argument("task", metavar="TASK", help=TASK_HELP)
+    parser.add_argument(
+        "--write-task", type=path, metavar="FILE.yaml", help="write the task file that the flags amount to"
+    )
+    parser.add_argument(
+        "--folds", type=at_least(2), default=5, metavar="K", help="to check the classes against (default: 5)"
+    )
     parser.add_data()
     parser.add_weak()
     parser.add_json()
+    add_table_flags(parser)
     return parser
 
 
 def main(arguments: Namespace) -> None:
     # Imported here so that --help is quick.
+    from orchestrator.console.description import description, show
     from orchestrator.console.lookup import data_folder
     from orchestrator.console.output import Output, print_json
-    from orchestrator.corpus.load import load_corpus, task_name
-    from orchestrator.corpus.summary import label_counts
+    from orchestrator.corpus.holdout import hold_out
+    from orchestrator.corpus.load import read_corpus
+    from orchestrator.corpus.task_files import write_task_file
     from orchestrator.workspace.layout import Workspace
 
-    data = data_folder(arguments.data, Workspace(arguments.workspace), task_name(arguments.task))
-    corpus = load_corpus(arguments.task, data, arguments.weak)
+    task = task_of(arguments)
+    data = data_folder(arguments.data, Workspace(arguments.workspace), task.name)
+    read = read_corpus(task, data, arguments.weak)
+    corpus = hold_out(read, task)
+    if arguments.write_task:
+        write_task_file(task, arguments.write_task)
 
-    parts = [("train", corpus.train), *[("weak", corpus.weak)] * bool(corpus.weak), *corpus.heldout.items()]
-    counted = [(name, len(rows), label_counts(corpus.targets, rows)) for name, rows in parts if rows]
+    facts, output = description(read, corpus, arguments.folds), Output.beside_json(arguments.json)
     if arguments.json:
-        train, *others = ({"rows": size, "targets": counts} for _, size, counts in counted)
-        weak = others.pop(0) if corpus.weak else None
-        heldout = dict(zip(corpus.heldout, others, strict=True))
-        print_json({"task": corpus.name, **train, "heldout": heldout, "weak": weak, "notes": corpus.notes})
-        return
-
-    output = Output()
-    output.say(f"{corpus.name}: " + ", ".join(f"{size:,} {name} rows" for name, size, _ in counted))
-    for target in corpus.targets:
-        traits = [target.kind, "auxiliary" if target.auxiliary else f"scored by {target.metric}"]
-        if target.parent:
-            traits.append(f"where {target.parent} is {' or '.join(target.when)}")
-        output.table(
-            f"{target.name}: {', '.join(traits)}",
-            ("Label", *(name for name, _, _ in counted)),
-            (
-                (label, *(f"{counts[target.name][label]:,}" for _, _, counts in counted))
-                for label in target.labels
-            ),
-        )
-    if corpus.notes:
-        output.say("", *corpus.notes)
+        print_json(facts)
+    else:
+        show(output, corpus, facts)
+    if arguments.write_task:
+        sweep = command_line("sweep", arguments.workspace, str(arguments.write_task))
+        output.say("", f"Wrote {arguments.write_task}. Next: `{sweep}`.")
 
 
 if __name__ == "__main__":

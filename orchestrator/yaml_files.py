@@ -46,9 +46,13 @@ _Loader.add_implicit_resolver(
 )
 
 
+def built_in_files(folder: Literal["tasks", "search_spaces"]) -> dict[str, Path]:
+    return {path.stem: path for path in sorted(bundled_folder(folder).glob("*.yaml"))}
+
+
 def find_yaml(name_or_path: str, folder: Literal["tasks", "search_spaces"]) -> Path:
     """A built-in name wins over a file of that name, which can be given as ./name."""
-    built_in = {path.stem: path for path in sorted(bundled_folder(folder).glob("*.yaml"))}
+    built_in = built_in_files(folder)
     if name_or_path in built_in:
         return built_in[name_or_path]
     path = Path(name_or_path).expanduser()
@@ -69,6 +73,11 @@ def load_yaml(path: Path, model: type[Model]) -> Model:
     if version != str(VERSION):
         remedy = "Upgrade orchestrator" if version.isdecimal() and int(version) else "Write `version: 1`"
         raise UserError(f"{path}: version is {version}, but this release reads version {VERSION}. {remedy}.")
+    return validated(content, model, path)
+
+
+def validated(content: dict[str, Any], model: type[Model], path: Path) -> Model:
+    """`path` is the file that a complaint is about."""
     try:
         return model.model_validate(content)
     except ValidationError as error:

@@ -13,7 +13,10 @@ from typing import NoReturn
 from orchestrator.durations import parse_duration
 from orchestrator.errors import SweepError, UserError
 
-TASK_HELP = "a built-in task (demo, pcl_sub1, pcl_sub2, olid) or a task file"
+TASK_HELP = (
+    "a table, with --text and --label; a task file; or a built-in task "
+    "(demo, goemotions, olid, pcl_sub1, pcl_sub2)"
+)
 # Faults of the machine that the user can mend.
 MENDABLE = (
     errno.ENOSPC,

@@ -3,17 +3,29 @@
 import os
 from pathlib import Path
 
+from orchestrator.corpus.task_names import named_like_a_table, named_like_a_task_file, safe_name
+from orchestrator.errors import UserError
 from orchestrator.workspace.layout import Workspace
 
 
 def stored_name(task: str | None) -> str | None:
-    """A task file stands for the task that it describes."""
-    if task is None or not Path(task).expanduser().is_file():
-        return task
+    """A task file stands for the task that it describes, and a table, even a deleted one, for its stem."""
+    if task is None:
+        return None
+    path = Path(task).expanduser()
+    if named_like_a_table(path):
+        return safe_name(path.stem)
+    if not path.is_file():
+        return safe_name(task) if task and path.name == task else task
     # Imported here because a plain name needs no task file read.
     from orchestrator.corpus.load import task_name
 
-    return task_name(task)
+    try:
+        return task_name(task)
+    except UserError:
+        if named_like_a_task_file(path):
+            raise
+        return safe_name(path.stem)
 
 
 def data_folder(given: Path | None, workspace: Workspace, task: str) -> Path:

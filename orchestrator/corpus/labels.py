@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 
 import numpy as np
 
+from orchestrator.corpus.label_cells import FLAGS, is_missing, names_in
 from orchestrator.corpus.tables import Table
 from orchestrator.corpus.task import Grade, TargetSpec, Task, label_key
 from orchestrator.corpus.wording import counted, first_few, quoted
@@ -12,32 +13,57 @@ from orchestrator.errors import UserError, suggest
 from orchestrator.targets import Kind, Mask, Matrix, Target, Targets
 
 MAX_LABELS = 1000
-FLAGS = {"0": 0, "false": 0, "no": 0, "1": 1, "true": 1, "yes": 1}
+# Labels, probabilities and votes are dense matrices of rows by labels, at 4 bytes a cell.
+MAX_CELLS = 100_000_000
+# With fewer values than this, that most of them differ says nothing about a column.
+FEW_VALUES = 10
+MOST_SPELLINGS = 10
 
 
 def build_targets(task: Task, train: Table | None) -> Targets:
-    """Labels that the task file does not list are those of the training rows."""
+    """Labels that the task does not list are those of the training rows."""
     built: dict[str, Target] = {}
     for name, spec in task.spec.targets.items():
         labels = spec.columns or spec.labels
         if train:
-            for column in spec.label_columns(name):
-                train.require(column)
-            labels = labels or _labels_found(name, spec, train)
+            labels = labels or tuple(labels_found(name, spec, train))
+            _check_size(name, len(labels), sum(target.width for target in built.values()), train)
         elif not labels:
             raise UserError(f"{task.path}: targets.{name}.labels: list the labels.")
-        kind: Kind = spec.kind or ("binary" if len(labels) == 2 else "multiclass")
-        if kind == "binary" and not spec.multilabel and len(labels) != 2:
-            raise UserError(
-                f"{name} is binary, but has {len(labels)} classes: {first_few(map(quoted, labels))}. "
-                "Mend the labels, or set `kind: multiclass`."
-            )
-        when = tuple(
-            _parent_label(task, name, built[spec.parent], label) for label in spec.when if spec.parent
-        )
-        kind = "multilabel" if spec.multilabel else kind
-        built[name] = Target(name, kind, labels, spec.metric, spec.parent, when, spec.auxiliary)
+        kind = _kind(task, name, labels)
+        if spec.positive:
+            positive = _label_called(spec.positive, labels, f"{name} has no label")
+            labels = (*(label for label in labels if label != positive), positive)
+        lacks = f"{task.path}: targets.{name}.when: " * (not task.from_flags) + f"{spec.parent} has no label"
+        when = tuple(_label_called(label, built[str(spec.parent)].labels, lacks) for label in spec.when)
+        built[name] = Target(name, kind, labels, spec.scored_by, spec.parent, when, spec.auxiliary)
     return Targets(tuple(built.values()))
+
+
+def labels_found(name: str, spec: TargetSpec, train: Table) -> dict[str, int]:
+    """The rows of each label, under its commonest spelling, sorted by label."""
+    column = spec.column or name
+    spellings: dict[str, Counter[str]] = defaultdict(Counter)
+    cells = Counter(train.column(column))
+    for cell, count in cells.items():
+        for label in names_in(cell, spec) or ():
+            spellings[label_key(label)][label.strip()] += count
+        if len(spellings) > 10 * MAX_LABELS:
+            raise UserError(_no_labels(train, column, f"over {10 * MAX_LABELS:,}"))
+    counts = {counter.most_common(1)[0][0]: counter.total() for counter in spellings.values()}
+    total = sum(counts.values())
+    if not counts:
+        raise UserError(f"The column {column!r} of {train.path} has no labels. Name another for {name}.")
+    if len(counts) == 1 and not spec.multilabel:
+        raise UserError(
+            f"{name} has one class only in {train.path}: {quoted(next(iter(counts)))} "
+            f"({counted(total, 'row')}). Add rows of another class."
+        )
+    if len(counts) >= FEW_VALUES and len(counts) > total * 0.45:
+        raise UserError(_no_labels(train, column, f"{len(counts):,}"))
+    numeric = not any(math.isnan(_number(label)) for label in counts)
+    order = sorted(counts, key=_number) if numeric else sorted(counts, key=str.casefold)
+    return {label: counts[label] for label in order}
 
 
 def encode_labels(task: Task, targets: Targets, table: Table, notes: list[str]) -> Matrix:
@@ -48,14 +74,15 @@ def encode_labels(task: Task, targets: Targets, table: Table, notes: list[str]) 
         if table.find(spec.label_columns(target.name)) is None:
             notes.append(f"{table.path.name} has no column for {target.name}, which is not scored on it.")
             continue
-        block = _flag_block(spec, table) if spec.columns else _name_block(target, spec, table, notes)
+        block = _flag_block(spec, table) if spec.columns else _name_block(task, target, table, notes)
         ruled_out = excluded(targets, target, labels)
         given = (block == 1).any(axis=1) if spec.multilabel else ~np.isnan(block[:, 0])
         if (wrong := np.flatnonzero(given & ruled_out)).size:
             raise UserError(
                 f"{table.places[wrong[0]]}: {target.name} has a label, but applies only where "
                 f"{_broken_condition(targets, target, labels[wrong[:1]])} "
-                f"({counted(wrong.size, 'such row')}). Mend one of the two labels."
+                f"({counted(wrong.size, 'such row')}). Mend one of the two labels, or say under which of its "
+                "parent's labels it applies."
             )
         if spec.multilabel:
             if not spec.columns:
@@ -118,77 +145,93 @@ def _number(text: str) -> float:
         return math.nan
 
 
-def _names_in(cell: str, spec: TargetSpec) -> list[str] | None:
-    """The labels in a cell as they are spelled there, or None if it is missing."""
-    if cell.strip() in spec.missing:
-        return None
-    if spec.multilabel:
-        return [name.strip() for name in cell.split(spec.separator) if name.strip()]
-    return [cell] if cell.strip() else None
-
-
-def _labels_found(name: str, spec: TargetSpec, train: Table) -> tuple[str, ...]:
-    column = spec.column or name
-    spellings: dict[str, Counter[str]] = defaultdict(Counter)
-    for cell, count in Counter(train.column(column)).items():
-        for label in _names_in(cell, spec) or ():
-            spellings[label_key(label)][label.strip()] += count
-    labels = [counter.most_common(1)[0][0] for counter in spellings.values()]
-    total = sum(counter.total() for counter in spellings.values())
-    if not labels:
-        raise UserError(f"The column {column!r} of {train.path} has no labels. Name another for {name}.")
-    if len(labels) == 1 and not spec.multilabel:
-        raise UserError(
-            f"{name} has one class only in {train.path}: {quoted(labels[0])} ({counted(total, 'row')}). "
-            "Add rows of another class."
-        )
-    if len(labels) > MAX_LABELS or len(labels) == total > 20:
-        raise UserError(
-            f"The column {column!r} of {train.path} has {len(labels):,} different values, so it looks like "
-            f"an id or a text. Name a column of labels for {name} (at most {MAX_LABELS:,} different ones)."
-        )
-    numeric = not any(math.isnan(_number(label)) for label in labels)
-    return tuple(sorted(labels, key=_number) if numeric else sorted(labels, key=str.casefold))
-
-
-def _parent_label(task: Task, child: str, parent: Target, written: str) -> str:
-    for label in parent.labels:
-        if label_key(label) == label_key(written):
-            return label
-    raise UserError(
-        f"{task.path}: targets.{child}.when: {parent.name} has no label {written!r}. "
-        + suggest(written, parent.labels)
+def _no_labels(train: Table, column: str, values: str) -> str:
+    return (
+        f"The column {column!r} of {train.path} has {values} different values in "
+        f"{counted(len(train.rows), 'row')}, so it looks like an id or a text. Name a column of labels, "
+        f"which recur: at most {MAX_LABELS:,} different ones."
     )
 
 
-def _name_block(target: Target, spec: TargetSpec, table: Table, notes: list[str]) -> Matrix:
+def _check_size(name: str, labels: int, earlier: int, train: Table) -> None:
+    if labels > MAX_LABELS:
+        raise UserError(
+            f"{name} has {labels:,} different labels in {train.path}, and a target may have {MAX_LABELS:,}. "
+            "If the column holds ids, name another; else merge the rare labels."
+        )
+    if len(train.rows) * (earlier + labels) > MAX_CELLS:
+        raise UserError(
+            f"{train.path} has {len(train.rows):,} rows and {earlier + labels:,} labels, and rows times "
+            f"labels may be {MAX_CELLS:,}. Keep {MAX_CELLS // (earlier + labels):,} rows, or merge labels."
+        )
+
+
+def _kind(task: Task, name: str, labels: tuple[str, ...]) -> Kind:
+    spec = task.spec.targets[name]
+    kind: Kind = (
+        "multilabel" if spec.multilabel else spec.kind or ("binary" if len(labels) == 2 else "multiclass")
+    )
+    listed = first_few(map(quoted, labels))
+    if kind == "binary" and len(labels) != 2:
+        raise UserError(
+            f"{name} is binary, but has {len(labels)} classes: {listed}. "
+            f"Mend the labels, or set {task.setting('kind', 'multiclass', name)}."
+        )
+    if kind != "binary" and (spec.positive or spec.metric == "f1"):
+        raise UserError(
+            f"The metric f1 and a positive label are for a binary target, but {name} is {kind}: {listed}. "
+            "Without them it is scored by macro_f1."
+        )
+    return kind
+
+
+def _label_called(written: str, labels: tuple[str, ...], lacks: str) -> str:
+    for label in labels:
+        if label_key(label) == label_key(written):
+            return label
+    raise UserError(f"{lacks} {written!r}. {suggest(written, labels)}")
+
+
+def _name_block(task: Task, target: Target, table: Table, notes: list[str]) -> Matrix:
+    spec = task.spec.targets[target.name]
     cells = table.column(spec.column or target.name)
     positions = {label_key(label): index for index, label in enumerate(target.labels)}
     counts = Counter(cells)
     encoded = np.zeros((len(counts), len(target.labels)), dtype=np.float32)
     respelled: Counter[tuple[str, str]] = Counter()
     for row, (cell, count) in zip(encoded, counts.items(), strict=True):
-        names = _names_in(cell, spec)
+        names = names_in(cell, spec)
         if names is None:
             row[:] = np.nan
         for name in names or ():
             if (position := positions.get(label_key(name))) is None:
-                rows = sum(name in (_names_in(other, spec) or ()) for other in cells)
-                known = "in its `labels`" if spec.labels else "in the training rows"
+                rows = sum(times for other, times in counts.items() if name in (names_in(other, spec) or ()))
                 raise UserError(
                     f"{table.places[cells.index(cell)]}: {target.name} is {quoted(name)} "
-                    f"({counted(rows, 'row')}), which is not {known}. {suggest(name, target.labels)} "
-                    "If it means that there is no label, list it under `missing`."
+                    f"({counted(rows, 'row')}), {_unknown_label(task, target, name)}"
                 )
             row[position] = 1
             if name != target.labels[position]:
                 respelled[name, target.labels[position]] += count
     notes += [
         f"{table.path.name}: read {name!r} as {label!r} in {target.name} ({counted(count, 'row')})."
-        for (name, label), count in respelled.items()
+        for (name, label), count in respelled.most_common(MOST_SPELLINGS)
     ]
+    if len(respelled) > MOST_SPELLINGS:
+        more = counted(len(respelled) - MOST_SPELLINGS, "more spelling")
+        notes.append(f"{table.path.name}: merged {more} of {target.name} in the same way.")
     order = {cell: index for index, cell in enumerate(counts)}
     return encoded[[order[cell] for cell in cells], -target.width :]
+
+
+def _unknown_label(task: Task, target: Target, name: str) -> str:
+    spec = task.spec.targets[target.name]
+    if spec.label_names:
+        why = f"but {spec.label_names} names the numbers from 0 to {len(target.labels) - 1}."
+    else:
+        known = "in its `labels`" if spec.labels else "in the training rows"
+        why = f"which is not {known}. {suggest(name, target.labels)}"
+    return f"{why} To leave such rows unlabelled, set {task.setting('missing', name.strip(), target.name)}."
 
 
 def _flag_block(spec: TargetSpec, table: Table) -> Matrix:
@@ -197,7 +240,7 @@ def _flag_block(spec: TargetSpec, table: Table) -> Matrix:
         cells = table.column(column)
         values: dict[str, float] = {}
         for cell in dict.fromkeys(cells):
-            if not cell.strip() or cell.strip() in spec.missing:
+            if not cell.strip() or is_missing(cell, spec):
                 values[cell] = math.nan
             elif label_key(cell) in FLAGS:
                 values[cell] = FLAGS[label_key(cell)]

@@ -1,33 +1,36 @@
-"""From a task's name or file to its corpus."""
+"""From a task to its corpus."""
 
-import re
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from orchestrator.corpus.defaults import with_defaults
+from orchestrator.corpus.holdout import hold_out
 from orchestrator.corpus.labels import build_targets, encode_grades, encode_labels
 from orchestrator.corpus.readers.registry import READERS, WEAK_READERS
+from orchestrator.corpus.readers.table import add_heldout_tables
 from orchestrator.corpus.summary import quality_notes
 from orchestrator.corpus.tables import Table
 from orchestrator.corpus.task import Task, TaskSpec
+from orchestrator.corpus.task_names import safe_name
 from orchestrator.corpus.weak import add_weak_rows
+from orchestrator.corpus.wording import counted
 from orchestrator.errors import UserError, suggest
-from orchestrator.rows import Corpus, Rows
+from orchestrator.rows import Corpus, Rows, join_texts
 from orchestrator.targets import Targets
 from orchestrator.yaml_files import find_yaml, load_yaml
 
 
 def load_task(task: str) -> Task:
+    """A built-in task or a task file."""
     path = find_yaml(task, "tasks")
     spec = load_yaml(path, TaskSpec)
     if spec.reader not in READERS:
         raise UserError(
             f"{path}: reader: there is no reader {spec.reader!r}. {suggest(spec.reader, READERS)}"
         )
-    # 60 characters stay within a file name's 255 bytes in any script.
-    name = re.sub(r"[^\w.-]+", "_", spec.name or path.stem)[:60].strip(".-")
-    return Task(name or "task", path, spec)
+    return Task(safe_name(spec.name or path.stem), path, spec)
 
 
 def task_name(task: str) -> str:
@@ -36,38 +39,61 @@ def task_name(task: str) -> str:
 
 
 def text_column(task: str) -> str:
-    return load_task(task).spec.text
+    return next(iter(load_task(task).spec.text), "text")
 
 
-def load_corpus(task: str, data: Path, weak: str | None = None) -> Corpus:
+def load_corpus(task: str | Task, data: Path, weak: str | None = None) -> Corpus:
     """`data` holds the corpus's files, or is a parent of their folder. `weak` names a selection."""
-    loaded = load_task(task)
-    if weak is not None and loaded.spec.reader not in WEAK_READERS:
-        raise UserError(f"{loaded.name} has no weakly labelled rows to select from. Run it without them.")
-    splits = READERS[loaded.spec.reader](loaded, data)
+    loaded = load_task(task) if isinstance(task, str) else task
+    return hold_out(read_corpus(loaded, data, weak), loaded)
+
+
+def read_corpus(task: Task, data: Path, weak: str | None = None) -> Corpus:
+    """The rows as the files have them, before any are held out automatically."""
+    if weak is not None and task.spec.reader not in WEAK_READERS:
+        raise UserError(f"{task.name} has no weakly labelled rows to select from. Run it without them.")
+    splits = add_heldout_tables(READERS[task.spec.reader](task, data), task, data)
     for table in (splits.train, *splits.heldout.values()):
         if not table.rows:
             raise UserError(f"{table.path} has no rows.")
-    splits.train.require(loaded.spec.text)
-    targets = build_targets(loaded, splits.train)
-    notes = list(splits.notes)
-    train = _rows(loaded, targets, splits.train, notes)
-    train = replace(train, soft_labels=encode_grades(loaded, targets, splits.train, train.labels))
-    heldout = {split: _rows(loaded, targets, table, notes) for split, table in splits.heldout.items()}
-    corpus = Corpus(loaded.name, targets, train, heldout, loaded.spec.cleaning)
+    task = with_defaults(task, splits.train, data)
+    targets = build_targets(task, splits.train)
+    notes = [*splits.notes, *task.notes]
+    train = _rows(task, targets, splits.train, notes)
+    train = replace(train, soft_labels=encode_grades(task, targets, splits.train, train.labels))
+    heldout = {split: _rows(task, targets, table, notes) for split, table in splits.heldout.items()}
+    corpus = Corpus(task.name, targets, train, heldout, task.spec.cleaning, text_columns=task.spec.text)
     corpus = replace(corpus, notes=(*notes, *quality_notes(corpus)))
     if weak is None:
         return corpus
-    return add_weak_rows(corpus, *WEAK_READERS[loaded.spec.reader](loaded, targets, data, weak))
+    return add_weak_rows(corpus, *WEAK_READERS[task.spec.reader](task, targets, data, weak))
 
 
 def _rows(task: Task, targets: Targets, table: Table, notes: list[str]) -> Rows:
     notes += table.notes
-    texts = tuple(table.column(task.spec.text))
+    texts = tuple(map(join_texts, zip(*map(table.column, task.spec.text), strict=True)))
     labels = encode_labels(task, targets, table, notes)
     if all(np.isnan(labels[:, targets.columns(target)]).all() for target in targets.scored):
         names = " or ".join(target.name for target in targets.scored)
+        second_file = "--test-labels" if task.from_flags else "`heldout_labels`"
         raise UserError(
-            f"{table.path} has no labels for {names}. Add them, or take the file out of the task."
+            f"{table.path} has no labels for {names}. Add them, give their file with {second_file}, "
+            "or take the file out of the task."
         )
-    return Rows(table.ids(task.spec.id)[1], texts, labels)
+    return Rows(table.ids(task.spec.id)[1], texts, labels, groups=_groups(task, table, notes))
+
+
+def _groups(task: Task, table: Table, notes: list[str]) -> tuple[str, ...] | None:
+    if not (column := task.spec.group):
+        return None
+    if not table.find([column]):
+        notes.append(
+            f"{table.path.name} has no column {column}, so it may share groups with the training rows."
+        )
+        return None
+    groups = tuple(map(str.strip, table.column(column)))
+    if empty := groups.count(""):
+        notes.append(
+            f"{table.path.name}: {column} is empty on {counted(empty, 'row')}, each a group of its own."
+        )
+    return groups

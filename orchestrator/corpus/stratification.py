@@ -37,7 +37,7 @@ def deal_one_by_one(counts: np.ndarray, shares: np.ndarray, generator: np.random
 
 
 def deal_in_bulk(counts: csr_array, shares: np.ndarray, generator: np.random.Generator) -> Indices:
-    """The same in one step a label: its bundles are shuffled, and cut into runs that fill each part's need."""
+    """The same in one step a label: its bundles are shuffled, and cut into runs that fill the parts."""
     shares = shares / shares.sum()
     by_label, totals = counts.tocsc(), counts.sum(axis=0)
     parts = np.full(counts.shape[0], -1, dtype=np.int64)

@@ -4,10 +4,12 @@ import numpy as np
 
 from orchestrator.corpus.cleaning import identities
 from orchestrator.corpus.labels import excluded
-from orchestrator.corpus.tables import LIST_SEPARATOR
+from orchestrator.corpus.profile import copies
 from orchestrator.corpus.wording import counted, first_few, quoted
 from orchestrator.rows import Corpus, Rows
-from orchestrator.targets import Targets
+from orchestrator.targets import Target, Targets
+
+KIND_WORDS = {"binary": "binary", "multiclass": "multi-class", "multilabel": "multi-label"}
 
 
 def label_counts(targets: Targets, rows: Rows) -> dict[str, dict[str, int]]:
@@ -18,11 +20,28 @@ def label_counts(targets: Targets, rows: Rows) -> dict[str, dict[str, int]]:
     return counts
 
 
+def target_lines(targets: Targets) -> list[str]:
+    """A line for each target, with its kind, labels, metric and parent."""
+    return [f"{target.name}: {_traits(target)}." for target in targets]
+
+
+def _traits(target: Target) -> str:
+    noun = "labels" if target.kind == "multilabel" else "classes"
+    size = "" if target.kind == "binary" else f", {len(target.labels):,} {noun}"
+    metric = f"F1 of {quoted(target.labels[-1])}" if target.metric == "f1" else "macro-F1"
+    traits = [
+        f"{KIND_WORDS[target.kind]}{size} ({first_few(target.labels, 8)})",
+        "auxiliary" if target.auxiliary else f"scored by {metric}",
+    ]
+    if target.parent:
+        traits.append(f"where {target.parent} is {' or '.join(target.when)}")
+    return ", ".join(traits)
+
+
 def quality_notes(corpus: Corpus) -> list[str]:
     """Empty texts, missing labels, duplicates and overlap. All such rows are kept."""
     texts = identities(corpus.train.texts, corpus.cleaning)
     notes = [
-        *_joined_labels(corpus.targets),
         *_empty_texts("the training rows", corpus.train),
         *_missing_labels(corpus),
         *_duplicates(corpus, texts),
@@ -33,22 +52,22 @@ def quality_notes(corpus: Corpus) -> list[str]:
         notes += _empty_texts(name, rows)
         if overlap := sum(text in seen for text in identities(rows.texts, corpus.cleaning)):
             notes.append(f"A training text recurs in {counted(overlap, 'row')} of {name}.")
+        notes += _shared_groups(corpus.train, rows, name)
         if unlabelled := int(np.isnan(rows.labels).all(axis=1).sum()):
             notes.append(f"No label on {counted(unlabelled, 'row')} of {name}: not scored.")
     return notes
 
 
-def _joined_labels(targets: Targets) -> list[str]:
-    """A forgotten `kind: multilabel` turns each combination of labels into a class."""
-    notes = []
-    for target in targets:
-        joined = [label for label in target.labels if LIST_SEPARATOR in label]
-        if joined and target.kind != "multilabel":
-            notes.append(
-                f"{target.name}: read {quoted(joined[0])} as one class. If it lists several labels, "
-                "set `kind: multilabel`."
-            )
-    return notes
+def _shared_groups(train: Rows, rows: Rows, name: str) -> list[str]:
+    trained = set(train.groups or ()) - {""}
+    shared = [group for group in rows.groups or () if group in trained]
+    if not shared:
+        return []
+    groups = dict.fromkeys(shared)
+    return [
+        f"{counted(len(groups), 'group')} of the training rows ({first_few(map(quoted, groups))}) also in "
+        f"{counted(len(shared), 'row')} of {name}, whose score may flatter."
+    ]
 
 
 def _empty_texts(name: str, rows: Rows) -> list[str]:
@@ -69,14 +88,14 @@ def _missing_labels(corpus: Corpus) -> list[str]:
 
 
 def _duplicates(corpus: Corpus, texts: list[str]) -> list[str]:
-    firsts: dict[str, int] = {}
-    first = [firsts.setdefault(text, row) for row, text in enumerate(texts)]
-    if len(firsts) == len(texts):
+    found = copies(texts, corpus.train.labels)
+    if not found.duplicates:
         return []
-    labels = corpus.train.labels
-    conflicts = int((np.abs(labels - labels[first]) > 0).any(axis=1).sum())
-    return [
-        f"An earlier text recurs in {counted(len(texts) - len(firsts), 'training row')}"
-        f"{' after cleaning' if corpus.cleaning else ''}, {conflicts:,} with other labels. "
-        "Copies share a fold."
-    ]
+    note = (
+        f"An earlier text recurs in {counted(found.duplicates, 'training row')}"
+        f"{' after cleaning' if corpus.cleaning else ''}. Copies share a fold."
+    )
+    if not found.conflicts:
+        return [note]
+    ids = first_few(corpus.train.ids[rows[0]] for rows in found.conflicts)
+    return [f"{note} Conflicting labels on the copies of {counted(len(found.conflicts), 'text')} (id {ids})."]

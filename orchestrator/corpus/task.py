@@ -1,6 +1,8 @@
 """The task file."""
 
 import re
+import shlex
+import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Self
@@ -8,7 +10,7 @@ from typing import Annotated, Self
 from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from orchestrator.corpus.cleaning import STEPS
-from orchestrator.corpus.tables import LIST_SEPARATOR
+from orchestrator.corpus.layout import Layout
 from orchestrator.errors import suggest
 from orchestrator.targets import Kind, Metric
 from orchestrator.yaml_files import AsWritten
@@ -22,7 +24,8 @@ Names = Annotated[
 
 def label_key(label: str) -> str:
     """Spellings with one key are one class: `spam`, `Spam` and `spam `, or `1` and `1.0`."""
-    return re.sub(r"^(-?\d+)\.0+$", r"\1", " ".join(label.split()).casefold())
+    folded = unicodedata.normalize("NFC", " ".join(label.split()).casefold())
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", folded)
 
 
 class _Section(AsWritten):
@@ -46,10 +49,13 @@ class Grade(_Section):
 class TargetSpec(_Section):
     kind: Kind | None = None
     labels: Names = ()
-    metric: Metric = "macro_f1"
+    # A file with a name a line, for cells that hold the names' numbers.
+    label_names: Name | None = None
+    metric: Metric | None = None
+    positive: Name | None = None
     column: Name | None = None
     columns: Names = ()
-    separator: Name = LIST_SEPARATOR
+    separator: Name | None = None
     missing: Names = ()
     parent: Name | None = None
     when: Names = ()
@@ -58,7 +64,11 @@ class TargetSpec(_Section):
 
     @property
     def multilabel(self) -> bool:
-        return self.kind == "multilabel" or bool(self.columns)
+        return self.kind == "multilabel" or bool(self.columns or self.separator)
+
+    @property
+    def scored_by(self) -> Metric:
+        return self.metric or ("f1" if self.positive else "macro_f1")
 
     @model_validator(mode="before")
     @classmethod
@@ -74,26 +84,28 @@ class TargetSpec(_Section):
             raise ValueError(
                 "`columns` are a multilabel target's labels. Remove `column`, `labels` and `kind`."
             )
+        if self.label_names and listed:
+            raise ValueError("`label_names` is for one column of numbers, with no `labels` or `columns`.")
         if len({label_key(label) for label in listed}) < len(listed):
             raise ValueError("a label is listed twice (case and padding are ignored).")
         if self.kind == "binary" and len(self.labels) not in (0, 2):
             raise ValueError(f"a binary target has two labels, not {len(self.labels)}.")
         if len(self.labels) == 1 and not self.multilabel:
             raise ValueError("list at least two labels.")
-        if (self.metric == "f1" or self.soft) and not binary:
-            raise ValueError(
-                "`metric: f1` and `soft` need a binary target with `labels: [negative, positive]`."
-            )
-        if "separator" in self.model_fields_set and not self.multilabel:
-            raise ValueError("`separator` needs `kind: multilabel`.")
-        if bool(self.parent) != bool(self.when):
-            raise ValueError(
-                "`parent` and `when` go together: `when` lists the parent's labels that allow it."
-            )
+        if self.soft and not binary:
+            raise ValueError("`soft` needs a binary target with `labels: [negative, positive]`.")
+        if self.separator and (self.columns or self.kind not in (None, "multilabel")):
+            raise ValueError("a separator is for a multilabel target in one column.")
+        if self.when and not self.parent:
+            raise ValueError("`when` needs `parent`: it lists the parent's labels that allow this target.")
         return self
 
     def label_columns(self, name: str) -> tuple[str, ...]:
         return self.columns or (self.column or name,)
+
+
+# Other readers find, lay out and split their own files.
+TABLE_KEYS = {"train", "split", "holdout", "multiline", "columns", "header", "skip_bad_lines", "sheet"}
 
 
 class TaskSpec(_Section):
@@ -101,11 +113,28 @@ class TaskSpec(_Section):
     reader: str = "table"
     train: Name | None = None
     heldout: dict[Name, Name] = Field(default_factory=dict)
-    text: Name = "text"
+    # For a held-out table without labels, the file that has them by id.
+    heldout_labels: dict[Name, Name] = Field(default_factory=dict)
+    split: Name | None = None
+    holdout: Annotated[float, Field(ge=0, lt=1)] | None = None
+    text: Names = ()
     id: Name | None = None
+    group: Name | None = None
+    header: bool = True
+    columns: Names = ()
     multiline: bool = False
+    skip_bad_lines: bool = False
+    sheet: Name | None = None
     cleaning: Names = ()
     targets: dict[Name, TargetSpec] = Field(min_length=1)
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.multiline, self.columns, not self.header, self.skip_bad_lines, self.sheet)
+
+    @property
+    def label_columns(self) -> list[str]:
+        return [column for name, target in self.targets.items() for column in target.label_columns(name)]
 
     @field_validator("cleaning")
     @classmethod
@@ -138,9 +167,11 @@ class TaskSpec(_Section):
     def _names_its_files(self) -> Self:
         if self.reader == "table" and self.train is None:
             raise ValueError("train: this key is required. It names the file of training rows.")
-        unused = sorted(self.model_fields_set & {"train", "heldout", "multiline"})
+        unused = sorted(self.model_fields_set & TABLE_KEYS)
         if self.reader != "table" and unused:
             raise ValueError(f"{unused[0]}: only `reader: table` takes this key.")
+        if stray := [split for split in self.heldout_labels if split not in self.heldout]:
+            raise ValueError(f"heldout_labels: `heldout` names no table of texts for {stray[0]!r}.")
         return self
 
 
@@ -148,5 +179,16 @@ class TaskSpec(_Section):
 class Task:
     # Safe as the name of a folder.
     name: str
+    # The task file, or the table that flags describe.
     path: Path
     spec: TaskSpec
+    from_flags: bool = False
+    # What was decided where the user said nothing, a sentence each.
+    notes: tuple[str, ...] = ()
+
+    def setting(self, key: str, value: str, target: str | None = None) -> str:
+        """How this task's user would write a setting, for messages."""
+        if not self.from_flags:
+            return f"`{key}: {value if value.isalnum() else repr(value)}`"
+        which = f"{target}=" if target and len(self.spec.targets) > 1 else ""
+        return f"--{key.replace('_', '-')} {shlex.quote(which + value)}"

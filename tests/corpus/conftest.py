@@ -20,7 +20,7 @@ def table_task(tmp_path):
 
     def load(train, targets="{label: {}}", *more, test=None):
         write_lines(tmp_path / "train.csv", train)
-        keys = ["train: train.csv", f"targets: {targets}", *more]
+        keys = ["train: train.csv", "holdout: 0", f"targets: {targets}", *more]
         if test:
             write_lines(tmp_path / "test.csv", test)
             keys.append("heldout: {test: test.csv}")

@@ -51,7 +51,8 @@ def test_texts_that_are_identical_after_cleaning_share_a_fold(table_task):
     assert (folds == folds[0]).all()
     assert np.bincount(folds[0]).tolist() == [4] * 5
     assert (
-        "An earlier text recurs in 40 training rows after cleaning, 20 with other labels" in corpus.notes[0]
+        corpus.notes[0] == "An earlier text recurs in 40 training rows after cleaning. Copies share a fold. "
+        "Conflicting labels on the copies of 20 texts (id 1, 2, 3, 4, 5, …)."
     )
 
 

@@ -99,7 +99,7 @@ def test_when_must_name_a_label_of_the_parent(table_task):
 
 def test_lists_in_a_single_label_column_are_pointed_out(table_task):
     assert table_task(lines("x", "y", "x|y")).notes == (
-        "label: read 'x|y' as one class. If it lists several labels, set `kind: multilabel`.",
+        "label: read 'x|y' as one class. If it lists several labels, set `separator: '|'`.",
     )
 
 

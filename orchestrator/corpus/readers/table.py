@@ -1,31 +1,47 @@
-"""A user's own tables, named in the task file."""
+"""A user's own tables, named in the task file or by flags."""
 
+from dataclasses import replace
 from pathlib import Path
 
-from orchestrator.corpus.readers.splits import Splits
-from orchestrator.corpus.tables import ID_NAMES, Layout, Table, read_table
+from orchestrator.corpus.readers.label_files import with_labels
+from orchestrator.corpus.readers.splits import Splits, split_by_column
+from orchestrator.corpus.tables import ID_NAMES, TEXT_NAMES, Table, read_table
 from orchestrator.corpus.task import Task
 from orchestrator.errors import UserError
 
 
 def read_tables(task: Task, data: Path) -> Splits:
-    spec = task.spec
-    expected = [spec.text, *([spec.id] if spec.id else ID_NAMES)]
-    expected += [column for name, target in spec.targets.items() for column in target.label_columns(name)]
-
-    def read(name: str) -> Table:
-        return read_table(_locate(name, task, data), expected, Layout(multiline=spec.multiline))
-
-    return Splits(read(spec.train or ""), {split: read(name) for split, name in spec.heldout.items()})
+    table = _read(locate(task.spec.train or "", task, data), task)
+    return split_by_column(table, task.spec.split) if task.spec.split else Splits(table, {})
 
 
-def _locate(name: str, task: Task, data: Path) -> Path:
+def add_heldout_tables(splits: Splits, task: Task, data: Path) -> Splits:
+    """Adds those that the task names to what its reader found."""
+    heldout = dict(splits.heldout)
+    for split, name in task.spec.heldout.items():
+        path = locate(name, task, data)
+        if split in heldout:
+            raise UserError(f"Both {splits.train.path} and {path} have the rows of {split!r}. Give only one.")
+        heldout[split] = _read(path, task)
+        if labels := task.spec.heldout_labels.get(split):
+            heldout[split] = with_labels(heldout[split], locate(labels, task, data), task)
+    return replace(splits, heldout=heldout)
+
+
+def locate(name: str, task: Task, data: Path) -> Path:
     written = Path(name).expanduser()
     candidates = dict.fromkeys(folder / written for folder in (task.path.parent, data, data / task.name))
     for path in candidates:
         if path.is_file():
             return path
+    remedy = "Put it beside the task file, or give its folder with --data."
     raise UserError(
         f"{task.path} names the file {name}, which is not at {' or '.join(map(str, candidates))}. "
-        "Put it beside the task file, or give its folder with --data."
+        + ("Put it back, or mend the path." if written.is_absolute() else remedy)
     )
+
+
+def _read(path: Path, task: Task) -> Table:
+    spec = task.spec
+    expected = [*(spec.text or TEXT_NAMES), *([spec.id] if spec.id else ID_NAMES), *spec.label_columns]
+    return read_table(path, [*expected, *filter(None, (spec.group, spec.split))], spec.layout)

@@ -1,0 +1,62 @@
+"""Setting training rows aside as a test, for a task that has no held-out rows."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from orchestrator.corpus.folds import DEFAULT_FOLDS, bundle_counts, bundles, stratified_bundles
+from orchestrator.corpus.summary import label_counts
+from orchestrator.corpus.task import Task
+from orchestrator.corpus.wording import counted, first_few, quoted
+from orchestrator.rows import Corpus
+from orchestrator.targets import Mask
+
+SPLIT = "test"
+DEFAULT_SHARE = 0.2
+# More would hardly narrow the interval, and every member has to label them all.
+DEFAULT_MOST = 5_000
+LEAST_ROWS = 4
+# Not the sweep's, so that sweeps with other seeds are scored on the same rows.
+SEED = 0
+
+
+def hold_out(corpus: Corpus, task: Task) -> Corpus:
+    asked = task.spec.holdout
+    if corpus.heldout:
+        unused = ("The task has held-out rows of its own, so no training row was held out.",) * bool(asked)
+        return replace(corpus, notes=(*corpus.notes, *unused))
+    if asked == 0:
+        return corpus
+    held = _choose(corpus, asked or min(DEFAULT_SHARE, DEFAULT_MOST / len(corpus.train)))
+    test = corpus.train.take(held)
+    scored = [test.labels[:, corpus.targets.columns(target)] for target in corpus.targets.scored]
+    if len(test) < LEAST_ROWS or any(np.isnan(labels).all() for labels in scored):
+        what = "rows" if corpus.groups is None else "groups"
+        note = (
+            f"No test rows were given, and there are too few {what} to hold any out: scores are out of fold."
+        )
+        return replace(corpus, notes=(*corpus.notes, note))
+    notes = [
+        f"No test rows were given, so {counted(len(test), 'row')} of {len(held):,} ({held.mean():.0%}) are "
+        f"held out as `{SPLIT}`, stratified by label. To train on all: {task.setting('holdout', '0')}."
+    ]
+    for name, counts in label_counts(corpus.targets, test).items():
+        if absent := [quoted(label) for label, count in counts.items() if not count]:
+            notes.append(f"{name}: too few rows to hold out any of {first_few(absent)}.")
+    return replace(
+        corpus, train=corpus.train.take(~held), heldout={SPLIT: test}, notes=(*corpus.notes, *notes)
+    )
+
+
+def _choose(corpus: Corpus, share: float) -> Mask:
+    numbers = bundles(corpus)
+    counts = bundle_counts(corpus, numbers)
+    held = stratified_bundles(counts, share, SEED)
+    # A row with no label would only be lost.
+    held &= np.bincount(numbers, ~np.isnan(corpus.train.labels).all(axis=1)) > 0
+    # Each label keeps a bundle for each fold, if it had as many.
+    by_label = counts.tocsc()
+    for having in np.split(by_label.indices, by_label.indptr[1:-1]):
+        lacking = max(DEFAULT_FOLDS - int((~held[having]).sum()), 0)
+        held[having[held[having]][:lacking]] = False
+    return held[numbers]

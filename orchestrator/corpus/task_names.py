@@ -1,0 +1,24 @@
+"""What a task is called, and whether a path is a table or a task file."""
+
+import re
+from pathlib import Path
+
+TASK_FILE_SUFFIXES = (".yaml", ".yml")
+# With those that are refused, so that the refusal is a table's and not a task file's.
+TABLE_SUFFIXES = (
+    *(".csv", ".tsv", ".tab", ".txt", ".jsonl", ".ndjson", ".json", ".parquet", ".xlsx", ".xlsm"),
+    *(".xls", ".ods", ".zip", ".gz"),
+)
+
+
+def safe_name(written: str) -> str:
+    """Safe as the name of a folder: 60 characters stay within a file name's 255 bytes in any script."""
+    return re.sub(r"[^\w.-]+", "_", written)[:60].strip(".-") or "task"
+
+
+def named_like_a_table(path: Path) -> bool:
+    return path.suffix.lower() in TABLE_SUFFIXES
+
+
+def named_like_a_task_file(path: Path) -> bool:
+    return path.suffix.lower() in TASK_FILE_SUFFIXES
