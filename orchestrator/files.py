@@ -43,10 +43,22 @@ def read_json(path: Path) -> Any:
         raise UserError(f"{path} is damaged ({error}). Restore it from a copy.") from error
 
 
-def check_format(path: Path, found: object, known: int) -> None:
-    if found != known:
+def read_arrays(path: Path) -> dict[str, Any]:
+    """A safetensors file, as numpy arrays."""
+    # Imported here because numpy is slow to import, and --help does without it.
+    from safetensors import SafetensorError
+    from safetensors.numpy import load_file
+
+    try:
+        return load_file(path)
+    except (OSError, SafetensorError) as error:
+        raise UserError(f"Cannot read {path}: {error}. Restore it from a copy.") from error
+
+
+def check_format(path: Path, found: object, latest: int) -> None:
+    if found not in range(1, latest + 1):
         raise UserError(
-            f"{path} has format {found}, and this release reads format {known}. Upgrade orchestrator."
+            f"{path} has format {found}, and this release reads up to format {latest}. Upgrade orchestrator."
         )
 
 

@@ -1,6 +1,7 @@
 """Everything that decides one model."""
 
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any, Literal
 
 
@@ -41,6 +42,42 @@ class Recipe:
         return {
             name: value for name, value in fields.items() if value is not None and takes_effect(name, fields)
         }
+
+    def brief(self) -> str:
+        """The fields that most often tell two trials apart."""
+        layers = {"all": "all layers", 0: "head only", 1: "1 layer"}.get(self.tuned_layers)
+        rows = "" if self.rows_per_epoch == "all" else f" of {self.rows_per_epoch}"
+        parts = [
+            self.only and f"only {self.only}",
+            Path(self.encoder).name,
+            layers or f"{self.tuned_layers} layers",
+            self.pooling,
+            self.head != Recipe.head and self.head,
+            f"focal α {self.alpha:g} γ {self.gamma:g}" if self.loss == "focal" else f"{self.loss} loss",
+            self.sampler == "weighted" and f"WRS {self.balance:g}",
+            self.soft_labels and "soft",
+            self.auxiliary and "aux",
+            f"lr {self.learning_rate:g}",
+            f"{self.epochs} epoch{'s' * (self.epochs > 1)}{rows}",
+        ]
+        return ", ".join(part for part in parts if part)
+
+
+@dataclass(frozen=True)
+class NgramRecipe:
+    """A TF-IDF model."""
+
+    # scikit-learn's C: the larger, the less the weights are held back.
+    c: float
+    # Scales each n-gram by how unevenly it is spread over the two classes (Wang and Manning, 2012).
+    naive_bayes: bool
+    encoder: str = "tfidf"
+
+    def settings(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def brief(self) -> str:
+        return f"TF-IDF of words and characters{', naive Bayes weights' * self.naive_bayes}, C {self.c:g}"
 
 
 def takes_effect(field: str, others: dict[str, Any]) -> bool:

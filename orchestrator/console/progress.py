@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from rich.live import Live
 from rich.text import Text
 
-from orchestrator.console.leaderboard import as_score, brief, print_trials, ranked, state_of
+from orchestrator.console.leaderboard import as_score, print_trials, ranked, state_of
 from orchestrator.console.output import Output
 from orchestrator.durations import as_clock
 from orchestrator.search.board import Activity
@@ -52,7 +52,7 @@ class SweepProgress:
         outcome = trial.error or f"score {as_score(trial.score)}"
         self._say(
             f"{self._clock()} trial {trial.number} {state_of(trial)}, {trial.folds_done}/{self.folds} folds, "
-            f"{outcome}{self._best()}: {brief(trial.recipe)}"
+            f"{outcome}{self._best()}: {trial.recipe.brief()}"
         )
 
     def on_activity(self, activity: Activity) -> None:

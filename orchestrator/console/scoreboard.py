@@ -2,7 +2,7 @@
 
 from statistics import fmean
 
-from orchestrator.console.leaderboard import as_score, brief
+from orchestrator.console.leaderboard import as_score
 from orchestrator.console.output import Output
 from orchestrator.ensembling.choice import Choice
 from orchestrator.ensembling.heldout import Measured, SplitResult
@@ -13,16 +13,13 @@ MOST_LABELS = 30
 
 
 def print_choice(output: Output, targets: Targets, choice: Choice) -> None:
-    trials = [choice.candidates[member.trial] for member in choice.members]
-    models = [len(choice.voting_folds(member)) for member in choice.members]
+    members = [choice.candidates[member.trial] for member in choice.members]
+    voters = sum(len(each.folds) for each in members)
     output.table(
-        f"Members: {len(trials)} of {len(choice.candidates)} complete trials; voters: {sum(models)}",
-        ("Trial", "Score", "Models", "Recipe"),
-        (
-            (str(t.number), as_score(t.score), str(n), brief(t.recipe))
-            for t, n in zip(trials, models, strict=True)
-        ),
-        left=(3,),
+        f"Members: {len(members)} of {len(choice.candidates)} candidates; voters: {voters}",
+        ("Member", "Score", "Models", "Recipe"),
+        ((each.name, as_score(each.score), str(len(each.folds)), each.recipe.brief()) for each in members),
+        left=(0, 3),
     )
     output.say(*choice.notes)
     names = list(choice.estimates["hard_vote"])

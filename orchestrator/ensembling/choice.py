@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from orchestrator.ensembling.candidates import Candidate, trial_candidates
+from orchestrator.ensembling.tfidf import Tfidf
 from orchestrator.errors import UserError
-from orchestrator.targets import Matrix
-from orchestrator.voting.baseline import tfidf_decisions
-from orchestrator.voting.metrics import Scores, score_targets
+from orchestrator.targets import Indices, Mask, Matrix
+from orchestrator.voting.metrics import Scores, mean_score, score_targets
 from orchestrator.voting.selection import Member, Rule, choose_members, cross_fitted_comparison
-from orchestrator.workspace.records import Trial
 from orchestrator.workspace.sweeps import Sweep
 
 # A single split has one fold to choose on, which is cut into this many parts for cross-fitting.
@@ -22,84 +22,93 @@ class Choice:
     members: tuple[Member, ...]
     # Always among `members`. Several where no one trial predicts everything.
     best_single: tuple[Member, ...]
-    # The trials that could be chosen.
-    candidates: dict[int, Trial]
+    candidates: dict[int, Candidate]
+    # The training rows that have out-of-fold predictions, their labels, and their parts in cross-fitting.
+    validated: Mask
+    truth: Matrix
+    parts: Indices
+    # Cross-fitted, by system.
+    decisions: dict[str, Matrix]
     # By system, then by target.
     estimates: dict[str, dict[str, Scores]]
+    # Says so where no encoder beats TF-IDF.
+    verdict: str | None
     notes: tuple[str, ...]
-    # A listed system is scored as it was published, even where one of its models learnt nothing.
-    listed: bool
 
     def voting_folds(self, member: Member) -> tuple[int, ...]:
-        trial = self.candidates[member.trial]
-        return tuple(f for f in range(trial.folds_done) if self.listed or f not in trial.collapsed_folds)
+        return self.candidates[member.trial].folds
 
 
-def choose(sweep: Sweep, rule: Rule) -> Choice:
-    design, targets = sweep.design, sweep.targets
+def choose(sweep: Sweep, rule: Rule, with_tfidf: bool = True) -> Choice:
+    """A listed system and the `top` trials are taken as they are, so TF-IDF never joins them."""
+    design, targets, tfidf = sweep.design, sweep.targets, Tfidf(sweep)
     rule = replace(rule, threshold=design.threshold, everyone=design.system is not None and rule.top is None)
     single = replace(rule, top=1, everyone=False)
-    trials, notes = _candidates(sweep)
-    candidates = {number: sweep.out_of_fold(number, design.validated_folds) for number in trials}
-    validated = sweep.folds < design.validated_folds
+    trials, notes = trial_candidates(sweep)
+    others = tfidf.candidates() if with_tfidf and design.system is None and rule.top is None else []
+    candidates = {candidate.number: candidate for candidate in (*trials, *others)}
+    if not candidates:
+        raise UserError(
+            f"Every complete trial of {sweep.task!r} has collapsed: it gives all rows one answer. "
+            "Sweep more trials, or use a search space with more epochs or a higher learning rate."
+        )
+    probabilities = {number: candidate.probabilities for number, candidate in candidates.items()}
+    validated = sweep.validated
     truth = sweep.train.labels[validated]
-    members = choose_members(targets, truth, candidates, rule)
+    members = choose_members(targets, truth, probabilities, rule)
 
     parts = (
         sweep.folds[validated] if design.validated_folds > 1 else np.arange(len(truth)) % PARTS_OF_ONE_FOLD
     )
     systems = {"hard_vote": (rule, False), "soft_vote": (rule, True), "best_trial": (single, False)}
-    decided = cross_fitted_comparison(targets, truth, candidates, parts, list(systems.values()))
-    decisions = {**dict(zip(systems, decided, strict=True)), "tfidf": _tfidf_out_of_fold(sweep)[validated]}
+    decided = cross_fitted_comparison(targets, truth, probabilities, parts, list(systems.values()))
+    decisions = {**dict(zip(systems, decided, strict=True)), "tfidf": tfidf.baseline_out_of_fold()}
+    estimates = {name: score_targets(targets, truth, matrix) for name, matrix in decisions.items()}
     if rule.top is not None and rule.top > len(trials):
         notes.append(f"--top is {rule.top}, but only {len(trials)} trials can vote.")
-    listed = design.system is not None
+    if sweep.spare:
+        notes.append(
+            f"The encoders learnt from a sample of {len(sweep.train):,} training rows, and TF-IDF from "
+            f"{len(tfidf.texts):,} of the {len(sweep.train) + len(sweep.spare):,}."
+        )
     return Choice(
         rule,
         members,
-        best_single=choose_members(targets, truth, candidates, single),
-        candidates=trials,
-        estimates={name: score_targets(targets, truth, matrix) for name, matrix in decisions.items()},
-        notes=(*notes, *filter(None, (_collapse_note(trials[member.trial], listed) for member in members))),
-        listed=listed,
+        best_single=choose_members(targets, truth, probabilities, single),
+        candidates=candidates,
+        validated=validated,
+        truth=truth,
+        parts=parts,
+        decisions=decisions,
+        estimates=estimates,
+        verdict=_verdict(trials, others, estimates),
+        notes=(*notes, *filter(None, (_collapse_note(candidates[member.trial]) for member in members))),
     )
 
 
-def _candidates(sweep: Sweep) -> tuple[dict[int, Trial], list[str]]:
-    complete = [trial for trial in sweep.trials() if trial.state == "complete"]
-    if not complete:
-        raise UserError(
-            f"The latest sweep of {sweep.task!r} has no complete trial yet. Run it again to carry it on. "
-            "To go back to an earlier sweep, run that one's command with --trials 1."
-        )
-    usable = {trial.number: trial for trial in complete if sweep.design.system or not trial.collapsed}
-    if not usable:
-        raise UserError(
-            f"Every complete trial of {sweep.task!r} has collapsed: it gives all rows one answer. "
-            "Sweep more trials, or use a search space with more epochs or a higher learning rate."
-        )
-    left_out = [str(trial.number) for trial in complete if trial.number not in usable]
-    notes = [f"Collapsed, and so left out: trial {', '.join(left_out)}."] if left_out else []
-    if len(complete) < sweep.design.listed:
-        notes.append(
-            f"This is not the whole system: {len(complete)} of its {sweep.design.listed} recipes have been "
-            f"trained. Run the sweep again with --trials {sweep.design.listed}."
-        )
-    return usable, notes
+def _verdict(
+    trials: list[Candidate], tfidf: list[Candidate], estimates: dict[str, dict[str, Scores]]
+) -> str | None:
+    if not trials:
+        return "No encoder beats TF-IDF out of fold: every complete trial gives all rows one answer."
+    plain = mean_score(estimates["tfidf"])
+    if tfidf:
+        encoder, rival = max(each.score for each in trials), max(plain, *(each.score for each in tfidf))
+    else:
+        encoder, rival = mean_score(estimates["best_trial"]), plain
+    if encoder > rival:
+        return None
+    return (
+        f"No encoder beats TF-IDF out of fold: the best trial scores {encoder:.3f}, and TF-IDF {rival:.3f}. "
+        "A longer --time-budget or another --model may change that."
+    )
 
 
-def _collapse_note(trial: Trial, listed: bool) -> str | None:
-    if not trial.collapsed_folds:
+def _collapse_note(candidate: Candidate) -> str | None:
+    trial = candidate.trial
+    if trial is None or not trial.collapsed_folds:
         return None
     folds = ", ".join(map(str, trial.collapsed_folds))
-    outcome = "votes all the same, as it is listed" if listed else "does not vote"
+    votes = trial.collapsed_folds[0] in candidate.folds
+    outcome = "votes all the same, as it is listed" if votes else "does not vote"
     return f"Trial {trial.number} has collapsed to one answer on fold {folds}, whose model {outcome}."
-
-
-def _tfidf_out_of_fold(sweep: Sweep) -> Matrix:
-    texts, labels = np.array(sweep.train.texts, dtype=object), sweep.train.labels
-    decisions = np.full_like(labels, np.nan)
-    for fold in range(sweep.design.validated_folds):
-        held = sweep.folds == fold
-        decisions[held] = tfidf_decisions(sweep.targets, list(texts[~held]), labels[~held], list(texts[held]))
-    return decisions

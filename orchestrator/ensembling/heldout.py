@@ -7,11 +7,11 @@ from statistics import fmean
 import numpy as np
 
 from orchestrator.ensembling.choice import Choice
+from orchestrator.ensembling.tfidf import Tfidf
 from orchestrator.rows import Rows
 from orchestrator.serving.ensemble import Ensemble, ballots
 from orchestrator.serving.models import Answers
 from orchestrator.targets import Matrix, Targets
-from orchestrator.voting.baseline import tfidf_decisions
 from orchestrator.voting.intervals import bootstrap_intervals
 from orchestrator.voting.metrics import Scores, score_targets
 from orchestrator.voting.votes import hard_vote, soft_vote
@@ -51,7 +51,7 @@ def score_split(
         "hard_vote": hard_vote(targets, ballots(choice.members, answers)).decisions,
         "soft_vote": soft_vote(targets, ballots(choice.members, answers)).decisions,
         "best_trial": hard_vote(targets, ballots(choice.best_single, answers)).decisions,
-        "tfidf": tfidf_decisions(targets, sweep.train.texts, sweep.train.labels, rows.texts),
+        "tfidf": Tfidf(sweep).baseline(rows.texts),
     }
     systems = {
         name: _measure(targets, rows.labels, each, sweep.design.seed) for name, each in decisions.items()

@@ -46,7 +46,7 @@ def prepare(
         system=f"{space.name}-{digest(listed)}" if listed else None,
         listed=len(set(space.listed())),
     )
-    sweep = workspace.begin_sweep(corpus, design, folds)
+    sweep = workspace.begin_sweep(corpus, design, folds, None)
     trials = min(filter(None, [wanted, len(listed)]), default=None)
     crew = plan_crew(trials and trials * design.validated_folds)
     return Planner(Materials(workspace, sweep, encoders), space, crew, wanted)

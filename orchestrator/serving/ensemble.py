@@ -41,7 +41,7 @@ class Ensemble:
 
     def vote(self, texts: Sequence[str], advance: Callable[[int], None] = lambda _: None) -> Vote:
         """`advance` hears how many more texts are done."""
-        targets, members = self.manifest.targets, [saved.member for saved in self.manifest.members]
+        targets, members = self.manifest.targets, [saved.member for saved in self.manifest.voters]
         decisions, shares = np.empty((2, len(texts), targets.width), dtype=np.float32)
         for rows, answers in self.answers(texts):
             vote = hard_vote(targets, ballots(members, answers))

@@ -8,11 +8,11 @@ import numpy as np
 
 from orchestrator.errors import UserError
 from orchestrator.files import check_format, read_json, write_json
-from orchestrator.recipe import Recipe
+from orchestrator.recipe import NgramRecipe, Recipe
 from orchestrator.targets import Targets
 from orchestrator.voting.selection import Member
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "ensemble.json"
 SCORES = "scores.json"
 
@@ -27,21 +27,24 @@ class SavedMember:
     folds: tuple[int, ...]
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "trial": self.member.trial,
-            "recipe": self.recipe.settings(),
-            "encoder": self.encoder,
-            "folds": self.folds,
-            "columns": self.member.columns,
-            "thresholds": self.member.thresholds.tolist(),
-        }
+        return {**_member_to_json(self), "encoder": self.encoder}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "SavedMember":
-        thresholds = np.array(stored["thresholds"], dtype=np.float32)
-        member = Member(int(stored["trial"]), thresholds, tuple(stored["columns"]))
+        folds = tuple(map(int, stored["folds"]))
+        return cls(_member_from_json(stored), Recipe(**stored["recipe"]), int(stored["encoder"]), folds)
+
+
+@dataclass(frozen=True)
+class NgramMember:
+    member: Member
+    recipe: NgramRecipe
+    folds: tuple[int, ...]
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "NgramMember":
         return cls(
-            member, Recipe(**stored["recipe"]), int(stored["encoder"]), tuple(map(int, stored["folds"]))
+            _member_from_json(stored), NgramRecipe(**stored["recipe"]), tuple(map(int, stored["folds"]))
         )
 
 
@@ -50,8 +53,23 @@ class Manifest:
     task: str
     targets: Targets
     cleaning: tuple[str, ...]
-    text_column: str
+    text_columns: tuple[str, ...]
+    # Those with an encoder.
     members: tuple[SavedMember, ...]
+    ngram_members: tuple[NgramMember, ...] = ()
+
+    @property
+    def text_column(self) -> str:
+        return self.text_columns[0]
+
+    @property
+    def voters(self) -> tuple[SavedMember | NgramMember, ...]:
+        return (*self.members, *self.ngram_members)
+
+    @property
+    def models(self) -> list[tuple[int, int]]:
+        """Each one's member and fold."""
+        return [(saved.member.trial, fold) for saved in self.voters for fold in saved.folds]
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -59,8 +77,9 @@ class Manifest:
             "task": self.task,
             "targets": self.targets.to_json(),
             "cleaning": self.cleaning,
-            "text_column": self.text_column,
+            "text_columns": self.text_columns,
             "members": [member.to_json() for member in self.members],
+            "ngram_members": [_member_to_json(member) for member in self.ngram_members],
         }
 
     def write(self, folder: Path) -> None:
@@ -78,16 +97,23 @@ class Manifest:
         stored = read_json(path)
         try:
             check_format(path, stored["format"], FORMAT)
-            members = tuple(map(SavedMember.from_json, stored["members"]))
-            targets = Targets.from_json(stored["targets"])
-            manifest = cls(stored["task"], targets, tuple(stored["cleaning"]), stored["text_column"], members)
+            if stored["format"] == 1:
+                stored |= {"text_columns": [stored["text_column"]], "ngram_members": []}
+            manifest = cls(
+                stored["task"],
+                Targets.from_json(stored["targets"]),
+                tuple(stored["cleaning"]),
+                tuple(stored["text_columns"]),
+                tuple(map(SavedMember.from_json, stored["members"])),
+                tuple(map(NgramMember.from_json, stored["ngram_members"])),
+            )
         except (KeyError, TypeError, ValueError) as error:
             raise UserError(f"{path} is damaged ({error!r}). Restore it from a copy.") from error
-        for saved in members:
-            weights = [weights_file(folder, saved.member.trial, fold) for fold in saved.folds]
-            for part in (encoder_folder(folder, saved.encoder), *weights):
-                if not part.exists():
-                    raise UserError(f"The saved ensemble lacks {part}. Copy the whole folder.")
+        parts = [encoder_folder(folder, saved.encoder) for saved in manifest.members]
+        parts += [vocabulary_file(folder)] * bool(manifest.ngram_members)
+        for part in (*parts, *(weights_file(folder, *model) for model in manifest.models)):
+            if not part.exists():
+                raise UserError(f"The saved ensemble lacks {part}. Copy the whole folder.")
         return manifest
 
 
@@ -95,5 +121,26 @@ def encoder_folder(folder: Path, encoder: int) -> Path:
     return folder / "encoders" / str(encoder)
 
 
+def vocabulary_file(folder: Path) -> Path:
+    return folder / "tfidf.safetensors"
+
+
 def weights_file(folder: Path, trial: int, fold: int) -> Path:
-    return folder / "members" / f"trial-{trial}-fold-{fold}.safetensors"
+    """TF-IDF members have numbers below zero."""
+    name = f"trial-{trial}" if trial >= 0 else f"tfidf-{-trial}"
+    return folder / "members" / f"{name}-fold-{fold}.safetensors"
+
+
+def _member_to_json(saved: SavedMember | NgramMember) -> dict[str, Any]:
+    return {
+        "trial": saved.member.trial,
+        "recipe": saved.recipe.settings(),
+        "folds": saved.folds,
+        "columns": saved.member.columns,
+        "thresholds": saved.member.thresholds.tolist(),
+    }
+
+
+def _member_from_json(stored: dict[str, Any]) -> Member:
+    thresholds = np.array(stored["thresholds"], dtype=np.float32)
+    return Member(int(stored["trial"]), thresholds, tuple(stored["columns"]))

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from orchestrator.errors import UserError
 from orchestrator.serving.manifest import Manifest, SavedMember, encoder_folder, weights_file
+from orchestrator.serving.ngram_models import NgramModels
 from orchestrator.targets import Indices, Matrix
 from orchestrator.training.batching import inference_batches
 from orchestrator.training.encoders import Encoder
@@ -35,7 +36,11 @@ class Models:
             groups[encoder, encoder.max_tokens(saved.recipe), encoder.split(saved.recipe).frozen].append(
                 saved
             )
-        self._groups = [_Group(folder, manifest, *shared, members) for shared, members in groups.items()]
+        self._groups: list[_Group | NgramModels] = [
+            _Group(folder, manifest, *shared, members) for shared, members in groups.items()
+        ]
+        if manifest.ngram_members:
+            self._groups.append(NgramModels(folder, manifest))
 
     def answer(self, texts: Sequence[str]) -> Answers:
         with torch.no_grad():

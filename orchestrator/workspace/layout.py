@@ -3,7 +3,7 @@
 import os
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -15,7 +15,7 @@ from orchestrator.errors import UserError
 from orchestrator.files import check_format, digest, read_json, write_json
 from orchestrator.rows import Corpus
 from orchestrator.targets import Indices
-from orchestrator.workspace.records import Design
+from orchestrator.workspace.records import Design, Sample
 from orchestrator.workspace.sweeps import Sweep
 
 FORMAT = 1
@@ -32,6 +32,7 @@ class LastCall:
     weak: str | None
     text_column: str
     started: float
+    more_text_columns: Sequence[str] = ()
 
 
 class Workspace:
@@ -70,10 +71,18 @@ class Workspace:
     def ensemble_folder(self, task: str, key: str) -> Path:
         return self._task_folder(task) / "ensembles" / key
 
-    def begin_sweep(self, corpus: Corpus, design: Design, folds: Indices) -> Sweep:
+    def report_file(self, task: str, ensemble: Path) -> Path:
+        """Outside the ensemble's folder, since it quotes training texts."""
+        return self._task_folder(task) / "reports" / f"{ensemble.name}.html"
+
+    def task_file(self, task: str) -> Path:
+        """Where a task that was given as flags is written out."""
+        return self._task_folder(task) / "task.yaml"
+
+    def begin_sweep(self, corpus: Corpus, design: Design, folds: Indices, sample: Sample | None) -> Sweep:
         """Other data, folds or a listed system get a folder of their own, and leave this one as it is."""
         key = digest(asdict(design), folds.tobytes())
-        return Sweep.create(self._task_folder(corpus.name) / "sweeps" / key, corpus, design, folds)
+        return Sweep.create(self._task_folder(corpus.name) / "sweeps" / key, corpus, design, folds, sample)
 
     def remember(self, task: str, call: LastCall) -> None:
         write_json(self._task_folder(task) / "last-sweep.json", asdict(call))

@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from orchestrator.recipe import Recipe
+from orchestrator.targets import Mask
 
 # Optuna's states. "waiting" is a trial that was interrupted, and is finished first by the next call.
 State = Literal["running", "waiting", "complete", "pruned", "fail"]
@@ -24,6 +25,14 @@ class Design:
     system: str | None
     # How many recipes that system lists.
     listed: int = 0
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The part of a large table's training rows that encoders learn from, and that folds are cut from."""
+
+    share: float
+    rows: Mask
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ import numpy as np
 
 from orchestrator.files import atomic, digest, read_json, write_json
 from orchestrator.rows import Corpus, Rows
-from orchestrator.targets import Indices, Matrix, Targets
-from orchestrator.workspace.records import Design, FoldReport, Trial
+from orchestrator.targets import Indices, Mask, Matrix, Targets
+from orchestrator.workspace.records import Design, FoldReport, Sample, Trial
 
 WEIGHTS = "model.safetensors"
 
@@ -38,16 +38,27 @@ class Sweep:
         self.design = Design(**stored["design"])
         self.targets = Targets.from_json(stored["targets"])
         self.cleaning: tuple[str, ...] = tuple(stored["cleaning"])
+        # About how much of the task's training rows `train` is.
+        self.share: float = stored.get("share", 1)
 
     @classmethod
-    def create(cls, folder: Path, corpus: Corpus, design: Design, folds: Indices) -> "Sweep":
+    def create(
+        cls, folder: Path, corpus: Corpus, design: Design, folds: Indices, sample: Sample | None
+    ) -> "Sweep":
         """Opens it if it is there. Held-out splits may come and go without changing a sweep."""
         if not folder.exists():
             with atomic(folder) as draft:
-                described = {"task": corpus.name, "design": asdict(design), "cleaning": corpus.cleaning}
-                write_json(draft / "sweep.json", {**described, "targets": corpus.targets.to_json()})
+                described: dict[str, Any] = {
+                    "task": corpus.name,
+                    "design": asdict(design),
+                    "cleaning": corpus.cleaning,
+                }
+                described |= {"targets": corpus.targets.to_json(), "share": sample.share if sample else 1}
+                write_json(draft / "sweep.json", described)
                 np.save(draft / "folds.npy", folds)
-                _write_rows(draft / "train.npz", corpus.train)
+                _write_rows(draft / "train.npz", corpus.train.take(sample.rows) if sample else corpus.train)
+                if sample:
+                    _write_rows(draft / "spare.npz", corpus.train.take(~sample.rows))
                 if corpus.weak:
                     _write_rows(draft / "weak.npz", corpus.weak)
         sweep = cls(folder)
@@ -67,6 +78,17 @@ class Sweep:
         """Each training row's fold."""
         folds: Indices = np.load(self.folder / "folds.npy")
         return folds
+
+    @cached_property
+    def spare(self) -> Rows | None:
+        """The training rows outside the sample, if one was taken. No encoder reads them."""
+        path = self.folder / "spare.npz"
+        return _read_rows(path) if path.exists() else None
+
+    @property
+    def validated(self) -> Mask:
+        """The training rows that get out-of-fold predictions."""
+        return self.folds < self.design.validated_folds
 
     @cached_property
     def learnable(self) -> Rows:
@@ -126,6 +148,9 @@ class Sweep:
         for fold in range(folds):
             matrix[self.folds == fold] = np.load(self.fold_folder(trial, fold) / "probabilities.npy")
         return matrix[self.folds < folds]
+
+    def tfidf_folder(self, key: str) -> Path:
+        return self.folder / "tfidf" / key
 
     def drop_weights(self, trial: int) -> None:
         for path in self._trial_folder(trial).glob(f"fold-*/{WEIGHTS}"):

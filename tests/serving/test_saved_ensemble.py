@@ -82,8 +82,8 @@ def test_a_later_format_and_a_missing_model_are_named(saved, tmp_path):
     (copy / "members" / "trial-2-fold-1.safetensors").unlink()
     with pytest.raises(UserError, match=r"lacks .*trial-2-fold-1"):
         load_ensemble(copy)
-    (copy / "ensemble.json").write_text(json.dumps({"format": 2}))
-    with pytest.raises(UserError, match=r"format 2.*Upgrade"):
+    (copy / "ensemble.json").write_text(json.dumps({"format": 3}))
+    with pytest.raises(UserError, match=r"format 3.*Upgrade"):
         load_ensemble(copy)
 
 
@@ -113,7 +113,7 @@ def test_a_listed_system_keeps_collapsed_models_and_says_when_it_is_not_whole(tm
 def test_a_deleted_cache_is_named_and_the_sweep_restores_it(tmp_path, tiny, made_up_data):
     arguments = (tmp_path, "pcl_sub1", made_up_data, LEARNS | {"encoder": tiny["bert"]})
     planner = run_trials(plan(*arguments))
-    saving = (planner.materials.workspace, planner.sweep, choose(planner.sweep, Rule()), "text")
+    saving = (planner.materials.workspace, planner.sweep, choose(planner.sweep, Rule(top=1)), "text")
     shutil.rmtree(tmp_path / "runs" / "cache")
     with pytest.raises(UserError, match="encoder is gone"):
         save(*saving)
