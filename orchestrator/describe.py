@@ -44,6 +44,8 @@ def main(arguments: Namespace) -> None:
         print_json(facts)
     else:
         show(output, corpus, facts)
+    for problem in facts["problems"]:
+        output.say("", f"A sweep would stop: {problem}")
     if arguments.write_task:
         sweep = command_line("sweep", arguments.workspace, str(arguments.write_task))
         output.say("", f"Wrote {arguments.write_task}. Next: `{sweep}`.")

@@ -69,8 +69,6 @@ def show(output: Output, corpus: Corpus, facts: dict[str, Any]) -> None:
     output.table("Checks", ("", "Count"), ((name, f"{count:,}") for name, count in _checks(facts)))
     if facts["notes"]:
         output.say("", *facts["notes"])
-    for problem in facts["problems"]:
-        output.say("", f"A sweep would stop: {problem}")
 
 
 def _checks(facts: dict[str, Any]) -> list[tuple[str, int]]:

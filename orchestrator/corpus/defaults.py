@@ -106,8 +106,8 @@ def _with_separator(task: Task, name: str, spec: TargetSpec, train: Table, notes
         ]
     if spec.separator or (not spec.multilabel and (spec.kind or listed)):
         return spec
-    separator = find_separator(cells, least=1) if spec.multilabel else find_separator(cells)
-    if spec.multilabel and separator != BRACKETS and any(LIST_SEPARATOR in cell for cell in cells):
+    separator = find_separator(cells, spec)
+    if spec.multilabel and separator == LIST_SEPARATOR:
         return spec
     if separator is None:
         notes += [] if listed else _joined_hint(task, name, spec, cells)
@@ -118,8 +118,9 @@ def _with_separator(task: Task, name: str, spec: TargetSpec, train: Table, notes
     note = f"{name}: read {quoted(example)} as {counted(len(split_cell(example, separator)), 'label')}"
     if empty and separator != BRACKETS:
         note += f", and an empty cell ({counted(empty, 'row')}) as none of the labels"
-    single = f" For one class a cell, set {task.setting('kind', 'multiclass', name)}."
-    notes.append(f"{note}.{'' if spec.multilabel else single}")
+    if not (spec.multilabel or spec.label_names):
+        note += f". For one class a cell, set {task.setting('kind', 'multiclass', name)}"
+    notes.append(f"{note}.")
     return spec.model_copy(update={"separator": separator})
 
 

@@ -113,7 +113,7 @@ def _check_classes(corpus: Corpus, folds: int) -> None:
             raise UserError(
                 f"Each class of {name} needs a training row for each of the {folds} folds. Too few: "
                 f"{first_few(rare)}. Add rows, merge the class with another, leave its rows unlabelled "
-                f"with --missing{fewer}."
+                f"with --missing (`missing` in a task file){fewer}."
             )
 
 

@@ -46,12 +46,19 @@ def split_cell(cell: str, separator: str) -> list[str]:
     return [part.strip() for part in parts if part.strip()]
 
 
-def find_separator(cells: Mapping[str, int], least: int = LEAST_JOINED) -> str | None:
-    """`cells` counts the rows of each filled cell, of which `least` must join labels. None if in doubt."""
+def find_separator(cells: Mapping[str, int], spec: TargetSpec) -> str | None:
+    """`cells` counts the rows of each filled cell. None if they may be single labels."""
     # "[urgent]" alone may be a class's name.
     if all(map(_bracketed, cells)) and any(re.search(r"""[,'"\d]|\[\]""", cell) for cell in cells):
         return BRACKETS
-    return next((each for each in SEPARATORS if _joins_labels(cells, each, least)), None)
+    if spec.multilabel and any(LIST_SEPARATOR in cell for cell in cells):
+        return LIST_SEPARATOR
+    for separator in SEPARATORS:
+        if spec.label_names and any(re.fullmatch(rf"\d+( ?[{separator}] ?\d+)+", cell) for cell in cells):
+            return separator
+        if _joins_labels(cells, separator, 1 if spec.multilabel else LEAST_JOINED):
+            return separator
+    return None
 
 
 def _joins_labels(cells: Mapping[str, int], separator: str, least: int) -> bool:

@@ -24,7 +24,7 @@ Names = Annotated[
 
 def label_key(label: str) -> str:
     """Spellings with one key are one class: `spam`, `Spam` and `spam `, or `1` and `1.0`."""
-    folded = unicodedata.normalize("NFC", " ".join(label.split()).casefold())
+    folded = unicodedata.normalize("NFKC", " ".join(label.split())).casefold()
     return re.sub(r"^(-?\d+)\.0+$", r"\1", folded)
 
 

@@ -3,12 +3,11 @@
 import re
 from pathlib import Path
 
+from orchestrator.corpus.formats import JSON, PARQUET, UNSUPPORTED, WORKBOOK
+
 TASK_FILE_SUFFIXES = (".yaml", ".yml")
 # With those that are refused, so that the refusal is a table's and not a task file's.
-TABLE_SUFFIXES = (
-    *(".csv", ".tsv", ".tab", ".txt", ".jsonl", ".ndjson", ".json", ".parquet", ".xlsx", ".xlsm"),
-    *(".xls", ".ods", ".zip", ".gz"),
-)
+TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", *JSON, *PARQUET, *WORKBOOK, *UNSUPPORTED)
 
 
 def safe_name(written: str) -> str:

@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from orchestrator.corpus.folds import assign_folds, fold_warnings
+from orchestrator.corpus.folds import assign_folds, bundles, fold_warnings, stratified_part
 from orchestrator.corpus.load import load_corpus
 from orchestrator.errors import UserError
+from orchestrator.rows import Corpus, Rows
+from orchestrator.targets import Target, Targets
 
 
 def lines(labels):
@@ -79,3 +81,43 @@ def test_too_few_rows_for_the_folds(table_task, rows, folds, message):
     corpus = table_task(rows, "{label: {labels: [a, b]}}")
     with pytest.raises(UserError, match=message):
         assign_folds(corpus, folds, 0)
+
+
+def made_corpus(texts, labels, groups=None):
+    names = tuple(map(str, range(labels.shape[1])))
+    rows = Rows(tuple(texts), tuple(texts), labels.astype(np.float32), groups=groups)
+    return Corpus("made", Targets((Target("tags", "multilabel", names),)), rows)
+
+
+def test_bundles_chain_through_texts_and_groups():
+    corpus = made_corpus("abbcdef", np.ones((7, 1)), groups=("u", "u", "v", "v", "", "", "w"))
+    assert bundles(corpus).tolist() == [0, 0, 0, 0, 1, 2, 3]
+
+
+def test_too_few_groups_for_the_folds():
+    with pytest.raises(UserError, match=r"3 groups cannot fill 5 folds.*--folds 3"):
+        assign_folds(made_corpus("abcdef", np.ones((6, 1)), groups=tuple("uuvvww")), 5, 0)
+
+
+@pytest.fixture(scope="module")
+def large():
+    """More bundles than are dealt one by one, of which the first holds a tenth of the rows."""
+    labels = np.random.default_rng(0).random((30_000, 4)) < [0.001, 0.02, 0.2, 0.6]
+    return made_corpus([str(max(row, 3_000)) for row in range(30_000)], labels)
+
+
+def test_a_large_table_is_dealt_evenly(large):
+    folds = assign_folds(large, 5, 0)
+    assert len(set(folds[:3_000])) == 1
+    assert np.ptp(per_fold(large, folds), axis=0).max() <= 2
+    assert np.ptp(np.bincount(folds)) <= 2
+
+
+@pytest.mark.parametrize("share", [0, 0.01, 0.2, 0.9, 1])
+def test_a_part_has_its_share_of_every_label(large, share):
+    part = stratified_part(large, share, 0)
+    assert len(set(part[:3_000])) == 1
+    assert part.mean() == pytest.approx(share, abs=0.001)
+    assert large.train.take(part).labels.sum(axis=0) == pytest.approx(
+        share * large.train.labels.sum(axis=0), abs=3
+    )

@@ -42,6 +42,11 @@ def test_spellings_of_one_class_are_merged_with_a_note(table_task):
     )
 
 
+def test_composed_and_full_width_letters_are_one_class(table_task):
+    corpus = table_task(lines("café", "café", "cafe\u0301", "ｃａｆé", "tea"))
+    assert label_counts(corpus.targets, corpus.train) == {"label": {"café": 4, "tea": 1}}
+
+
 def test_missing_labels_and_empty_texts_are_kept_and_reported(table_task):
     corpus = table_task([*lines("a", "b", "", "?"), ",a"], "{label: {missing: '?'}}")
     assert_array_equal(corpus.train.labels[:, 0], [0, 1, NAN, NAN, 0])

@@ -5,7 +5,9 @@ import pytest
 
 from orchestrator.corpus.cleaning import identities
 from orchestrator.corpus.folds import assign_folds, fold_warnings
+from orchestrator.corpus.layout import Layout
 from orchestrator.corpus.load import load_corpus
+from orchestrator.corpus.options import Options, task_with
 from orchestrator.corpus.readers.olid import read_test_file
 from orchestrator.corpus.summary import label_counts
 from orchestrator.corpus.tables import read_lines
@@ -147,3 +149,43 @@ def test_balancing_the_solid_level_b_sample(real_data):
 def test_a_raw_tsv_with_stray_quotes_loses_no_row(real_data):
     path = real_data("offenseval2020_da_tr") / "offenseval2020_da_tr/turkish/offenseval-tr-training-v1.tsv"
     assert len(read_texts(path, None, None).texts) == 31756
+
+
+@pytest.mark.parametrize(
+    ("folder", "train", "gold", "counts"),
+    [
+        ("turkish", "offenseval-tr-training-v1.tsv", "turkish-goldlabels.tsv", [25625, 6131, 2812, 716]),
+        ("danish", "offenseval-da-training-v1.tsv", "danish-goldlabels.csv", [2576, 384, 288, 41]),
+    ],
+)
+def test_offenseval_in_other_languages_by_flags(real_data, folder, train, gold, counts):
+    data = real_data("offenseval2020_da_tr") / "offenseval2020_da_tr" / folder
+    options = Options(
+        label=["subtask_a"],
+        test=data / "test.tsv",
+        test_labels=data / gold,
+        layout=Layout(skip_bad_lines=folder == "danish"),
+    )
+    corpus = load_corpus(task_with(str(data / train), options), data)
+    found = [
+        label_counts(corpus.targets, rows)["subtask_a"] for rows in (corpus.train, corpus.heldout["test"])
+    ]
+    assert [split[label] for split in found for label in ("NOT", "OFF")] == counts
+
+
+def test_goemotions_by_its_task_file_and_by_flags(real_data):
+    data = real_data("goemotions")
+    corpus = load_corpus("goemotions", data)
+    assert [len(rows) for rows in (corpus.train, *corpus.heldout.values())] == [43410, 5426, 5427]
+    counts = label_counts(corpus.targets, corpus.train)["emotions"]
+    assert (len(counts), counts["grief"], counts["neutral"]) == (28, 77, 14219)
+    options = Options(
+        label=["emotions=2"],
+        text=["1"],
+        label_names=[str(data / "goemotions/labels.txt")],
+        holdout=0,
+        layout=Layout(headerless=True),
+    )
+    by_flags = load_corpus(task_with(str(data / "goemotions/train.tsv"), options), data)
+    assert (by_flags.targets, by_flags.train.texts) == (corpus.targets, corpus.train.texts)
+    assert (by_flags.train.labels == corpus.train.labels).all()

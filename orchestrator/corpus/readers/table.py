@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+from orchestrator.corpus.headers import column_key
 from orchestrator.corpus.readers.label_files import with_labels
 from orchestrator.corpus.readers.splits import Splits, split_by_column
 from orchestrator.corpus.tables import ID_NAMES, TEXT_NAMES, Table, read_table
@@ -22,9 +23,10 @@ def add_heldout_tables(splits: Splits, task: Task, data: Path) -> Splits:
         path = locate(name, task, data)
         if split in heldout:
             raise UserError(f"Both {splits.train.path} and {path} have the rows of {split!r}. Give only one.")
-        heldout[split] = _read(path, task)
         if labels := task.spec.heldout_labels.get(split):
-            heldout[split] = with_labels(heldout[split], locate(labels, task, data), task)
+            heldout[split] = with_labels(_read_unlabelled(path, task), locate(labels, task, data), task)
+        else:
+            heldout[split] = _read(path, task)
     return replace(splits, heldout=heldout)
 
 
@@ -39,6 +41,18 @@ def locate(name: str, task: Task, data: Path) -> Path:
         f"{task.path} names the file {name}, which is not at {' or '.join(map(str, candidates))}. "
         + ("Put it back, or mend the path." if written.is_absolute() else remedy)
     )
+
+
+def _read_unlabelled(path: Path, task: Task) -> Table:
+    """With no header, it may have all the training table's columns, or all but the labels."""
+    labels = set(map(column_key, task.spec.label_columns))
+    others = tuple(name for name in task.spec.columns if column_key(name) not in labels)
+    try:
+        return _read(path, task)
+    except UserError:
+        if not others:
+            raise
+    return _read(path, replace(task, spec=task.spec.model_copy(update={"columns": others})))
 
 
 def _read(path: Path, task: Task) -> Table:
