@@ -6,7 +6,13 @@ from contextlib import closing
 from orchestrator.tracking.address import artifact_location, named_server
 from orchestrator.workspace.layout import Workspace
 
-TABLES = "SELECT name FROM sqlite_master WHERE name IN ('experiments', 'runs')"
+# Tables and columns whose paths lie under their experiment's.
+PATHS = (
+    ("runs", "artifact_uri"),
+    ("logged_models", "artifact_location"),
+    ("model_versions", "source"),
+    ("model_versions", "storage_location"),
+)
 
 
 def follow_move(workspace: Workspace) -> None:
@@ -15,7 +21,8 @@ def follow_move(workspace: Workspace) -> None:
         return
     with closing(sqlite3.connect(workspace.mlflow_database)) as database, database:
         # The first sweep may still be creating them.
-        if len(database.execute(TABLES).fetchall()) < 2:
+        tables = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
+        if not tables >= {"experiments", *(table for table, _ in PATHS)}:
             return
         tasks = workspace.swept_tasks()
         experiments = database.execute("SELECT experiment_id, name, artifact_location FROM experiments")
@@ -24,7 +31,9 @@ def follow_move(workspace: Workspace) -> None:
                 database.execute(
                     "UPDATE experiments SET artifact_location = ? WHERE experiment_id = ?", (new, experiment)
                 )
-                database.execute(
-                    "UPDATE runs SET artifact_uri = replace(artifact_uri, ?, ?) WHERE experiment_id = ?",
-                    (old, new, experiment),
-                )
+                for table, column in PATHS:
+                    database.execute(
+                        f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
+                        f"WHERE instr({column}, :old || '/') = 1",
+                        {"old": old, "new": new},
+                    )

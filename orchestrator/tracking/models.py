@@ -1,0 +1,99 @@
+"""Logging a saved ensemble as an MLflow model, and registering it."""
+
+import json
+import re
+import tempfile
+from importlib.metadata import version
+from pathlib import Path
+
+from mlflow import MlflowClient
+from mlflow.entities import LoggedModel, LoggedModelOutput
+from mlflow.exceptions import MlflowException
+from mlflow.utils.file_utils import local_file_uri_to_path
+from mlflow.utils.mlflow_tags import MLFLOW_MODEL_VERSIONS
+from mlflow.utils.uri import is_local_uri
+
+from orchestrator.errors import UserError
+from orchestrator.files import digest
+from orchestrator.tracking.experiment import Experiment
+from orchestrator.tracking.model_folder import write_model
+
+# Anything else is refused by MLflow, or is syntax in a `models:/` address.
+MODEL_NAME = r"\w([\w .-]{0,200}\w)?"
+
+
+def check_model_name(name: str) -> None:
+    """Before the long work."""
+    if not re.fullmatch(MODEL_NAME, name):
+        raise UserError(
+            f"{name!r} cannot name a model in MLflow. Give --register a name of letters and digits, "
+            "with spaces, dots, hyphens or underscores between them."
+        )
+
+
+def log_model(experiment: Experiment, run_id: str, folder: Path, register_as: str | None) -> str:
+    """The model's URI. A folder that is in the store already is not sent again."""
+    if register_as is not None:
+        check_model_name(register_as)
+    # The folder is named after its content, and the model holds this release's code.
+    key = digest(folder.name, version("orchestrator"))
+    model = _logged(experiment, key) or _log(experiment, run_id, folder, key)
+    experiment.client.log_outputs(run_id, [LoggedModelOutput(model.model_id, step=0)])
+    if register_as is None:
+        return f"models:/{model.model_id}"
+    return f"models:/{register_as}/{_register(experiment.client, model, run_id, register_as)}"
+
+
+def _logged(experiment: Experiment, key: str) -> LoggedModel | None:
+    for model in experiment.client.search_logged_models([experiment.id], f"tags.content = '{key}'"):
+        place = _local_place(model)
+        if model.status == "READY" and (place is None or (place / "MLmodel").exists()):
+            return model
+    return None
+
+
+def _log(experiment: Experiment, run_id: str, folder: Path, key: str) -> LoggedModel:
+    """MLflow's own `log_model` would copy the weights twice, and works only on the global tracking URI."""
+    client = experiment.client
+    model = client.create_logged_model(
+        experiment.id, f"ensemble-{folder.name[:6]}", run_id, {"content": key}, model_type="classifier"
+    )
+    status = "FAILED"
+    try:
+        if place := _local_place(model):
+            write_model(folder, place, model)
+        else:
+            # Beside the folder, where hard links to it can be made.
+            with tempfile.TemporaryDirectory(prefix=".draft-", dir=folder.parent) as draft:
+                write_model(folder, Path(draft), model)
+                client.log_model_artifacts(model.model_id, draft)
+        status = "READY"
+    finally:
+        client.finalize_logged_model(model.model_id, status)
+    return model
+
+
+def _local_place(model: LoggedModel) -> Path | None:
+    location = model.artifact_location
+    return Path(local_file_uri_to_path(location)) if is_local_uri(location, False) else None
+
+
+def _register(client: MlflowClient, model: LoggedModel, run_id: str, name: str) -> str:
+    """The number of the name's newest version, which is made unless it is this model already."""
+    try:
+        client.create_registered_model(name)
+    except MlflowException as error:
+        if error.error_code not in ("RESOURCE_ALREADY_EXISTS", "ALREADY_EXISTS"):
+            raise
+    for newest in client.search_model_versions(f"name = '{name}'", 1, ["version_number DESC"]):
+        if newest.source == model.artifact_location:
+            return str(newest.version)
+    # Given `models:/ID` as the source, a database store would look it up under the global tracking URI.
+    made = client.create_model_version(name, model.artifact_location, run_id, model_id=model.model_id)
+    # The UI links a model to its versions by this tag.
+    links = [
+        *json.loads(model.tags.get(MLFLOW_MODEL_VERSIONS, "[]")),
+        {"name": name, "version": made.version},
+    ]
+    client.set_logged_model_tags(model.model_id, {MLFLOW_MODEL_VERSIONS: json.dumps(links)})
+    return str(made.version)
