@@ -1,0 +1,109 @@
+"""Export a saved ensemble to ONNX, and compare the export with it."""
+
+from argparse import Namespace
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from orchestrator.console.command import Parser, command_line, path, run
+from orchestrator.console.layout_flags import add_layout_flags, layout_of
+from orchestrator.errors import UserError
+
+if TYPE_CHECKING:
+    from orchestrator.console.output import Output
+    from orchestrator.exporting.comparison import Comparison
+    from orchestrator.exporting.sample import Sample
+
+# Rounding alone changes a label only where a probability sits on its threshold.
+LEAST_AGREEMENT = {"fp32": 0.99, "int8": 0.95}
+
+
+def parser() -> Parser:
+    parser = Parser("export", __doc__)
+    parser.add_argument("ensemble", metavar="TASK|FOLDER", help="a task's latest ensemble, or a saved folder")
+    parser.add_argument("-o", "--output", type=path, required=True, metavar="DIR", help="a new folder")
+    parser.add_argument("--int8", action="store_true", help="quantize: smaller, but a few labels change")
+    parser.add_argument(
+        "--rows", type=path, metavar="FILE", help="texts to compare on (default: a sample of the task's)"
+    )
+    parser.add_argument(
+        "--text", action="append", default=[], metavar="COLUMN", help="the text column of --rows; repeats"
+    )
+    parser.add_json()
+    add_layout_flags(parser)
+    return parser
+
+
+def main(arguments: Namespace) -> None:
+    # Imported in stages, so that --help and a mistake need not wait for torch.
+    from orchestrator.console.lookup import ensemble_folder
+    from orchestrator.console.output import Output, print_json
+    from orchestrator.exporting.destination import check_destination, drafted
+    from orchestrator.exporting.libraries import require
+
+    require("onnx", "onnxruntime")
+    output, precision = Output.beside_json(arguments.json), "int8" if arguments.int8 else "fp32"
+    folder = ensemble_folder(arguments.ensemble, arguments.workspace)
+    sample = _sample(arguments, folder, output)
+    check_destination(arguments.output)
+    output.say(f"Exporting {folder} in {precision}.")
+
+    from orchestrator.exporting.comparison import compare
+    from orchestrator.exporting.writing import write_export
+
+    with drafted(arguments.output) as draft:
+        write_export(folder, draft, precision)
+        with output.bar("Labelling with the export, then the original", 2 * len(sample.texts)) as advance:
+            comparison = compare(folder, draft, sample.texts, advance)
+    _print_comparison(output, comparison, sample, precision)
+    following = command_line("predict", arguments.workspace, str(arguments.output), "FILE", "-o", "OUT.csv")
+    output.say("", f"Saved in {arguments.output}", f"Next: `{following}`.")
+    if arguments.json:
+        print_json({"path": str(arguments.output.resolve()), "precision": precision, **asdict(comparison)})
+
+
+def _sample(arguments: Namespace, folder: Path, output: "Output") -> "Sample":
+    from orchestrator.corpus.texts import TextFile, Wanted
+    from orchestrator.exporting.description import is_export
+    from orchestrator.exporting.sample import sample_of_file, sample_of_sweep
+    from orchestrator.serving.manifest import Manifest
+    from orchestrator.workspace.layout import Workspace
+
+    if is_export(folder):
+        raise UserError(f"{folder} is an export already. Give the task or the saved ensemble it came from.")
+    manifest = Manifest.read(folder)
+    if arguments.rows:
+        wanted = Wanted(arguments.text, trained_on=manifest.text_columns)
+        file = TextFile(arguments.rows, wanted, layout_of(arguments))
+        output.say(*file.notes)
+        return sample_of_file(file)
+    if folder == path(arguments.ensemble):
+        raise UserError(
+            "A saved ensemble holds no texts to compare the export on. Give some with --rows FILE, "
+            "or give the task's name in place of the folder."
+        )
+    return sample_of_sweep(Workspace(arguments.workspace).latest_sweep(manifest.task)[0])
+
+
+def _print_comparison(output: "Output", comparison: "Comparison", sample: "Sample", precision: str) -> None:
+    speed, size = comparison.rows_per_second, comparison.bytes
+    output.table(
+        f"Agreement with the original on {comparison.rows:,} texts from {sample.source}",
+        ["target", "rows with the same labels"],
+        [[target, f"{share:.2%}"] for target, share in comparison.agreement.items()],
+    )
+    output.table(
+        "Cost on this machine",
+        ["", "rows a second", "MB on disk"],
+        [
+            ["original", f"{speed.original:,.1f}", f"{size.original / 1e6:,.1f}"],
+            [f"ONNX {precision}", f"{speed.export:,.1f}", f"{size.export / 1e6:,.1f}"],
+        ],
+    )
+    if min(comparison.agreement.values()) < LEAST_AGREEMENT[precision]:
+        remedy = "export without --int8" if precision == "int8" else "use the saved ensemble"
+        output.say("", f"Many labels differ. Score the export on labelled rows before using it, or {remedy}.")
+
+
+if __name__ == "__main__":
+    run(parser(), main)

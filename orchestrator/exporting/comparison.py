@@ -1,0 +1,63 @@
+"""An export beside the ensemble that it was made from: agreement, speed and size."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from orchestrator.exporting.ensemble import ExportedEnsemble
+from orchestrator.serving.ensemble import Ensemble
+from orchestrator.targets import Matrix, Targets
+from orchestrator.voting.votes import Vote, gate
+
+
+@dataclass(frozen=True)
+class Pair:
+    original: float
+    export: float
+
+
+@dataclass(frozen=True)
+class Comparison:
+    rows: int
+    # By target, the share of rows on which every label is the same.
+    agreement: dict[str, float]
+    rows_per_second: Pair
+    bytes: Pair
+
+
+def compare(ensemble: Path, export: Path, texts: Sequence[str], advance: Callable[[int], None]) -> Comparison:
+    """`advance` hears of each text twice."""
+    exported = ExportedEnsemble(export)
+    targets = exported.manifest.targets
+    new, new_speed = _timed(exported, texts, advance)
+    # So that the two are not in memory together.
+    del exported
+    old, old_speed = _timed(Ensemble(ensemble), texts, advance)
+    return Comparison(
+        len(texts),
+        agreement(targets, gate(targets, old.decisions), gate(targets, new.decisions)),
+        Pair(old_speed, new_speed),
+        Pair(_size(ensemble), _size(export)),
+    )
+
+
+def agreement(targets: Targets, one: Matrix, other: Matrix) -> dict[str, float]:
+    same = (one == other) | (np.isnan(one) & np.isnan(other))
+    return {each.name: float(same[:, targets.columns(each)].all(axis=1).mean()) for each in targets.scored}
+
+
+def _timed(
+    ensemble: Ensemble | ExportedEnsemble, texts: Sequence[str], advance: Callable[[int], None]
+) -> tuple[Vote, float]:
+    # The first call pays for reading the weights from disk.
+    ensemble.vote(texts[:1])
+    started = time.perf_counter()
+    vote = ensemble.vote(texts, advance)
+    return vote, len(texts) / (time.perf_counter() - started)
+
+
+def _size(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())

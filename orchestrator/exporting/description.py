@@ -1,0 +1,110 @@
+"""An export's folder, and the JSON file that describes its graph. docs/shipping.md has the format."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from orchestrator.errors import UserError
+from orchestrator.files import check_format, read_json, write_json
+from orchestrator.targets import Targets
+
+FORMAT = 1
+DESCRIPTION = "export.json"
+GRAPH = "model.onnx"
+WEIGHTS = "model.onnx.data"
+VOCABULARY = "tfidf.safetensors"
+FEATURE_IDS, FEATURE_VALUES = "feature_ids", "feature_values"
+OUTPUTS = {
+    "decisions": "1 where the vote chose the column, else 0; NaN where the parent's vote leaves no label",
+    "ungated_decisions": "the same, with each child answered whatever its parent's vote",
+    "shares": "the fraction of voters that chose the column, ungated",
+}
+
+
+@dataclass(frozen=True)
+class TokenInput:
+    """The texts as one tokenizer gives them, cut to one length."""
+
+    # A number, so that the JSON file can name no path outside the folder.
+    number: int
+    max_characters: int
+
+    @property
+    def ids(self) -> str:
+        return f"input_ids_{self.number}"
+
+    @property
+    def mask(self) -> str:
+        return f"attention_mask_{self.number}"
+
+    @property
+    def tokenizer(self) -> str:
+        return f"tokenizers/{self.number}.json"
+
+    def to_json(self) -> dict[str, Any]:
+        return {**asdict(self), "tokenizer": self.tokenizer, "ids": self.ids, "mask": self.mask}
+
+
+@dataclass(frozen=True)
+class Description:
+    task: str
+    targets: Targets
+    cleaning: tuple[str, ...]
+    text_columns: tuple[str, ...]
+    precision: str
+    token_inputs: tuple[TokenInput, ...]
+    reads_features: bool
+
+    def write(self, folder: Path) -> None:
+        columns = [
+            {"target": target.name, "label": label}
+            for target in self.targets
+            for label in target.labels[-target.width :]
+        ]
+        features = {"vocabulary": VOCABULARY, "ids": FEATURE_IDS, "values": FEATURE_VALUES}
+        described = {
+            "format": FORMAT,
+            "task": self.task,
+            "precision": self.precision,
+            "text_columns": self.text_columns,
+            "cleaning": self.cleaning,
+            "token_inputs": [each.to_json() for each in self.token_inputs],
+            "feature_input": features if self.reads_features else None,
+            "outputs": OUTPUTS,
+            "columns": columns,
+            "targets": self.targets.to_json(),
+        }
+        write_json(folder / DESCRIPTION, described)
+
+    @classmethod
+    def read(cls, folder: Path) -> "Description":
+        """Also checks that the other files are all there."""
+        path = folder / DESCRIPTION
+        if not is_export(folder):
+            raise UserError(
+                f"{folder} is not an export: it has no {DESCRIPTION}. "
+                "Give the folder that `python -m orchestrator.export` wrote."
+            )
+        stored = read_json(path)
+        try:
+            check_format(path, stored["format"], FORMAT)
+            read = cls(
+                stored["task"],
+                Targets.from_json(stored["targets"]),
+                tuple(stored["cleaning"]),
+                tuple(stored["text_columns"]),
+                stored["precision"],
+                tuple(TokenInput(int(x["number"]), int(x["max_characters"])) for x in stored["token_inputs"]),
+                stored["feature_input"] is not None,
+            )
+        except (KeyError, TypeError, ValueError) as error:
+            raise UserError(f"{path} is damaged ({error!r}). Export the ensemble again.") from error
+        tokenizers = (each.tokenizer for each in read.token_inputs)
+        for part in (GRAPH, WEIGHTS, *tokenizers, *[VOCABULARY] * read.reads_features):
+            if not (folder / part).exists():
+                raise UserError(f"The export lacks {folder / part}. Copy the whole folder.")
+        return read
+
+
+def is_export(folder: Path) -> bool:
+    return (folder / DESCRIPTION).is_file()

@@ -1,0 +1,73 @@
+"""Texts as the graph's inputs."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from tokenizers import Tokenizer
+
+from orchestrator.errors import UserError
+from orchestrator.exporting.description import FEATURE_IDS, FEATURE_VALUES, VOCABULARY, TokenInput
+from orchestrator.ngrams.features import Vocabulary
+from orchestrator.targets import Indices
+
+# So many TF-IDF entries count as a token when batches are cut.
+ENTRIES_PER_TOKEN = 16
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """Some of the graph's inputs, for many texts."""
+
+    # How much of a batch each text takes, in tokens.
+    lengths: Indices
+    # The arrays by name for these rows, padded to the longest of them.
+    batch: Callable[[Indices], dict[str, NDArray[Any]]]
+
+
+class TokenReader:
+    def __init__(self, folder: Path, described: TokenInput) -> None:
+        self._described = described
+        path = folder / described.tokenizer
+        try:
+            self._tokenizer = Tokenizer.from_file(str(path))
+        except Exception as error:  # The library raises no narrower type.
+            raise UserError(f"{path} is damaged ({error}). Export the ensemble again.") from error
+
+    def read(self, texts: Sequence[str]) -> Inputs:
+        encoded = self._tokenizer.encode_batch_fast(
+            [text[: self._described.max_characters] for text in texts]
+        )
+        for row in encoded:
+            row.pad(1, pad_id=self._tokenizer.padding["pad_id"])
+        ids = np.array([row.ids for row in encoded], dtype=np.int64)
+        mask = np.array([row.attention_mask for row in encoded], dtype=np.int64)
+        # As in training, a text that has no token is read as one padding token.
+        mask[:, 0] = 1
+        lengths = mask.sum(axis=1)
+
+        def batch(rows: Indices) -> dict[str, NDArray[Any]]:
+            cut = rows, slice(lengths[rows].max())
+            return {self._described.ids: ids[cut], self._described.mask: mask[cut]}
+
+        return Inputs(lengths, batch)
+
+
+class FeatureReader:
+    def __init__(self, folder: Path) -> None:
+        self._vocabulary = Vocabulary.load(folder / VOCABULARY)
+
+    def read(self, texts: Sequence[str]) -> Inputs:
+        features = self._vocabulary.features(texts)
+        entries = np.diff(features.indptr)
+
+        def batch(rows: Indices) -> dict[str, NDArray[Any]]:
+            some, filled = features[rows], np.arange(max(1, entries[rows].max())) < entries[rows, None]
+            ids, values = np.zeros(filled.shape, np.int64), np.zeros(filled.shape, np.float32)
+            ids[filled], values[filled] = some.indices, some.data
+            return {FEATURE_IDS: ids, FEATURE_VALUES: values}
+
+        return Inputs(1 + entries // ENTRIES_PER_TOKEN, batch)

@@ -1,0 +1,101 @@
+"""Saved ensembles with random weights, whose thresholds make every label occur."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from safetensors.torch import save_file
+
+from orchestrator.ngrams.features import Vocabulary
+from orchestrator.ngrams.linear import Linear
+from orchestrator.recipe import NgramRecipe
+from orchestrator.rows import Corpus, Rows
+from orchestrator.serving.ensemble import Ensemble
+from orchestrator.serving.manifest import (
+    Manifest,
+    NgramMember,
+    SavedMember,
+    encoder_folder,
+    vocabulary_file,
+    weights_file,
+)
+from orchestrator.targets import Target, Targets
+from orchestrator.training.encoders import fetch_encoder
+from orchestrator.training.network import pretrained_network
+from orchestrator.voting.selection import Member
+from orchestrator.workspace.layout import LastCall, Workspace
+from orchestrator.workspace.records import Design
+from orchestrator.workspace.sweeps import data_hash
+from tests.tiny_encoders import WORDS
+
+TARGETS = Targets(
+    (
+        Target("grade", "binary", ("low", "high"), auxiliary=True),
+        Target("rude", "binary", ("0", "1")),
+        Target("aim", "multiclass", ("007", "yes", "NULL"), parent="rude", when=("1",)),
+        Target("ways", "multilabel", ("pity", "1.0"), parent="rude", when=("1",)),
+    )
+)
+_rng = np.random.default_rng(0)
+TEXTS = [
+    *("123", "NULL", "", "007", "None", "1.50", 'a "quoted", two-line\ntext', "@USER @USER ğüş 🔥"),
+    *(" ".join(_rng.choice(WORDS, _rng.integers(1, 50))) for _ in range(120)),
+]
+FOLDS = (0, 1)
+
+
+def write_ensemble(folder, recipes, text_columns=("text",)):
+    torch.manual_seed(0)
+    members, ngram_members = [], []
+    (folder / "members").mkdir(parents=True)
+    for number, recipe in enumerate(recipes, 1):
+        member = Member(number, np.full(TARGETS.width, 0.5, np.float32), tuple(range(TARGETS.width)))
+        if isinstance(recipe, NgramRecipe):
+            ngram_members.append(NgramMember(replace(member, trial=-number), recipe, FOLDS))
+            _write_linear(folder, -number)
+        else:
+            encoder = [each.encoder for each in recipes].index(recipe.encoder)
+            members.append(SavedMember(member, recipe, encoder, FOLDS))
+            _write_networks(folder, members[-1])
+    cleaning = ("emoji_to_words", "collapse_mentions")
+    manifest = Manifest("tickets", TARGETS, cleaning, text_columns, tuple(members), tuple(ngram_members))
+    manifest.write(folder)
+    [(_, answers)] = Ensemble(folder).answers(TEXTS)
+    for saved in manifest.voters:
+        # The mean, which unlike the median is no text's own probability.
+        middle = np.mean([answers[saved.member.trial, fold] for fold in FOLDS], axis=(0, 1))
+        saved.member.thresholds[:] = np.nan_to_num(middle, nan=0.5)
+    manifest.write(folder)
+    return folder
+
+
+def _write_networks(folder, saved):
+    encoder = fetch_encoder(saved.recipe.encoder, encoder_folder(folder, saved.encoder))
+    weights = pretrained_network(saved.recipe, TARGETS, encoder).state_dict()
+    for fold in FOLDS:
+        # The folds differ in every weight, but only a little, so that each one's labels vary with the text.
+        own = {name: weight + 0.002 * torch.randn_like(weight) for name, weight in weights.items()}
+        save_file(own, weights_file(folder, saved.member.trial, fold))
+
+
+def _write_linear(folder, number):
+    # Twice, so that n-grams of the odd texts are kept too.
+    vocabulary, features = Vocabulary.fit(TEXTS * 2, most=5000)
+    vocabulary.save(vocabulary_file(folder))
+    rng = np.random.default_rng(-number)
+    for fold in FOLDS:
+        bias = np.array([np.nan, *rng.normal(0, 0.1, TARGETS.width - 1)], dtype=np.float32)
+        weights = rng.normal(0, 2, (features.shape[1], TARGETS.width)).astype(np.float32)
+        Linear(weights, bias).save(weights_file(folder, number, fold))
+
+
+def swept(root, heldout=True):
+    """A workspace, and a sweep of these texts that has no trials."""
+    workspace, labels = Workspace(root), np.zeros((len(TEXTS), TARGETS.width), dtype=np.float32)
+    rows = Rows(tuple(map(str, range(len(TEXTS)))), tuple(TEXTS), labels)
+    splits = {"test": Rows(rows.ids[:20], rows.texts[:20], labels[:20])} if heldout else {}
+    corpus = Corpus("tickets", TARGETS, rows, splits)
+    design = Design(data_hash(corpus), seed=0, folds=2, validated_folds=2, threshold=None, system=None)
+    sweep = workspace.begin_sweep(corpus, design, np.arange(len(rows)) % 2, None)
+    workspace.remember("tickets", LastCall(sweep.folder.name, "tickets", "", None, "text", 0))
+    return workspace, sweep

@@ -1,0 +1,147 @@
+import json
+import re
+import shutil
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pandas as pd
+import pytest
+
+from orchestrator import UserError
+from orchestrator.exporting.destination import drafted
+from orchestrator.exporting.ensemble import ExportedEnsemble, open_session
+from orchestrator.exporting.graph import Graph
+from orchestrator.exporting.precisions import Int8
+from orchestrator.exporting.writing import write_export
+from orchestrator.recipe import Recipe
+from orchestrator.serving.ensemble import Ensemble
+from tests.shipping.ensembles import TEXTS, write_ensemble
+
+MANUAL = Path(__file__).parents[2] / "docs" / "shipping.md"
+
+
+def exported(ensemble, folder, precision="fp32"):
+    with drafted(folder) as draft:
+        write_export(ensemble, draft, precision)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def every_shape(tmp_path_factory, tiny):
+    """A saved ensemble and its export."""
+    roberta, folder = tiny["roberta"], tmp_path_factory.mktemp("shapes")
+    recipes = [
+        Recipe(roberta, 0, trunk_share=0.34, pooling="mean", auxiliary=True),
+        Recipe(roberta, 1, trunk_share=0.34, pooling="first", head="hmtl"),
+        Recipe(roberta, 1, pooling="mean", head="single"),
+        Recipe(roberta, 0, trunk_share=0.34, pooling="mean", max_tokens=8, only="pity"),
+        Recipe(roberta, "all", pooling="mean"),
+        Recipe(tiny["deberta"], 1, pooling="mean"),
+    ]
+    return write_ensemble(folder / "saved", recipes), exported(folder / "saved", folder / "export")
+
+
+@pytest.fixture(scope="module")
+def mixed_export(mixed, tmp_path_factory):
+    return exported(mixed, tmp_path_factory.mktemp("export"))
+
+
+def assert_same_answers(ensemble, export):
+    original, copy = Ensemble(ensemble), ExportedEnsemble(export)
+    expected = original.predict(TEXTS)
+    assert set(expected["rude"]) == {"0", "1"} and expected["aim"].nunique() == 3
+    pd.testing.assert_frame_equal(copy.predict(TEXTS), expected)
+    few = pd.Series(TEXTS[:5], index=list("abcde"))
+    pd.testing.assert_frame_equal(copy.predict(few, ungated=True), original.predict(few, ungated=True))
+    for texts in ([], [""]):
+        pd.testing.assert_frame_equal(copy.predict(texts), original.predict(texts))
+
+
+def test_every_shape_of_encoder_member_votes_as_it_did(every_shape):
+    assert_same_answers(*every_shape)
+
+
+def test_tfidf_members_vote_as_they_did_alone_and_beside_an_encoder(
+    tfidf_only, mixed, mixed_export, tmp_path
+):
+    assert_same_answers(mixed, mixed_export)
+    assert_same_answers(tfidf_only, exported(tfidf_only, tmp_path))
+    assert ExportedEnsemble(tmp_path).manifest.text_columns == ("title", "body")
+
+
+def test_the_graph_is_standard_onnx_and_runs_each_trunk_layer_once(every_shape):
+    path = every_shape[1] / "model.onnx"
+    onnx.checker.check_model(path, full_check=True)
+    graph = onnx.load(path, load_external_data=False).graph
+    assert {node.domain for node in graph.node} == {""}
+    # A layer has one GELU. Two trunk layers, one more under the short limit, and each fold's own layers.
+    assert Counter(node.op_type for node in graph.node)["Erf"] == 2 + 1 + 2 * (0 + 1 + 3 + 0 + 3 + 3)
+    # Under two token limits the trunk's word table is still stored once, beside those of four whole models.
+    words = json.loads((every_shape[0] / "encoders/0/config.json").read_text())["vocab_size"]
+    assert sum(list(each.dims) == [words, 32] for each in graph.initializer) == 1 + 4
+
+
+def test_int8_is_smaller_mostly_agrees_and_ignores_a_texts_neighbours(mixed, mixed_export, tmp_path):
+    small = ExportedEnsemble(exported(mixed, tmp_path, "int8"))
+    sizes = [(folder / "model.onnx.data").stat().st_size for folder in (tmp_path, mixed_export)]
+    assert sizes[0] < 0.6 * sizes[1]
+    frame = small.predict(TEXTS)
+    assert (frame["rude"] == Ensemble(mixed).predict(TEXTS)["rude"]).mean() > 0.9
+    pd.testing.assert_frame_equal(pd.concat(map(small.predict, TEXTS[:30]), ignore_index=True), frame[:30])
+
+
+def test_an_int8_product_neither_overflows_nor_loses_small_rows_and_columns(tmp_path):
+    # Every factor is at the top of its range, where sums of two products overflow without VNNI.
+    weight = np.ones((64, 1), np.float32) * np.geomspace(1e-3, 1e3, 32, dtype=np.float32)
+    values = np.ones(64, np.float32) * np.array([[1e3], [1e-3], [0], [-1]], np.float32)
+    with (tmp_path / "weights").open("wb") as file:
+        graph = Graph(file)
+        name = graph.input("values", onnx.TensorProto.FLOAT, [4, 64])
+        graph.output("product", Int8(graph).product(name, weight), [4, 32])
+    graph.save(tmp_path / "graph.onnx")
+    [product] = open_session(tmp_path / "graph.onnx").run(None, {"values": values})
+    np.testing.assert_allclose(product, values @ weight, rtol=1e-5)
+
+
+def test_an_export_runs_without_torch_and_without_telemetry(mixed, mixed_export, tmp_path):
+    script = (
+        "import sys, pathlib; from orchestrator.exporting.ensemble import ExportedEnsemble;"
+        "print(ExportedEnsemble(pathlib.Path(sys.argv[1])).predict(['123'])['rude'][0]);"
+        "print(sorted({'torch', 'transformers', 'onnx'} & set(sys.modules)))"
+    )
+    command = [sys.executable, "-c", script, mixed_export]
+    done = subprocess.run(command, capture_output=True, text=True, check=True, env={"HOME": str(tmp_path)})
+    assert done.stdout.split() == [Ensemble(mixed).predict(["123"])["rude"][0], "[]"]
+    # With telemetry on, onnxruntime stores a device id there.
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_manuals_example_gives_the_graphs_gated_labels(every_shape, monkeypatch):
+    [example] = [
+        code for code in re.findall(r"```python\n(.*?)```", MANUAL.read_text(), re.S) if "feed" in code
+    ]
+    monkeypatch.chdir(every_shape[1].parent)
+    names = {}
+    exec(example.replace('"exported"', '"export"'), names)
+    for (_, row), chosen in zip(
+        Ensemble(every_shape[0]).predict(names["texts"]).iterrows(), names["labels"], strict=True
+    ):
+        expected = [("rude", "1"), ("aim", row["aim"])] if row["rude"] == "1" else []
+        assert chosen == expected + [("ways", label) for label in ("pity", "1.0") if row[label]]
+
+
+def test_a_damaged_export_is_named(mixed_export, tmp_path):
+    copy = shutil.copytree(mixed_export, tmp_path / "copy")
+    (copy / "model.onnx.data").write_bytes(b"short")
+    with pytest.raises(UserError, match="cannot open"):
+        ExportedEnsemble(copy)
+    (copy / "tfidf.safetensors").unlink()
+    with pytest.raises(UserError, match=r"lacks .*tfidf"):
+        ExportedEnsemble(copy)
+    (copy / "export.json").write_text('{"format": 2}')
+    with pytest.raises(UserError, match=r"format 2.*Upgrade"):
+        ExportedEnsemble(copy)

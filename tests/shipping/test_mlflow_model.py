@@ -1,0 +1,186 @@
+import json
+import os
+import re
+import socket
+import subprocess
+import sys
+import tempfile
+import urllib.error
+import urllib.request
+from contextlib import contextmanager
+from importlib.metadata import packages_distributions
+
+import grimp
+import pandas as pd
+import psutil
+import pytest
+
+from orchestrator import UserError
+from orchestrator.serving.ensemble import Ensemble
+from orchestrator.tracking import model_loader
+from orchestrator.tracking.address import tracking_uri
+from orchestrator.tracking.experiment import Experiment
+from orchestrator.tracking.model_folder import REQUIREMENTS
+from orchestrator.tracking.models import check_model_name, log_model
+from orchestrator.workspace.layout import Workspace
+from tests.commands.watching import Watched
+from tests.shipping.ensembles import TEXTS, swept
+
+
+class Server(Watched):
+    """One of MLflow's own commands on loopback. Importing `tracking` has put its settings in `os.environ`."""
+
+    def __init__(self, *arguments, cwd, **variables):
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            port = free.getsockname()[1]
+        self.url = f"http://127.0.0.1:{port}"
+        self.file = tempfile.TemporaryFile("w+")  # noqa: SIM115
+        # MLflow starts the `uvicorn` that it finds on the path.
+        path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])  # noqa: PTH120
+        self.process = psutil.Popen(
+            [sys.executable, "-m", "mlflow", *arguments, "--host", "127.0.0.1", "--port", str(port)],
+            stdout=self.file,
+            stderr=subprocess.STDOUT,
+            cwd=cwd,
+            env={**os.environ, "PATH": path, **variables},
+        )
+        self.descendants, self.addresses, self.titles = set(), set(), set()
+
+    def ask(self, route, body=None, kind="application/json"):
+        request = urllib.request.Request(self.url + route, body and body.encode(), {"Content-Type": kind})
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as response:
+            self._look()
+            return response.read()
+
+    def is_up(self):
+        try:
+            return self.ask("/health") is not None
+        except OSError:
+            return False
+
+    def labels(self, body, kind="application/json"):
+        answer = self.ask("/invocations", body if isinstance(body, str) else json.dumps(body), kind)
+        return json.loads(answer, parse_constant=lambda word: pytest.fail(f"{word} is not JSON"))[
+            "predictions"
+        ]
+
+
+@contextmanager
+def running(*arguments, **options):
+    with Server(*arguments, **options) as server:
+        server.until(server.is_up)
+        yield server
+        server.process.terminate()
+        server.finish()
+        server.until(lambda: not psutil.wait_procs(server.left_behind(), 10) or not server.left_behind())
+        assert server.addresses and not server.beyond_loopback()
+
+
+def logged(experiment, folder, name=None):
+    return log_model(experiment, experiment.start("ensemble", "ensemble", {}), folder, name)
+
+
+def records(frame):
+    return json.loads(frame.to_json(orient="records"))
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory, mixed, tfidf_only):
+    """A workspace that was moved after two models were registered in it."""
+    folder = tmp_path_factory.mktemp("store")
+    workspace, sweep = swept(folder / "before")
+    experiment = Experiment(workspace, sweep)
+    uris = [logged(experiment, ensemble, "ticket queue") for ensemble in (tfidf_only, mixed, mixed)]
+    assert uris == [f"models:/ticket queue/{number}" for number in (1, 2, 2)]
+    moved = Workspace(workspace.root.rename(folder / "after 100%"))
+    return moved, Experiment(moved, moved.latest_sweep("tickets")[0])
+
+
+def place_of(store, number):
+    [path] = store[0].mlflow_artifacts.rglob(
+        store[1].client.get_model_version("ticket queue", number).source.split("/")[-2]
+    )
+    return path / "artifacts"
+
+
+def test_a_served_model_gives_the_labels_of_predict(store, mixed, tmp_path):
+    ensemble, table = Ensemble(mixed), pd.DataFrame({"text": TEXTS})
+    expected = records(ensemble.predict(TEXTS))
+    assert {row["aim"] for row in expected} == {"007", "yes", "NULL", None}
+    assert expected[TEXTS.index("NULL")] != expected[TEXTS.index("")]
+    serve = ("models", "serve", "-m", "models:/ticket queue/2", "--env-manager", "local")
+    with running(*serve, cwd=tmp_path, MLFLOW_TRACKING_URI=tracking_uri(store[0])) as server:
+        with_null = [text or None for text in TEXTS]
+        assert server.labels({"dataframe_records": [{"text": text} for text in with_null]}) == expected
+        assert server.labels({"dataframe_split": table.to_dict("split")}) == expected
+        assert server.labels({"inputs": with_null}) == expected
+        assert server.labels({"inputs": {"text": TEXTS}}) == expected
+        assert server.labels(table.to_csv(index=False), "text/csv") == expected
+        assert server.labels("text\n123\n007\n", "text/csv") == [expected[0], expected[3]]
+        assert server.labels({"dataframe_records": [{"text": 123}]}) == [expected[0]]
+        assert server.labels({"dataframe_records": [{"text": None}]}) == [expected[2]]
+        ungated = server.labels({"inputs": TEXTS, "params": {"ungated": True}})
+        assert ungated == records(ensemble.predict(TEXTS, ungated=True))
+        with pytest.raises(urllib.error.HTTPError) as refused:
+            server.labels({"dataframe_records": [{"txet": "a typo"}]})
+        with refused.value as answer:
+            assert answer.code == 400 and b"missing inputs" in answer.read()
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_model_shares_the_ensembles_bytes_and_is_logged_once(store, mixed):
+    workspace, experiment = store
+    assert re.fullmatch("models:/m-[0-9a-f]+", logged(experiment, mixed))
+    assert len(list(workspace.mlflow_artifacts.rglob("MLmodel"))) == 2
+    for path in mixed.rglob("*.safetensors"):
+        assert path.samefile(place_of(store, 2) / "ensemble" / path.relative_to(mixed))
+
+
+def test_a_model_holds_its_code_and_neither_pickles_nor_texts(store):
+    place = place_of(store, 2)
+    assert (place / "code" / "orchestrator" / "tracking" / "model_loader.py").is_file()
+    others = [
+        path for path in place.rglob("*") if path.is_file() and "code" not in path.relative_to(place).parts
+    ]
+    assert {path.suffix for path in others} == {"", ".json", ".safetensors", ".txt", ".yaml"}
+    assert not any(TEXTS[-1].encode() in path.read_bytes() for path in others)
+    pinned = (place / "requirements.txt").read_text().split()
+    assert sorted(line.partition("==")[0] for line in pinned) == sorted(REQUIREMENTS)
+    assert not re.search(r"orchestrator|\+", "".join(pinned))
+
+
+def test_the_requirements_cover_what_the_loader_imports():
+    graph = grimp.build_graph("orchestrator", include_external_packages=True, cache_dir=None)
+    reached = set().union(*map(graph.find_upstream_modules, (model_loader.__name__, "orchestrator.tracking")))
+    outside = {name.partition(".")[0] for name in reached} - {"orchestrator", *sys.stdlib_module_names}
+    distributions = packages_distributions()
+    assert {distributions[name][0].replace("_", "-").lower() for name in outside} <= set(REQUIREMENTS)
+
+
+def test_a_users_server_gets_the_model_and_several_columns_are_joined(
+    store, tfidf_only, tmp_path, monkeypatch
+):
+    import mlflow.pyfunc
+
+    # A copy, since making a database takes seconds.
+    (tmp_path / "mlflow.db").write_bytes(store[0].mlflow_database.read_bytes())
+    options = ("--backend-store-uri", "sqlite:///mlflow.db", "--workers", "1")
+    with running("server", *options, cwd=tmp_path, MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false") as server:
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", server.url)
+        mlflow.MlflowClient().rename_experiment(store[1].id, "out of the way")
+        experiment = Experiment(*swept(tmp_path / "runs"))
+        assert [logged(experiment, tfidf_only, "remote") for _ in range(2)] == ["models:/remote/1"] * 2
+    [uploaded] = (tmp_path / "mlartifacts").rglob("MLmodel")
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    model = mlflow.pyfunc.load_model(str(uploaded.parent), suppress_warnings=True)
+    table = pd.DataFrame({"body": [TEXTS[20], TEXTS[21], None], "title": [TEXTS[22], None, None]})
+    expected = Ensemble(tfidf_only).predict([f"{TEXTS[22]}\n{TEXTS[20]}", TEXTS[21], ""])
+    assert model.predict(table).to_dict("records") == records(expected)
+    assert model.metadata.get_output_schema().input_names() == expected.columns.tolist()
+    assert list(tfidf_only.parent.iterdir()) == [tfidf_only]
+
+
+@pytest.mark.parametrize("name", ["", " a", "a/b", "a:b", "a@b", "it's", ".."])
+def test_a_name_that_mlflow_cannot_address_is_refused(name):
+    with pytest.raises(UserError, match="--register"):
+        check_model_name(name)
