@@ -45,7 +45,7 @@ def main(arguments: Namespace) -> None:
 
     output = Output(sys.stderr)
     folder = ensemble_folder(arguments.ensemble, arguments.workspace)
-    trained_on = [Manifest.read(folder).text_column]
+    trained_on = Manifest.read(folder).text_columns
     check_output(arguments.output, arguments.file)
     wanted = Wanted(arguments.text, arguments.id, arguments.keep, arguments.keep_all, trained_on)
     file = TextFile(arguments.file, wanted, layout_of(arguments))

@@ -27,6 +27,8 @@ from orchestrator.errors import UserError
 DELIMITERS = (",", "\t", ";", "|")
 # Stands for the delimiter of a one-column file, in which a comma is text.
 NO_DELIMITER = "\x1f"
+# As where several exports were joined. It would otherwise become a row, and a class.
+REPEATED_HEADER = Fault("a repeat of the header", "Delete it")
 # What an editor leaves in place of a tab.
 _SPACES = re.compile(" {2,}")
 
@@ -169,7 +171,9 @@ def _fitted(records: Iterable[Record], shape: Shape, layout: Layout) -> Iterator
     named = max(index for index, name in enumerate(shape.names) if name.strip()) + 1
     for record in records:
         cells = record.cells
-        if record.fault or len(cells) == width:
+        if cells == shape.names and layout.has_header:
+            yield record._replace(fault=REPEATED_HEADER)
+        elif record.fault or len(cells) == width:
             yield record
         elif len(cells) < named or any(map(str.strip, cells[width:])):
             yield record._replace(fault=_misfit(cells, named, shape.delimiter, layout))

@@ -57,7 +57,7 @@ class TextFile:
             texts = [self._only_text(table, grid, wanted)]
             grid = self._open()
             table = Table(path, grid.header, [], [])
-        self._texts = [table.header.index(name) for name in texts]
+        self._texts = [table.header.index(table.require(name)) for name in texts]
         id_name = _id_name(table, wanted)
         self.id_name = "id" if id_name is None else id_name.strip()
         self._id = None if id_name is None else table.header.index(id_name)

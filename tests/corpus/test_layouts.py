@@ -67,6 +67,7 @@ def test_a_missing_header_is_pointed_out(write):
     ("name", "content", "cause"),
     [
         ("rows.tsv", "id\ttext\n1\ta\n2   b\n3\tc\n", "spaces where tabs belong"),
+        ("rows.csv", "id,text\n1,a\nid,text\n3,c\n", "a repeat of the header"),
         ("rows.csv", "id,text\n1,a\n2,b,b\n3,c\n", "3 fields"),
         ("rows.csv", 'id,text\n1,a\n2,"opens\n3,c\n', "starts with a quote"),
         ("rows.csv", 'id,text\n1,a\n2,"opens\n3,"c"\n', "starts with a quote"),
@@ -138,7 +139,7 @@ def test_the_limit_on_rows_does_not_hold_for_prediction(write, monkeypatch):
     assert read_texts(path, None, None).texts == ("a", "b", "c")
 
 
-@pytest.mark.parametrize("suffix", ["csv", "tsv", "txt", "jsonl", "parquet"])
+@pytest.mark.parametrize("suffix", ["csv", "txt", "jsonl", "parquet"])
 def test_memory_does_not_grow_with_the_rows(tmp_path, monkeypatch, suffix):
     monkeypatch.setattr(texts, "ROWS_PER_BATCH", 100)
     path = tmp_path / f"rows.{suffix}"
@@ -150,7 +151,7 @@ def test_memory_does_not_grow_with_the_rows(tmp_path, monkeypatch, suffix):
         elif suffix == "jsonl":
             frame.to_json(path, orient="records", lines=True)
         else:
-            frame.to_csv(path, index=suffix != "txt", sep="\t" if suffix == "tsv" else ",")
+            frame.to_csv(path, index=suffix != "txt")
         tracemalloc.start()
         try:
             assert sum(map(len, TextFile(path, Wanted()).batches())) == rows

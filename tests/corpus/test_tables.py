@@ -141,3 +141,9 @@ def test_whatever_a_csv_writer_wrote_is_read_back(tmp_path_factory, texts, delim
     with path.open("w", newline="") as file:
         csv.writer(file, delimiter=delimiter).writerows([["id", "text"], *rows])
     assert read_table(path, ["id", "text"], Layout(multiline=True)).rows == rows
+
+
+@pytest.mark.parametrize("index", [pd.RangeIndex(5, 9, 2, name="id"), pd.Index(["5", "7"], name="id")])
+def test_a_named_pandas_index_in_parquet_is_a_column(tmp_path, index):
+    pd.DataFrame({"text": ["a", "b"]}, index=index).to_parquet(tmp_path / "rows.parquet")
+    assert read_table(tmp_path / "rows.parquet").column("id") == ["5", "7"]
