@@ -10,13 +10,12 @@ from pathlib import Path
 
 import numpy as np
 
-from orchestrator.targets import Matrix, Targets
+from orchestrator.voting.intervals import paired_draws, paired_test
 from orchestrator.voting.metrics import mean_score, score_targets
 from orchestrator.voting.selection import Rule, cross_fitted_decisions
 from orchestrator.workspace.layout import Workspace
 
 SPACES = Path(__file__).parent / "claims"
-RESAMPLES = 2000
 # Each system's trials, by their place in the space's `recipes`.
 LOSSES = {"plain": [0], "focal": [1], "WRS": [2]}
 HEADS = {"single": [0, 1, 2], "MTL": [3], "HMTL": [4]}
@@ -26,31 +25,27 @@ def command(name: str, *arguments: object) -> None:
     subprocess.run([sys.executable, "-m", f"orchestrator.{name}", *map(str, arguments)], check=True)
 
 
-def resampled(targets: Targets, truth: Matrix, decisions: Matrix) -> np.ndarray:
-    """The same rows are drawn for every system, so that differences are paired."""
-    generator = np.random.default_rng(0)
-    draws = (generator.integers(len(truth), size=len(truth)) for _ in range(RESAMPLES))
-    return np.array([mean_score(score_targets(targets, truth[rows], decisions[rows])) for rows in draws])
-
-
 def compare(workspace: Path, task: str, systems: dict[str, list[int]]) -> None:
     sweep, _ = Workspace(workspace).latest_sweep(task)
     targets, truth = sweep.targets, sweep.train.labels
     for threshold in (0.5, None):
         print(f"\nOut of fold, with {threshold or 'cross-fitted'} thresholds")
-        earlier: dict[str, np.ndarray] = {}
+        rule, decisions = Rule(threshold=threshold, everyone=True), {}
         for name, trials in systems.items():
             candidates = {trial: sweep.out_of_fold(trial, sweep.design.folds) for trial in trials}
-            rule = Rule(threshold=threshold, everyone=True)
-            decisions = cross_fitted_decisions(targets, truth, candidates, sweep.folds, rule)
-            scores, draws = score_targets(targets, truth, decisions), resampled(targets, truth, decisions)
+            decisions[name] = cross_fitted_decisions(targets, truth, candidates, sweep.folds, rule)
+        by_target = paired_draws(targets, truth, decisions, seed=0)
+        draws = {name: np.mean(list(each.values()), axis=0) for name, each in by_target.items()}
+        earlier: dict[str, float] = {}
+        for name in systems:
+            scores = score_targets(targets, truth, decisions[name])
             parts = [f"{target} {each.score:.3f}" for target, each in scores.items()]
             parts.append(f"mean {mean_score(scores):.3f}")
             for other, theirs in earlier.items():
-                low, high = np.percentile(draws - theirs, [2.5, 97.5])
-                parts.append(f"less {other} {low:+.3f} to {high:+.3f}")
+                gap = paired_test(mean_score(scores) - theirs, draws[name], draws[other])
+                parts.append(f"less {other} {gap.low:+.3f} to {gap.high:+.3f}")
             print(f"{name}: {', '.join(parts)}", flush=True)
-            earlier[name] = draws
+            earlier[name] = mean_score(scores)
 
 
 def main() -> None:

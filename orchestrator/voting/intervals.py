@@ -1,34 +1,106 @@
-"""How far a score could move on another sample of the same size."""
+"""How far a score, or the gap between two systems' scores, could move on another sample of the same size."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
 
-from orchestrator.targets import Matrix, Targets
+from orchestrator.targets import Mask, Matrix, Targets
 from orchestrator.voting.metrics import Outcomes, f1, outcomes
 
+# A score on each resample of the rows.
+Draws = NDArray[np.float64]
+
+RESAMPLES = 2000
 _COUNTS_PER_BATCH = 1_000_000
+# Drawing a count for a kind of row costs about as much as drawing this many rows.
+_ROWS_PER_KIND = 8
+
+
+@dataclass(frozen=True)
+class Difference:
+    """One system's score less another's on the same rows, with its 95% interval and two-sided p-value."""
+
+    value: float
+    low: float
+    high: float
+    p_value: float
 
 
 def bootstrap_intervals(
-    targets: Targets, truth: Matrix, decisions: Matrix, seed: int, resamples: int = 2000
+    targets: Targets, truth: Matrix, decisions: Matrix, seed: int, resamples: int = RESAMPLES
 ) -> dict[str, tuple[float, float]]:
     """The 95% percentile interval of each score that `score_targets` gives."""
-    return {
-        outcome.target.name: _interval(outcome, np.random.default_rng(seed), resamples)
+    intervals = {}
+    for outcome in outcomes(targets, truth, decisions):
+        [draws] = _resample([_counted(outcome)[:, outcome.scored_rows]], seed, resamples)
+        intervals[outcome.target.name] = interval(draws)
+    return intervals
+
+
+def paired_draws(
+    targets: Targets, truth: Matrix, systems: Mapping[str, Matrix], seed: int, resamples: int = RESAMPLES
+) -> dict[str, dict[str, Draws]]:
+    """Resampled scores by system, then by target. Each resample takes the same rows for all of them."""
+    blocks = {
+        (system, outcome.target.name): _counted(outcome)
+        for system, decisions in systems.items()
         for outcome in outcomes(targets, truth, decisions)
     }
+    draws: dict[str, dict[str, Draws]] = {system: {} for system in systems}
+    if blocks:
+        resampled = _resample(list(blocks.values()), seed, resamples)
+        for (system, target), scores in zip(blocks, resampled, strict=True):
+            draws[system][target] = scores
+    return draws
 
 
-def _interval(outcome: Outcomes, generator: np.random.Generator, resamples: int) -> tuple[float, float]:
-    actual, chosen = outcome.actual[outcome.headline], outcome.chosen[outcome.headline]
-    rows = np.concatenate([actual & chosen, chosen, actual]).T[outcome.scored_rows]
-    # Rows with the same outcome are interchangeable, so drawing how often each outcome occurs is the
-    # same as drawing rows. A binary target has four outcomes, however many rows it has.
-    _, first, counts = np.unique(np.packbits(rows, axis=1), axis=0, return_index=True, return_counts=True)
-    patterns = rows[first].astype(np.float64)
-    batch = max(1, _COUNTS_PER_BATCH // len(patterns))
-    scores = []
-    for done in range(0, resamples, batch):
-        drawn = generator.multinomial(len(rows), counts / len(rows), size=min(batch, resamples - done))
-        scores.append(f1(*np.split(drawn @ patterns, 3, axis=1)).mean(axis=1))
-    low, high = np.percentile(np.concatenate(scores), [2.5, 97.5])
+def interval(draws: Draws) -> tuple[float, float]:
+    low, high = np.percentile(draws, [2.5, 97.5])
     return float(low), float(high)
+
+
+def paired_test(observed: float, ours: Draws, theirs: Draws) -> Difference:
+    """`observed` is the difference on the rows as they are, and the draws come from one `paired_draws`."""
+    # Rounded, so that two means of the same scores in another order are a tie.
+    gaps = np.round(ours - theirs, 12)
+    # The sample itself counts as a resample, which keeps a finite number of them from giving p = 0.
+    smaller_tail = 1 + min(np.count_nonzero(gaps <= 0), np.count_nonzero(gaps >= 0))
+    return Difference(observed, *interval(gaps), min(1.0, 2 * int(smaller_tail) / (len(gaps) + 1)))
+
+
+def _counted(outcome: Outcomes) -> Mask:
+    """What F1 counts, as [hits, chosen and support of each label, rows]."""
+    actual, chosen = outcome.actual[outcome.headline], outcome.chosen[outcome.headline]
+    return np.concatenate([actual & chosen, chosen, actual])
+
+
+def _resample(blocks: list[Mask], seed: int, resamples: int) -> list[Draws]:
+    ends = np.cumsum([len(block) for block in blocks])[:-1]
+    batches = [
+        [f1(*np.split(block, 3)).mean(axis=0) for block in np.split(totals, ends)]
+        for totals in _totals(np.concatenate(blocks), np.random.default_rng(seed), resamples)
+    ]
+    return list(np.concatenate(batches, axis=1))
+
+
+def _totals(counted: Mask, generator: np.random.Generator, resamples: int) -> Iterator[NDArray[np.float64]]:
+    """The sums of `counted` over resampled rows, as [counts, resamples], a batch at a time."""
+    rows = counted.shape[1]
+    packed = np.ascontiguousarray(np.packbits(counted, axis=0).T)
+    _, first, sizes = np.unique(packed.view(f"V{packed.shape[1]}"), return_index=True, return_counts=True)
+    # Rows with the same outcome are interchangeable, so drawing how often each kind occurs is the
+    # same as drawing rows. A binary target has four kinds, however many rows it has.
+    by_kind = len(first) * _ROWS_PER_KIND <= rows
+    units = sparse.csc_array(counted[:, first] if by_kind else counted).astype(np.float64)
+    batch = max(1, _COUNTS_PER_BATCH // max(units.shape))
+    for done in range(0, resamples, batch):
+        size = min(batch, resamples - done)
+        if by_kind:
+            drawn = generator.multinomial(rows, sizes / rows, size=size)
+        else:
+            picks = generator.integers(rows, size=(size, rows))
+            drawn = np.stack([np.bincount(each, minlength=rows) for each in picks])
+        yield units @ drawn.T

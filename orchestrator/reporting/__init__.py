@@ -1,0 +1,1 @@
+"""The HTML report on an ensemble, and the plots that MLflow keeps."""

@@ -1,0 +1,119 @@
+"""The rows that an ensemble is judged on: the training rows out of fold, and each held-out split."""
+
+from dataclasses import dataclass
+from statistics import fmean
+
+import numpy as np
+
+from orchestrator.ensembling.heldout import Measured
+from orchestrator.ensembling.result import SYSTEMS, Result
+from orchestrator.targets import Matrix, Targets
+from orchestrator.voting.intervals import Difference, Draws, interval, paired_draws, paired_test
+from orchestrator.voting.metrics import Scores, score_targets
+
+RIVALS = {"best_trial": "the best single trial", "tfidf": "the TF-IDF baseline"}
+SIGNIFICANT = 0.05
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The hard vote against a rival."""
+
+    rival: str
+    overall: Difference
+    by_target: dict[str, Difference]
+    identical: bool
+
+    @property
+    def outcome(self) -> str:
+        if self.overall.p_value >= SIGNIFICANT:
+            return "unclear"
+        return "better" if self.overall.low + self.overall.high > 0 else "worse"
+
+    @property
+    def sentence(self) -> str:
+        rival, gap = RIVALS[self.rival], self.overall.value
+        if self.identical:
+            return f"The vote gives the same labels as {rival}."
+        if self.outcome != "unclear":
+            return f"The vote is {self.outcome} than {rival}, by {abs(gap):.3f}: more than chance explains."
+        if round(gap, 3) == 0:
+            return f"The vote is level with {rival}."
+        side = "ahead of" if gap > 0 else "behind"
+        return f"The vote is {abs(gap):.3f} {side} {rival}, which could be chance."
+
+
+@dataclass(frozen=True)
+class Evidence:
+    # None for the estimate.
+    split: str | None
+    truth: Matrix
+    # By system.
+    decisions: dict[str, Matrix]
+    # By system, then by target.
+    scores: dict[str, dict[str, Scores]]
+    # By target, then by system.
+    measured: dict[str, dict[str, Measured]]
+    comparisons: list[Comparison]
+
+
+def gather_evidence(result: Result, seed: int) -> list[Evidence]:
+    """The estimate first. A held-out split keeps the intervals that `ensemble` printed."""
+    choice = result.choice
+    return [_evidence(result.targets, None, choice.truth, choice.decisions, None, seed)] + [
+        _evidence(
+            result.targets,
+            split,
+            outcome.truth,
+            {"hard_vote": outcome.decisions, **getattr(outcome, "comparisons", {})},
+            outcome.systems,
+            seed,
+        )
+        for split, outcome in result.heldout.items()
+    ]
+
+
+def _evidence(
+    targets: Targets,
+    split: str | None,
+    truth: Matrix,
+    decisions: dict[str, Matrix],
+    systems: dict[str, dict[str, Measured]] | None,
+    seed: int,
+) -> Evidence:
+    scores = {system: score_targets(targets, truth, matrix) for system, matrix in decisions.items()}
+    draws = paired_draws(targets, truth, decisions, seed)
+    systems = systems or {
+        system: {
+            name: Measured(each.precision, each.recall, each.score, *interval(draws[system][name]))
+            for name, each in own.items()
+        }
+        for system, own in scores.items()
+    }
+    measured = {
+        name: {system: systems[system][name] for system in SYSTEMS if name in systems.get(system, {})}
+        for name in scores["hard_vote"]
+    }
+    comparisons = [
+        _compare(rival, decisions, scores, draws) for rival in RIVALS if measured and scores.get(rival)
+    ]
+    return Evidence(split, truth, decisions, scores, measured, comparisons)
+
+
+def _compare(
+    rival: str,
+    decisions: dict[str, Matrix],
+    scores: dict[str, dict[str, Scores]],
+    draws: dict[str, dict[str, Draws]],
+) -> Comparison:
+    names = [name for name in scores["hard_vote"] if name in scores[rival]]
+
+    def test(over: list[str]) -> Difference:
+        observed = fmean(scores["hard_vote"][name].score - scores[rival][name].score for name in over)
+        ours, theirs = (
+            np.mean([draws[each][name] for name in over], axis=0) for each in ("hard_vote", rival)
+        )
+        return paired_test(observed, ours, theirs)
+
+    identical = np.array_equal(decisions["hard_vote"], decisions[rival], equal_nan=True)
+    return Comparison(rival, test(names), {name: test([name]) for name in names}, identical)

@@ -1,0 +1,78 @@
+"""One target label by label: its scores, and what is mistaken for what."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from orchestrator.reporting.evidence import Evidence
+from orchestrator.targets import Target, Targets
+from orchestrator.voting.metrics import LabelScores, Outcomes, confusion, outcomes
+
+# Past this many, a confusion matrix cannot be read.
+MOST_CLASSES = 15
+MOST_MIX_UPS = 15
+
+
+@dataclass(frozen=True)
+class LabelRow:
+    label: str
+    scores: LabelScores
+    missed: int
+    false_alarms: int
+    tfidf: float | None
+
+
+@dataclass(frozen=True)
+class MixUp:
+    given: str
+    voted: str
+    rows: int
+    # Of the rows with the given label.
+    share: float
+
+
+@dataclass(frozen=True)
+class LabelTable:
+    target: Target
+    # The commonest first.
+    rows: list[LabelRow]
+    # For a single-label target, one of these two: a row per given label, or the commonest mistakes.
+    matrix: list[list[int]]
+    mix_ups: list[MixUp]
+
+
+def label_tables(targets: Targets, evidence: Evidence) -> dict[str, LabelTable]:
+    tables = {}
+    decisions = evidence.decisions["hard_vote"]
+    for outcome in outcomes(targets, evidence.truth, decisions):
+        target, columns = outcome.target, targets.columns(outcome.target)
+        matrix, mix_ups = [], []
+        if target.kind != "multilabel" and len(target.labels) > MOST_CLASSES:
+            mix_ups = _mix_ups(outcome)
+        elif target.kind != "multilabel":
+            matrix = confusion(target, evidence.truth[:, columns], decisions[:, columns]).tolist()
+        tables[target.name] = LabelTable(target, _rows(evidence, outcome), matrix, mix_ups)
+    return tables
+
+
+def _rows(evidence: Evidence, outcome: Outcomes) -> list[LabelRow]:
+    own = evidence.scores["hard_vote"][outcome.target.name].per_label
+    baseline = evidence.scores.get("tfidf", {}).get(outcome.target.name)
+    theirs = {label: each.f1 for label, each in baseline.per_label.items()} if baseline else {}
+    rows = (
+        LabelRow(
+            label, own[label], int((actual > chosen).sum()), int((chosen > actual).sum()), theirs.get(label)
+        )
+        for label, actual, chosen in zip(outcome.labels, outcome.actual, outcome.chosen, strict=True)
+    )
+    return sorted(rows, key=lambda row: -row.scores.support)
+
+
+def _mix_ups(outcome: Outcomes) -> list[MixUp]:
+    pairs = np.stack([mask.argmax(axis=0)[outcome.scored_rows] for mask in (outcome.actual, outcome.chosen)])
+    mistakes, counts = np.unique(pairs[:, pairs[0] != pairs[1]], axis=1, return_counts=True)
+    commonest, support = np.argsort(-counts, kind="stable")[:MOST_MIX_UPS], np.bincount(pairs[0])
+    return [
+        MixUp(outcome.labels[given], outcome.labels[voted], int(rows), float(rows / support[given]))
+        for given, voted, rows in zip(*mistakes[:, commonest], counts[commonest], strict=True)
+    ]

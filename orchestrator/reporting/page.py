@@ -1,0 +1,77 @@
+"""The report: one HTML file that needs nothing else."""
+
+import base64
+import hashlib
+from collections import Counter
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from orchestrator.corpus.wording import counted
+from orchestrator.ensembling.result import SYSTEMS, Result
+from orchestrator.files import atomic
+from orchestrator.reporting.charts import MEMBER_COLOURS, as_image, sizes_chart
+from orchestrator.reporting.costs import candidate_work
+from orchestrator.reporting.evidence import RIVALS, gather_evidence
+from orchestrator.reporting.labels import label_tables
+from orchestrator.reporting.plots import trials_plot
+from orchestrator.reporting.settings import what_mattered
+from orchestrator.reporting.sizes import ensemble_sizes, times
+from orchestrator.reporting.suspects import likely_label_errors
+from orchestrator.reporting.thresholds import threshold_panels
+from orchestrator.voting.disputes import LEAST_CONFIDENCE
+from orchestrator.voting.importance import LEAST_TRIALS
+from orchestrator.workspace.sweeps import Sweep
+
+
+def write_report(path: Path, sweep: Sweep, result: Result) -> None:
+    targets, choice, trials = result.targets, result.choice, sweep.trials()
+    evidence = gather_evidence(result, sweep.design.seed)
+    sizes = ensemble_sizes(targets, choice, candidate_work(sweep, choice.candidates))
+    templates = _templates()
+    style = templates.get_template("page.css").render(colours=MEMBER_COLOURS)
+    page = templates.get_template("page.html").render(
+        style=style,
+        style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
+        sweep=sweep,
+        result=result,
+        targets=targets,
+        choice=choice,
+        states=Counter(trial.state for trial in trials),
+        evidence=evidence,
+        label_tables={each.split: label_tables(targets, each) for each in evidence},
+        panels=threshold_panels(targets, choice),
+        findings=what_mattered(trials),
+        trials_image=as_image(trials_plot(result)) if len(choice.candidates) > 1 else None,
+        sizes=sizes,
+        sizes_image=sizes_chart(sizes) if sizes.steps else None,
+        suspects=likely_label_errors(sweep, choice),
+    )
+    with atomic(path) as draft:
+        # A JSON file can hold half of a surrogate pair, which UTF-8 cannot.
+        draft.write_bytes(page.encode(errors="replace"))
+
+
+def _templates() -> Environment:
+    templates = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {
+        "counted": counted,
+        "number": "{:,}".format,
+        "percent": "{:.0%}".format,
+        "score": "{:.3f}".format,
+        "signed": "{:+z.3f}".format,
+        "times": times,
+    }
+    templates.globals |= {
+        "SYSTEMS": SYSTEMS,
+        "RIVALS": RIVALS,
+        "LEAST_CONFIDENCE": LEAST_CONFIDENCE,
+        "LEAST_TRIALS": LEAST_TRIALS,
+    }
+    return templates

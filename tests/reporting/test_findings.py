@@ -1,0 +1,89 @@
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from orchestrator.recipe import Recipe
+from orchestrator.reporting.costs import ensemble_work, trial_work
+from orchestrator.reporting.evidence import Comparison
+from orchestrator.reporting.settings import Group, what_mattered
+from orchestrator.reporting.sizes import Size, Sizes
+from orchestrator.training.encoders import Encoder
+from orchestrator.voting.intervals import Difference
+from orchestrator.workspace.records import Trial
+from tests.voting.examples import BINARY, CHAIN
+
+# A layer has 12 * 10² = 1,200 weights and a head 100; a text of 32 bytes has 10 tokens.
+ENCODER = Encoder(Path("small"), "small", "1", layers=4, width=10, splittable=True, token_limit=None)
+
+
+def work(targets=BINARY, **fields):
+    return trial_work(Recipe("small", **{"pooling": "mean"} | fields), ENCODER, targets, models=5, sizes=[32])
+
+
+def test_a_trunk_is_counted_once_and_tuned_layers_for_each_fold():
+    trunk, tuned = 3 * 1200 * 10, 5 * (1200 * 10 + 100)
+    assert ensemble_work([work(tuned_layers=1)]) == trunk + tuned
+    assert ensemble_work([work(tuned_layers=1), work(tuned_layers=1, epochs=9)]) == trunk + 2 * tuned
+    assert ensemble_work([work(tuned_layers=1), work(tuned_layers=0)]) == trunk + tuned + 4 * 1200 * 10 + 500
+
+
+def test_full_models_first_tokens_and_separate_towers_are_counted():
+    assert ensemble_work([work()]) == 5 * (4 * 1200 * 10 + 100)
+    assert work(tuned_layers=1, pooling="first").own == 5 * (1200 + 100)
+    assert work(CHAIN, tuned_layers=1, head="single").own == 5 * 3 * (1200 * 10 + 100)
+
+
+def test_pruned_and_complete_trials_are_compared_on_the_same_folds():
+    plain, focal = Recipe("small"), Recipe("small", loss="focal")
+    findings = what_mattered(
+        [
+            Trial(0, plain, "", state="complete", history=(0.1, 0.5, 0.9)),
+            Trial(1, focal, "", state="pruned", history=(0.9, 0.2)),
+            Trial(2, replace(focal, gamma=1.0), "", state="complete", history=(0.1, 0.6, 0.9)),
+            Trial(3, replace(plain, only="spam"), "", state="complete", history=(1, 1, 1)),
+            Trial(4, plain, "", state="fail", history=(0.3,)),
+        ]
+    )
+    assert (findings.trials, findings.folds, findings.left_out, findings.importance) == (3, 2, 1, None)
+    assert {field.name: field.groups for field in findings.fields} == {
+        "loss": [Group("focal", 2, 0.4), Group("plain", 1, 0.5)],
+        "gamma": [Group("1", 1, 0.6), Group("2", 1, 0.2)],
+    }
+
+
+def test_many_numbers_are_cut_into_thirds_and_words_sort_last():
+    recipes = [Recipe("small", epochs=n, tuned_layers="all" if n < 3 else 1) for n in range(1, 7)]
+    trials = [Trial(n, recipe, "", state="complete", history=(n,)) for n, recipe in enumerate(recipes)]
+    assert [[(g.values, g.median) for g in field.groups] for field in what_mattered(trials).fields] == [
+        [("1", 3.5), ("all", 0.5)],
+        [("1 to 2", 0.5), ("3 to 4", 2.5), ("5 to 6", 4.5)],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("scores", "hint"),
+    [
+        ((0.5, 0.501, 0.49), "next to nothing: --max-members 1 scores 0.500."),
+        ((0.5, 0.53, 0.531), "--max-members 2 gains 0.030 on --max-members 1, for 1.50× the best"),
+    ],
+)
+def test_the_hint_names_the_smallest_cap_that_is_as_good_as_any(scores, hint):
+    steps = [
+        Size(cap, (), score, cost)
+        for cap, score, cost in zip((1, 2, 3), scores, np.r_[1, 1.5, 2], strict=True)
+    ]
+    assert hint in Sizes("--max-members", steps[0], steps, None).hint
+
+
+@pytest.mark.parametrize(
+    ("gap", "words"),
+    [
+        (Difference(0.03, 0.01, 0.05, 0.01), "better than the TF-IDF baseline, by 0.030"),
+        (Difference(-0.03, -0.05, -0.01, 0.01), "worse than the TF-IDF baseline, by 0.030"),
+        (Difference(-0.01, -0.03, 0.01, 0.3), "0.010 behind the TF-IDF baseline, which could be chance"),
+    ],
+)
+def test_a_difference_is_called_real_only_where_the_test_says_so(gap, words):
+    assert words in Comparison("tfidf", gap, {}, identical=False).sentence
