@@ -2,19 +2,28 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from orchestrator.errors import UserError
+from orchestrator.errors import SweepError, UserError
 
 if TYPE_CHECKING:
-    from orchestrator.serving.ensemble import Ensemble
+    from orchestrator.api import train
+    from orchestrator.serving.labeller import Labeller
 
-__all__ = ["UserError", "load_ensemble"]
+__all__ = ["SweepError", "UserError", "load_ensemble", "train"]
 
 
-def load_ensemble(folder: str | os.PathLike[str]) -> "Ensemble":
-    """Open a saved ensemble. Its `predict(texts)` gives a DataFrame with a row for each text."""
-    # Imported here because torch is slow to import, and most commands do without it.
-    from orchestrator.serving.ensemble import Ensemble
+def load_ensemble(folder: str | os.PathLike[str]) -> "Labeller":
+    """Open a saved ensemble or its export. `predict(texts)` gives a DataFrame with a row for each text."""
+    from orchestrator.shipped import open_folder
 
-    return Ensemble(Path(folder))
+    return open_folder(Path(folder).expanduser())
+
+
+def __getattr__(name: str) -> Any:
+    # Every command imports this module, and most do without pandas.
+    if name == "train":
+        from orchestrator.api import train
+
+        return train
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from orchestrator.console.command import Parser, at_least, command_line, path, run
-from orchestrator.errors import UserError
+from orchestrator.errors import SweepError, UserError
 
 if TYPE_CHECKING:
     from orchestrator.workspace.layout import LastCall
@@ -29,6 +29,8 @@ def parser() -> Parser:
         default="task",
         help="choose members once (default), for each target, or for each label",
     )
+    parser.add_argument("--no-tfidf", action="store_true", help="let no TF-IDF model be a member")
+    parser.add_argument("--register", metavar="NAME", help="add the ensemble to MLflow's registry under NAME")
     parser.add_argument(
         "--data", type=path, metavar="DIR", help="read the held-out splits again (default: the sweep's copy)"
     )
@@ -48,23 +50,29 @@ def main(arguments: Namespace) -> None:
         _read_heldout_again(sweep, call, arguments.data)
 
     from orchestrator.ensembling.choice import choose
+    from orchestrator.tracking.models import check_model_name
     from orchestrator.voting.selection import Rule
 
-    choice = choose(sweep, Rule(arguments.max_members, arguments.top, arguments.per))
+    if arguments.register is not None:
+        check_model_name(arguments.register)
+    rule = Rule(arguments.max_members, arguments.top, arguments.per)
+    with output.status("Fitting TF-IDF and choosing members"):
+        choice = choose(sweep, rule, with_tfidf=not arguments.no_tfidf)
 
     from orchestrator.console.scoreboard import print_choice, print_split
     from orchestrator.ensembling.heldout import score_split
     from orchestrator.ensembling.result import Result
     from orchestrator.ensembling.saving import save
     from orchestrator.files import write_json
+    from orchestrator.reporting.page import write_report
     from orchestrator.serving.ensemble import Ensemble
     from orchestrator.serving.manifest import SCORES
     from orchestrator.tracking.ensembles import record_ensemble
     from orchestrator.tracking.recorder import Recorder
 
-    output.say(f"Task: {sweep.task}")
+    output.say(*filter(None, [choice.verdict]), f"Task: {sweep.task}")
     print_choice(output, sweep.targets, choice)
-    folder = save(workspace, sweep, choice, call.text_column)
+    folder = save(workspace, sweep, choice, call.text_column, *call.more_text_columns)
     # The folder itself is scored, so the figures are those of what is shipped.
     ensemble, heldout = Ensemble(folder), {}
     for split, rows in sweep.heldout().items():
@@ -75,14 +83,22 @@ def main(arguments: Namespace) -> None:
     result = Result(sweep.task, folder, sweep.targets, choice, heldout)
     write_json(folder / SCORES, {key: value for key, value in result.to_json().items() if key != "path"})
     workspace.remember_ensemble(sweep.task, folder)
+    report = workspace.report_file(sweep.task, folder)
+    write_report(report, sweep, result)
+    output.say("", f"Saved in {folder}", f"Report: {report}")
 
-    recorder = Recorder(workspace, sweep, output.say)
+    recorder, model = Recorder(workspace, sweep, output.say), None
     with recorder.guarded():
-        record_ensemble(recorder.experiment, result)
+        model = record_ensemble(recorder.experiment, result, report, arguments.register)
+        output.say(f"MLflow model: {model}")
+    if arguments.register and model is None:
+        raise SweepError(
+            f"The ensemble is saved, but not registered as {arguments.register!r}: MLflow failed."
+        )
     following = command_line("predict", arguments.workspace, sweep.task, "FILE", "-o", "OUT.csv")
-    output.say("", f"Saved in {folder}", f"Next: `{following}`.")
+    output.say(f"Next: `{following}`.")
     if arguments.json:
-        print_json(result.to_json())
+        print_json({**result.to_json(), "report": str(report), "mlflow_model": model})
 
 
 def _read_heldout_again(sweep: "Sweep", call: "LastCall", data: Path) -> None:

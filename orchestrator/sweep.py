@@ -3,8 +3,10 @@
 import math
 import time
 from argparse import Namespace
+from functools import partial
 
 from orchestrator.console.command import TASK_HELP, Parser, at_least, command_line, duration, run
+from orchestrator.console.table_flags import add_table_flags, task_of
 
 DEFAULT_BUDGET = 30 * 60
 
@@ -12,7 +14,11 @@ DEFAULT_BUDGET = 30 * 60
 def parser() -> Parser:
     parser = Parser("sweep", __doc__)
     parser.add_argument("task", metavar="TASK", help=TASK_HELP)
-    parser.add_argument("--space", metavar="NAME|FILE", help="default: gpu where there is one, else cpu")
+    parser.add_argument(
+        "--space",
+        metavar="NAME|FILE",
+        help="default: gpu where there is one, else table, or cpu for a built-in corpus",
+    )
     parser.add_argument(
         "--model", action="append", default=[], metavar="ID", help="replaces the space's encoders; repeats"
     )
@@ -27,44 +33,65 @@ def parser() -> Parser:
     )
     parser.add_argument("--folds", type=at_least(2), default=5, metavar="K", help="default: 5")
     parser.add_argument("--seed", type=at_least(0), default=0, metavar="N", help="default: 0")
+    parser.add_argument(
+        "--all-rows", action="store_true", help="take no sample of a table that is too large for the budget"
+    )
     parser.add_data()
     parser.add_weak()
+    add_table_flags(parser)
     return parser
 
 
 def main(arguments: Namespace) -> None:
     # Before the slow imports, which count against the budget.
     started = time.monotonic()
-    deadline = started + (arguments.time_budget or (math.inf if arguments.trials else DEFAULT_BUDGET))
+    budget = arguments.time_budget or (math.inf if arguments.trials else DEFAULT_BUDGET)
+    deadline = started + budget
 
     # Imported in stages, so that --help and a mistake in the task need not wait for torch.
     from orchestrator.console.lookup import data_folder
     from orchestrator.console.output import Output, noise_in
     from orchestrator.corpus.folds import assign_folds, fold_warnings
-    from orchestrator.corpus.load import load_corpus, load_task
+    from orchestrator.corpus.load import load_corpus
+    from orchestrator.corpus.summary import target_lines
+    from orchestrator.corpus.task_files import task_file_text
     from orchestrator.workspace.layout import LastCall, Workspace
 
     output, workspace = Output(), Workspace(arguments.workspace)
-    task = load_task(arguments.task)
+    task = task_of(arguments)
     data = data_folder(arguments.data, workspace, task.name)
-    corpus = load_corpus(arguments.task, data, arguments.weak)
+    corpus = load_corpus(task, data, arguments.weak)
     folds = assign_folds(corpus, arguments.folds, arguments.seed)
+    output.say(f"{task.name}: {len(corpus.train):,} training rows in {arguments.folds} folds.")
+    output.say(*target_lines(corpus.targets), *corpus.notes, *fold_warnings(corpus, folds))
 
+    from orchestrator.search.adapting import Request, adapt
     from orchestrator.search.preparation import choose_space, encoder_notes, prepare
     from orchestrator.search.resuming import resume_notes
+    from orchestrator.search.sizing import sampled
 
-    space, about_space = choose_space(arguments.space, arguments.model)
-    validated = ", of which only the first is validated on" * space.single_split
-    output.say(f"{task.name}: {len(corpus.train):,} training rows in {arguments.folds} folds{validated}.")
-    output.say(*corpus.notes, *fold_warnings(corpus, folds), about_space)
+    space, about_space = choose_space(arguments.space, arguments.model, task.spec.reader == "table")
+    output.say(about_space, *["Only the first fold is validated on."] * space.single_split)
     log = workspace.log_file(task.name)
     with workspace.sweeping(task.name), noise_in(log) as output:
-        output.say(f"Loading {', '.join(space.values('encoder'))}.")
-        planner = prepare(workspace, corpus, folds, arguments.seed, space, arguments.trials)
         previous = workspace.latest_sweep(task.name)[0] if workspace.last_call(task.name) else None
+        request = Request(arguments.folds, arguments.seed, budget, arguments.all_rows)
+        space, sample, notes = adapt(workspace, corpus, space, request, previous)
+        if sample:
+            folds = assign_folds(sampled(corpus, sample), arguments.folds, arguments.seed)
+        output.say(*notes, f"Loading {', '.join(space.values('encoder'))}.")
+        planner = prepare(workspace, corpus, folds, arguments.seed, space, arguments.trials, sample)
         output.say(*resume_notes(planner, previous))
+        source = workspace.keep_task(task.name, partial(task_file_text, task))
+        first_text, *more_texts = corpus.text_columns
         call = LastCall(
-            planner.sweep.folder.name, str(task.path), str(data), arguments.weak, task.spec.text, time.time()
+            planner.sweep.folder.name,
+            str(source),
+            str(data),
+            arguments.weak,
+            first_text,
+            time.time(),
+            more_texts,
         )
         workspace.remember(task.name, call)
         output.say(*encoder_notes(planner), f"{planner.crew}. Ray's own output goes to {log}")

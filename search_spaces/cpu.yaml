@@ -1,5 +1,8 @@
 version: 1
 description: A head, or a layer or two, above a frozen trunk. Sized for 30 minutes on two cores.
+multilingual:
+  sentence-transformers/all-MiniLM-L6-v2: sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2
+  FacebookAI/roberta-base: FacebookAI/xlm-roberta-base
 parameters:
   encoder: [FacebookAI/roberta-base, sentence-transformers/all-MiniLM-L6-v2]
   tuned_layers:

@@ -1,5 +1,9 @@
 version: 1
 description: Full fine-tuning of RoBERTa and DeBERTa-v3.
+multilingual:
+  FacebookAI/roberta-base: FacebookAI/xlm-roberta-base
+  microsoft/deberta-v3-base: FacebookAI/xlm-roberta-base
+fit_budget: true
 parameters:
   encoder: [FacebookAI/roberta-base, microsoft/deberta-v3-base]
   tuned_layers: all

@@ -1,6 +1,7 @@
 """Sweeps whose jobs run in the test's own process, and the commands as a user runs them."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -8,7 +9,7 @@ import torch
 import yaml
 
 from orchestrator.corpus.folds import assign_folds
-from orchestrator.corpus.load import load_corpus, text_column
+from orchestrator.corpus.load import load_corpus
 from orchestrator.search.preparation import prepare
 from orchestrator.search.runner import run_job
 from orchestrator.search.scoring import with_next_fold
@@ -17,6 +18,8 @@ from orchestrator.training.hardware import Hardware
 from orchestrator.workspace.layout import LastCall, Workspace
 
 FP32 = Hardware(torch.device("cpu"), torch.float32)
+# One worker starts sooner than two.
+ONE_CORE = os.environ | {"LOKY_MAX_CPU_COUNT": "1"}
 # Enough for a tiny encoder to learn the made-up corpora.
 LEARNS = {"tuned_layers": 1, "pooling": "mean", "epochs": 6, "batch_size": 16, "learning_rate": 0.01}
 
@@ -29,12 +32,16 @@ def write_space(folder, parameters, **others):
 
 
 def plan(folder, task, data, parameters, trials=None, folds=3, seed=0, weak=None, **others):
-    workspace, corpus = Workspace(folder / "runs"), load_corpus(task, data, weak)
     space = load_space(write_space(folder, parameters, **others), [])
+    return plan_space(folder / "runs", task, data, space, trials, folds, seed, weak)
+
+
+def plan_space(root, task, data, space, trials=None, folds=5, seed=0, weak=None):
+    workspace, corpus = Workspace(root), load_corpus(task, data, weak)
     with workspace.sweeping(corpus.name):
         planner = prepare(workspace, corpus, assign_folds(corpus, folds, seed), seed, space, trials)
     workspace.remember(
-        corpus.name, LastCall(planner.sweep.folder.name, task, str(data), weak, text_column(task), 0)
+        corpus.name, LastCall(planner.sweep.folder.name, task, str(data), weak, corpus.text_columns[0], 0)
     )
     return planner
 

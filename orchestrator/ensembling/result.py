@@ -37,6 +37,7 @@ class Result:
             "path": str(self.path),
             "members": [{"trial": t.number, "score": t.score, "recipe": t.recipe.settings()} for t in trials],
             **own,
+            "encoder_beats_tfidf": self.choice.verdict is None,
             "comparisons": {system: self.of_system(system) for system in SYSTEMS if system != "hard_vote"},
         }
 

@@ -12,6 +12,8 @@ LAYER_WEIGHTS = 12
 STEP_SECONDS = 2e-3
 UPDATE_SECONDS_PER_WEIGHT = 3e-9
 JOB_SECONDS = 0.3
+# From the command's start to a worker's first job, on a slow machine.
+STARTING_SECONDS = 60.0
 
 
 def chunk_work(width: int, layers: int, tokens: int) -> float:

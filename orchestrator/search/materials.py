@@ -18,13 +18,14 @@ from orchestrator.workspace.sweeps import Sweep
 
 
 def fetch_encoders(workspace: Workspace, names: Iterable[str]) -> dict[str, Encoder]:
-    return {name: fetch_encoder(name, workspace.encoder_folder(_source_key(name))) for name in names}
+    return {name: fetch_encoder(name, encoder_source(workspace, name)) for name in names}
 
 
-def _source_key(name: str) -> str:
+def encoder_source(workspace: Workspace, name: str) -> Path:
     """A hub model is fetched once per workspace, and a folder again whenever a file in it changes."""
     files = sorted(Path(name).glob("*.*")) if Path(name).is_absolute() else []
-    return digest(name, [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files])
+    stamps = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+    return workspace.encoder_folder(digest(name, stamps))
 
 
 class Materials:

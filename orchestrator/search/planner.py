@@ -18,6 +18,8 @@ from orchestrator.workspace.records import Trial
 
 # Tried when the sampler's proposal is a repeat or too slow for the time left.
 RANDOM_DRAWS = 300
+# Under `fit_budget`, the most that one trial may take of the time that the running ones leave.
+LARGEST_SHARE = 0.55
 # This many failures in a row stop the sweep: before any trial has worked, and after.
 EARLY_FAILURES = 4
 LATE_FAILURES = 10
@@ -115,6 +117,9 @@ class Planner:
         number = max(self.trials, default=-1) + 1
         tried = [trial for trial in self.trials.values() if trial.state != "fail"] + self.failures
         seen = {(trial.recipe, trial.encoder) for trial in tried}
+        allowed = seconds_left
+        if self.space.fit_budget and seconds_left < math.inf:
+            allowed -= (1 - LARGEST_SHARE) * max(0, seconds_left - self.seconds_for(self.active.values()))
         too_slow: list[tuple[float, Trial]] = []
         for recipe, origin in self._proposals(number, {trial.origin for trial in tried}):
             trial = Trial(number, recipe, self.materials.encoders[recipe.encoder].folder.name, origin)
@@ -124,7 +129,7 @@ class Planner:
             if self.space.recipes or seconds_left == math.inf:
                 return trial
             seconds = self.seconds_for([*self.active.values(), self.materials.jobs(number, recipe)])
-            if seconds <= seconds_left:
+            if seconds <= allowed:
                 return trial
             too_slow.append((seconds, trial))
         # Its finished folds are kept for the next call.

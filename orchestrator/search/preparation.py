@@ -14,22 +14,29 @@ from orchestrator.search.space_files import load_space
 from orchestrator.targets import Indices, Targets
 from orchestrator.training.outputs import outputs_of
 from orchestrator.workspace.layout import Workspace
-from orchestrator.workspace.records import Design
+from orchestrator.workspace.records import Design, Sample
 from orchestrator.workspace.sweeps import data_hash
 
 
-def choose_space(name: str | None, encoders: list[str]) -> tuple[Space, str]:
+def choose_space(name: str | None, encoders: list[str], own_table: bool = False) -> tuple[Space, str]:
     """The named space or this hardware's default, and a sentence that says which it is."""
-    default, reason = ("gpu", "the default with a GPU") if has_gpu() else ("cpu", "the default with no GPU")
+    on_cpu = "table" if own_table else "cpu"
+    default, reason = ("gpu", "the default with a GPU") if has_gpu() else (on_cpu, "the default with no GPU")
     space = load_space(name or default, encoders)
     chosen = space.name if name else f"{space.name}, {reason}"
     return space, f"Search space: {chosen}. {space.description}".strip()
 
 
 def prepare(
-    workspace: Workspace, corpus: Corpus, folds: Indices, seed: int, space: Space, wanted: int | None
+    workspace: Workspace,
+    corpus: Corpus,
+    folds: Indices,
+    seed: int,
+    space: Space,
+    wanted: int | None,
+    sample: Sample | None = None,
 ) -> Planner:
-    """Fetches the encoders, and begins the sweep or opens it again."""
+    """Fetches the encoders, and begins the sweep or opens it again. `folds` are of the `sample`, if any."""
     space = space.for_corpus(corpus)
     if space.recipes:
         _check_coverage(space, corpus.targets)
@@ -46,7 +53,7 @@ def prepare(
         system=f"{space.name}-{digest(listed)}" if listed else None,
         listed=len(set(space.listed())),
     )
-    sweep = workspace.begin_sweep(corpus, design, folds, None)
+    sweep = workspace.begin_sweep(corpus, design, folds, sample)
     trials = min(filter(None, [wanted, len(listed)]), default=None)
     crew = plan_crew(trials and trials * design.validated_folds)
     return Planner(Materials(workspace, sweep, encoders), space, crew, wanted)

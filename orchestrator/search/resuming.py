@@ -28,6 +28,8 @@ def resume_notes(planner: Planner, previous: Sweep | None) -> list[str]:
         for field, words in DESIGN_WORDS.items()
         if getattr(previous.design, field) != getattr(sweep.design, field)
     ]
+    if previous.share != sweep.share:
+        changed.append("sampled rows")
     if previous.design.folds != sweep.design.folds and "split" in changed:
         changed.remove("split")
     return [

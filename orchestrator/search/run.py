@@ -9,6 +9,7 @@ from pathlib import Path
 from orchestrator.durations import as_flag
 from orchestrator.errors import SweepError, UserError
 from orchestrator.search.board import Activity
+from orchestrator.search.costs import STARTING_SECONDS
 from orchestrator.search.local_ray import local_ray
 from orchestrator.search.planner import Planner
 from orchestrator.workspace.records import Trial
@@ -17,8 +18,6 @@ from orchestrator.workspace.records import Trial
 LEAST_SECONDS = 12.0
 # Ending Ray and the last records.
 CLOSING_SECONDS = 2.5
-# From the command's start to a worker's first job, on a slow machine.
-STARTING_SECONDS = 60.0
 ADVICE_MARGIN = 1.5
 
 

@@ -1,7 +1,9 @@
 """A search space: the recipes to draw from, or a system's recipes listed outright."""
 
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, fields, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -65,6 +67,12 @@ class Space:
     recipes: tuple[Settings, ...] = ()
     single_split: bool = False
     threshold: float | None = None
+    # What stands in for each encoder where the texts are not English.
+    multilingual: dict[str, str] = dataclasses.field(default_factory=dict)
+    # Whether rows and encoders may be left out, and slow recipes passed over, to fit the time budget.
+    fit_budget: bool = False
+    # By --model, and so never left out or replaced.
+    encoders_given: bool = False
     # Encoders that have no trunk to freeze.
     unsplittable: frozenset[str] = frozenset()
     # Fields that change nothing on the task unless its auxiliary targets are learnt.
@@ -90,6 +98,33 @@ class Space:
             self,
             parameters={**self.parameters, "encoder": (Case("encoder", {}, Choice(unique)),)},
             recipes=tuple({digest(recipe): recipe for recipe in swapped}.values()),
+            multilingual={},
+            encoders_given=True,
+        )
+
+    def without_encoders(self, encoders: Sequence[str]) -> "Space":
+        cases = tuple(reduce(Case.without, encoders, case) for case in self.parameters["encoder"])
+        start = tuple(each for each in self.start if each.get("encoder") not in encoders)
+        return replace(self, parameters={**self.parameters, "encoder": cases}, start=start)
+
+    def replacing(self, field: str, new: Mapping[Any, Any]) -> "Space":
+        """With the values of `field` that are keys of `new` replaced, wherever they occur."""
+
+        def swapped(name: str, values: tuple[Any, ...]) -> tuple[Any, ...]:
+            return tuple(dict.fromkeys(new.get(each, each) for each in values)) if name == field else values
+
+        def in_case(name: str, case: Case) -> Case:
+            domain = (
+                Choice(swapped(name, case.domain.values)) if isinstance(case.domain, Choice) else case.domain
+            )
+            return Case(case.name, {key: swapped(key, values) for key, values in case.when.items()}, domain)
+
+        return replace(
+            self,
+            parameters={
+                name: tuple(in_case(name, c) for c in cases) for name, cases in self.parameters.items()
+            },
+            start=tuple({name: swapped(name, (v,))[0] for name, v in each.items()} for each in self.start),
         )
 
     def for_corpus(self, corpus: Corpus) -> "Space":

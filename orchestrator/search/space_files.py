@@ -51,6 +51,8 @@ class SpaceFile(BaseModel):
     recipes: list[dict[str, Any]] = []
     split: Literal["folds", "single"] = "folds"
     threshold: OpenShare | None = None
+    multilingual: dict[str, str] = {}
+    fit_budget: bool = False
 
 
 class _MistakeError(Exception):
@@ -72,6 +74,10 @@ def load_space(name_or_path: str, encoders: list[str]) -> Space:
             recipes=tuple(_settings(given, "recipes") for given in file.recipes),
             single_split=file.split == "single",
             threshold=file.threshold,
+            multilingual={
+                _encoder_name(own): _encoder_name(other) for own, other in file.multilingual.items()
+            },
+            fit_budget=file.fit_budget,
         )
         if encoders:
             space = space.with_encoders([_encoder_name(name) for name in encoders])
@@ -86,6 +92,12 @@ def _check_whole(space: Space) -> None:
         raise _MistakeError("parameters", "there is no `encoder`. Add one, or give --model.")
     if space.recipes and space.start:
         raise _MistakeError("start", "a space that lists `recipes` searches nothing. Remove one of the two.")
+    if space.recipes and (space.multilingual or space.fit_budget):
+        raise _MistakeError("recipes", "these are trained as listed. Remove `multilingual` and `fit_budget`.")
+    if space.multilingual and set(space.multilingual) != set(space.values("encoder")):
+        raise _MistakeError(
+            "multilingual", "name a stand-in for each of `parameters.encoder`, and for no other."
+        )
     if "only" in space.parameters:
         raise _MistakeError(
             "parameters.only", "trials of different targets cannot be compared. Use it under `recipes`."

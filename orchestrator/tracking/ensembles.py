@@ -1,13 +1,16 @@
-"""A run for an ensemble: its members, scores and plots."""
+"""A run for an ensemble: its members, scores, plots, report and model."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
-from orchestrator.ensembling.plots import plots
 from orchestrator.ensembling.result import SYSTEMS, Result
+from orchestrator.reporting.plots import plots
 from orchestrator.tracking.experiment import Experiment, safe_name
+from orchestrator.tracking.models import log_model
 
 
-def record_ensemble(experiment: Experiment, result: Result) -> None:
+def record_ensemble(experiment: Experiment, result: Result, report: Path, register_as: str | None) -> str:
+    """Returns the URI of the logged model."""
     client, rule = experiment.client, result.choice.rule
     parameters = {
         "members": ", ".join(str(member.trial) for member in result.choice.members),
@@ -23,9 +26,12 @@ def record_ensemble(experiment: Experiment, result: Result) -> None:
         client.log_dict(run, result.to_json(), "scores.json")
         for name, figure in plots(result):
             client.log_figure(run, figure, f"plots/{safe_name(name)}.png")
+        client.log_text(run, report.read_text(encoding="utf-8"), "report.html")
+        model = log_model(experiment, run, result.path, register_as)
         status = "FINISHED"
     finally:
         client.set_terminated(run, status)
+    return model
 
 
 def _metrics(result: Result) -> Iterator[tuple[str, float, int]]:

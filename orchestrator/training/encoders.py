@@ -1,6 +1,8 @@
 """Fetching an encoder into a plain folder, and loading it from there."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -88,16 +90,49 @@ def fetch_encoder(name: str, folder: Path) -> Encoder:
                 revision=digest_files(sorted(draft.iterdir())),
                 layers=config.num_hidden_layers,
                 width=config.hidden_size,
-                splittable=config.model_type in SPLITTABLE_TYPES and not config.is_decoder,
+                splittable=_is_splittable(config),
                 token_limit=_token_limit(model),
             ).describe_in(draft)
     return Encoder.read(folder)
 
 
+def preview_encoder(name: str, folder: Path) -> Encoder:
+    """The shape of what `fetch_encoder` would put in `folder`, with no weights fetched."""
+    if folder.exists():
+        return Encoder.read(folder)
+    with _explained(name):
+        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+        return Encoder(
+            folder, name, "", config.num_hidden_layers, config.hidden_size, _is_splittable(config), None
+        )
+
+
+def preview_tokenizer(name: str, folder: Path) -> Any:
+    with _explained(name):
+        source = folder if folder.exists() else name
+        return transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+
+
+def _is_splittable(config: Any) -> bool:
+    return config.model_type in SPLITTABLE_TYPES and not config.is_decoder
+
+
+@contextmanager
+def _explained(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # The hub client and transformers raise many unrelated types.
+        raise UserError(
+            f"The model {name!r} cannot be loaded: {str(error).splitlines()[0]}\n"
+            "Give a model on huggingface.co or a folder, with a tokenizer and safetensors weights, that "
+            "needs no code of its own. Offline, it must be in the Hugging Face cache already."
+        ) from error
+
+
 def _download(name: str) -> tuple[Any, Any]:
     # Left on, transformers asks a service outside the hub to convert a model that has no safetensors.
     os.environ["DISABLE_SAFETENSORS_CONVERSION"] = "1"
-    try:
+    with _explained(name):
         config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
         try:
@@ -106,12 +141,6 @@ def _download(name: str) -> tuple[Any, Any]:
             if (revision := _converted_revision(name)) is None:
                 raise
             model = _from_pretrained(name, revision=revision)
-    except Exception as error:  # The hub client and transformers raise many unrelated types.
-        raise UserError(
-            f"The model {name!r} cannot be loaded: {str(error).splitlines()[0]}\n"
-            "Give a model on huggingface.co or a folder, with a tokenizer and safetensors weights, that "
-            "needs no code of its own. Offline, it must be in the Hugging Face cache already."
-        ) from error
     if config.is_encoder_decoder or model.main_input_name != "input_ids":
         raise UserError(
             f"The model {name!r} is not a text encoder. Give one such as FacebookAI/roberta-base."

@@ -3,7 +3,7 @@
 import os
 import socket
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -12,7 +12,7 @@ from urllib.parse import quote
 from filelock import FileLock, Timeout
 
 from orchestrator.errors import UserError
-from orchestrator.files import check_format, digest, read_json, write_json
+from orchestrator.files import atomic, check_format, digest, read_json, write_json
 from orchestrator.rows import Corpus
 from orchestrator.targets import Indices
 from orchestrator.workspace.records import Design, Sample
@@ -26,7 +26,7 @@ class LastCall:
     """What the latest `sweep` of a task was given."""
 
     sweep: str
-    # A built-in name or the task file's path.
+    # The task file's path.
     source: str
     data: str
     weak: str | None
@@ -75,9 +75,12 @@ class Workspace:
         """Outside the ensemble's folder, since it quotes training texts."""
         return self._task_folder(task) / "reports" / f"{ensemble.name}.html"
 
-    def task_file(self, task: str) -> Path:
-        """Where a task that was given as flags is written out."""
-        return self._task_folder(task) / "task.yaml"
+    def keep_task(self, task: str, text_for: Callable[[Path], str]) -> Path:
+        """Stores the task file that a sweep's arguments amount to. `text_for` is given its folder."""
+        path = self._task_folder(task) / "task.yaml"
+        with atomic(path) as draft:
+            draft.write_text(text_for(path.parent), encoding="utf-8")
+        return path
 
     def begin_sweep(self, corpus: Corpus, design: Design, folds: Indices, sample: Sample | None) -> Sweep:
         """Other data, folds or a listed system get a folder of their own, and leave this one as it is."""

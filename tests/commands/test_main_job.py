@@ -111,6 +111,7 @@ def test_mlflow_has_the_ensemble(job, runs):
     assert run.data.metrics["dev.pcl.score"] == job.result["heldout"]["dev"]["pcl"]["score"]
     plots = {Path(each.path).name for each in client.list_artifacts(run.info.run_id, "plots")}
     assert plots == {"trials.png", "heldout-dev.png"}
+    assert "report.html" in {each.path for each in client.list_artifacts(run.info.run_id)}
 
 
 def test_the_same_command_again_trains_and_records_nothing_new(job, runs):

@@ -30,6 +30,7 @@ def in_an_empty_folder(tmp_path, monkeypatch):
         ("sweep demo --trials 0", ["1 or more"]),
         ("sweep demo --folds 500", ["500 folds"]),
         ("sweep demo --weak std", ["no weakly labelled rows"]),
+        ("sweep missing.csv --text body --label queue", ["missing.csv"]),
         ("ensemble", ["Nothing has been swept", "orchestrator.sweep"]),
         ("status demo", ["Nothing has been swept for 'demo'"]),
         ("ui", ["Nothing has been swept"]),

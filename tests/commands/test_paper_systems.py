@@ -1,8 +1,7 @@
-"""Every published system through the real commands, with a tiny encoder."""
+"""Every published system from its space to its predictions, with a tiny encoder."""
 
 import json
-import os
-from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from zipfile import ZipFile
 
 import pandas as pd
@@ -13,7 +12,7 @@ from orchestrator.search.space_files import load_space
 from orchestrator.serving.manifest import Manifest
 from orchestrator.workspace.layout import Workspace
 from tests.corpus.layouts import PCL_TEST_ROWS
-from tests.sweeping import command
+from tests.sweeping import ONE_CORE, command, plan_space, run_trials
 
 # Space to task, encoder, members, and models for each member.
 SYSTEMS = {
@@ -37,24 +36,31 @@ SCORED = {
 WEAK = {"ntu_mtl": "paper", "ntu_hmtl": "balanced"}
 
 
+# Starting Ray is most of a sweep's cost, so the others' jobs are done in this process.
+THROUGH_RAY = ("lastresort_sep", "ntu_hmtl")
+
+
 @pytest.fixture(scope="module")
 def swept(tmp_path_factory, tiny, made_up_data):
-    """Starting Ray is most of the cost, so two sweeps of one worker run at a time."""
+    """Given a space, the workspace that it was swept in."""
     root = tmp_path_factory.mktemp("papers")
 
+    @cache
     def sweep(space):
         task, encoder, *_ = SYSTEMS[space]
-        workspace = root / ("both" if "_ens" in space else space)
-        arguments = ["--model", tiny[encoder], "--data", made_up_data, "--workspace", workspace]
-        arguments += ["--weak", WEAK[space]] if space in WEAK else []
-        done = command(
-            "sweep", task, "--space", space, *arguments, env=os.environ | {"LOKY_MAX_CPU_COUNT": "1"}
-        )
-        return workspace, done.stdout
+        workspace, weak = root / ("both" if "_ens" in space else space), WEAK.get(space)
+        if space in THROUGH_RAY:
+            arguments = ["--model", tiny[encoder], "--data", made_up_data, "--workspace", workspace]
+            arguments += ["--weak", weak] if weak else []
+            printed = command("sweep", task, "--space", space, *arguments, env=ONE_CORE).stdout
+            assert ("Weak subtask_c: IND" in printed) == bool(weak)
+        else:
+            run_trials(
+                plan_space(workspace, task, made_up_data, load_space(space, [tiny[encoder]]), weak=weak)
+            )
+        return workspace
 
-    with ThreadPoolExecutor(2) as pool:
-        futures = {space: pool.submit(sweep, space) for space in SYSTEMS}
-    return lambda space: futures[space].result()
+    return sweep
 
 
 def test_no_listed_space_is_left_out():
@@ -65,8 +71,7 @@ def test_no_listed_space_is_left_out():
 @pytest.mark.parametrize("space", SYSTEMS)
 def test_it_runs_end_to_end(swept, here, tmp_path, space):
     task, _, members, models = SYSTEMS[space]
-    workspace, printed = swept(space)
-    assert ("Weak subtask_c: IND" in printed) == (space in WEAK)
+    workspace = swept(space)
     result = json.loads(here("ensemble", task, "--json", "--workspace", workspace).stdout)
     assert {split: set(scores) for split, scores in result["heldout"].items()} == SCORED[task]
     manifest = Manifest.read(Workspace(workspace).latest_ensemble(task))
@@ -94,7 +99,8 @@ def test_it_runs_end_to_end(swept, here, tmp_path, space):
 
 
 def test_the_pcl_submission(swept, here, tmp_path):
-    workspace, _ = swept("lastresort_ens")
+    workspace = swept("lastresort_ens")
+    assert swept("lastresort_ens_wrs") == workspace
     for task in ("pcl_sub1", "pcl_sub2"):
         here("ensemble", task, "--workspace", workspace)
     here("submit", "pcl_sub1", "-o", tmp_path, "--workspace", workspace)
@@ -104,7 +110,7 @@ def test_the_pcl_submission(swept, here, tmp_path):
 
 
 def test_the_offenseval_submissions(swept, here, tmp_path):
-    workspace, _ = swept("ntu_single")
+    workspace = swept("ntu_single")
     here("ensemble", "--per", "target", "--workspace", workspace)
     here("submit", "olid", "-o", tmp_path, "--workspace", workspace)
     assert len(list(tmp_path.iterdir())) == 6

@@ -5,10 +5,7 @@ import signal
 
 from orchestrator.workspace.layout import Workspace
 from tests.commands.watching import Watched
-from tests.sweeping import LEARNS, command, json_of, write_space
-
-# One worker starts sooner than two.
-ONE_CORE = os.environ | {"LOKY_MAX_CPU_COUNT": "1"}
+from tests.sweeping import LEARNS, ONE_CORE, command, json_of, write_space
 
 
 def as_in_a_terminal():

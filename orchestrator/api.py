@@ -1,0 +1,136 @@
+"""`sweep` and `ensemble` from a DataFrame.
+
+The commands run as child processes: they take over signals and file descriptors, and set up Ray before it is
+imported, none of which a notebook's process can allow.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import IO, Any
+
+import pandas as pd
+
+from orchestrator.corpus.task import label_key
+from orchestrator.corpus.task_names import safe_name
+from orchestrator.errors import SweepError, UserError
+from orchestrator.serving.labeller import Labeller
+from orchestrator.shipped import open_folder, read_manifest
+
+ENSEMBLE_OPTIONS = ("max_members", "top", "per", "no_tfidf", "register")
+ERROR = "error: "
+
+
+@dataclass(frozen=True)
+class Trained:
+    path: Path
+    report: Path
+    # What `ensemble --json` prints.
+    scores: dict[str, Any] = field(repr=False)
+    # By target, from a label's key to the value that the DataFrame had for it.
+    _values: dict[str, dict[str, Any]] = field(repr=False)
+
+    def predict(self, texts: Iterable[str] | pd.DataFrame, ungated: bool = False) -> pd.DataFrame:
+        """As a loaded ensemble's, with labels of the type that they had in the DataFrame."""
+        labels = self._ensemble.predict(texts, ungated)
+        for name, values in self._values.items():
+            known = {text: values.get(label_key(text), text) for text in labels[name].dropna().unique()}
+            labels[name] = labels[name].map(known)
+        return labels
+
+    @cached_property
+    def _ensemble(self) -> Labeller:
+        return open_folder(self.path)
+
+
+def train(
+    frame: pd.DataFrame,
+    text: str | Sequence[str],
+    label: str | Sequence[str],
+    *,
+    test: pd.DataFrame | None = None,
+    name: str = "table",
+    workspace: str | os.PathLike[str] | None = None,
+    **options: Any,
+) -> Trained:
+    """Sweep `frame` and build its ensemble. Each option is a flag of `sweep` or `ensemble`, with _ for -."""
+    name, where = safe_name(name), list(_flags({"workspace": workspace}))
+    for_ensemble = {key: options.pop(key) for key in ENSEMBLE_OPTIONS if key in options}
+    with tempfile.TemporaryDirectory() as scratch:
+        table = _write(frame, Path(scratch, f"{name}.jsonl"))
+        if test is not None:
+            options["test"] = _write(test, Path(scratch, f"{name}-test.jsonl"))
+        _run("sweep", [str(table), *_flags({"text": text, "label": label, **options}), *where])
+        with Path(scratch, "scores").open("w+", encoding="utf-8") as printed:
+            _run("ensemble", [name, "--json", *_flags(for_ensemble), *where], printed)
+            printed.seek(0)
+            scores = json.load(printed)
+    path = Path(scores["path"])
+    return Trained(path, Path(scores["report"]), scores, _label_values(frame, path))
+
+
+def _write(frame: pd.DataFrame, path: Path) -> Path:
+    """JSON Lines, which holds lists and columns of mixed types. The index stands in for an id column."""
+    if not isinstance(frame, pd.DataFrame):
+        raise UserError(f"Give a pandas DataFrame, not a {type(frame).__name__}.")
+    if frame.empty or not frame.columns.is_unique:
+        raise UserError("The DataFrame needs rows, and a different name for each column.")
+    if "id" not in (str(column).strip().casefold() for column in frame.columns):
+        frame = frame.assign(id=[str(key) for key in frame.index])
+    frame.to_json(path, orient="records", lines=True, date_format="iso", default_handler=str)
+    return path
+
+
+def _flags(options: Mapping[str, Any]) -> Iterator[str]:
+    for key, given in options.items():
+        flag = f"--{key.replace('_', '-')}"
+        if given is True:
+            yield flag
+        elif given is not None and given is not False:
+            many = isinstance(given, Iterable) and not isinstance(given, str)
+            yield from (f"{flag}={value}" for value in (given if many else [given]))
+
+
+def _run(command: str, arguments: Sequence[str], stdout: IO[str] | None = None) -> None:
+    """Prints what the command says, and raises what stopped it."""
+    process = subprocess.Popen(
+        [sys.executable, "-m", f"orchestrator.{command}", *arguments],
+        stdout=stdout or subprocess.PIPE,
+        stderr=subprocess.PIPE if stdout else subprocess.STDOUT,
+        encoding="utf-8",
+        errors="replace",
+        env=os.environ | {"PYTHONIOENCODING": "utf-8"},
+    )
+    message = ""
+    with process:
+        try:
+            for line in process.stdout or process.stderr or ():
+                if message or line.startswith(ERROR):
+                    message += line
+                else:
+                    print(line, end="", flush=True)
+        except BaseException:
+            # A notebook's interrupt reaches this process alone.
+            process.terminate()
+            process.communicate()
+            raise
+    if process.returncode:
+        cause = message.removeprefix(ERROR).strip() or f"`{command}` ended with status {process.returncode}."
+        raise (UserError if process.returncode == 2 else SweepError)(cause)
+
+
+def _label_values(frame: pd.DataFrame, ensemble: Path) -> dict[str, dict[str, Any]]:
+    columns = {str(name): column for name, column in frame.items()}
+    return {
+        target.name: {label_key(str(value)): value for value in columns[target.name].dropna().unique()}
+        for target in read_manifest(ensemble).targets.scored
+        if target.kind != "multilabel"
+        and target.name in columns
+        and pd.api.types.is_numeric_dtype(columns[target.name].infer_objects())
+    }

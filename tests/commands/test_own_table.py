@@ -1,0 +1,90 @@
+"""A DataFrame through `train`, which runs the commands on a table with nothing but flags."""
+
+import json
+import random
+from types import SimpleNamespace
+
+import pandas as pd
+import pytest
+
+from orchestrator import UserError, load_ensemble, train
+from orchestrator.tracking.address import tracking_uri
+from orchestrator.workspace.layout import Workspace
+from tests.corpus.layouts import PLACES
+
+# The tiny encoder knows none of these words, so only TF-IDF can learn them.
+CUES = {1: "fatura", 2: "kargo", 10: "şifre"}
+
+
+def tickets(rows, seed):
+    rng = random.Random(seed)
+    queues = [rng.choice(list(CUES)) for _ in range(rows)]
+    columns = {
+        "subject": [f"{rng.choice(PLACES)} <b>{seed}-{row}" for row in range(rows)],
+        "body": [f"{CUES[queue]} {rng.choice(PLACES)}" for queue in queues],
+        "queue": queues,
+        "tags": [["money"] * (queue == 1) + ["urgent"] * (queue != 10) for queue in queues],
+    }
+    return pd.DataFrame(columns, index=range(500, 500 + rows))
+
+
+@pytest.fixture(scope="module")
+def job(tmp_path_factory, tiny):
+    workspace = tmp_path_factory.mktemp("own") / "runs"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LOKY_MAX_CPU_COUNT", "1")
+        model = train(
+            tickets(150, 0),
+            text=["subject", "body"],
+            label=["queue", "tags"],
+            name="my tickets",
+            workspace=workspace,
+            model=tiny["bert"],
+            trials=1,
+            folds=3,
+            register="triage",
+        )
+    return SimpleNamespace(model=model, workspace=workspace)
+
+
+def test_a_part_is_held_out_and_tfidf_is_named_as_the_better(job, here):
+    scores = job.model.scores
+    assert scores["task"] == "my_tickets" and not scores["encoder_beats_tfidf"]
+    assert [scores["heldout"]["test"][name]["score"] for name in ("queue", "tags")] == [1, 1]
+    assert scores["members"][0]["recipe"]["encoder"] == "tfidf"
+    assert len(json.loads(here("status", "--json", "--workspace", job.workspace).stdout)["trials"]) == 1
+    assert here("ensemble", "--workspace", job.workspace).stdout.startswith("No encoder beats TF-IDF")
+    assert "No encoder beats TF-IDF" in job.model.report.read_text(encoding="utf-8")
+
+
+def test_labels_come_back_as_the_frame_had_them(job):
+    new = tickets(20, 1)
+    labels = job.model.predict(new)
+    assert (labels["queue"] == new["queue"]).all() and (labels["money"] == (new["queue"] == 1)).all()
+    assert load_ensemble(job.model.path).predict(new)["queue"].tolist() == new["queue"].astype(str).tolist()
+
+
+def test_predict_finds_both_text_columns_of_a_spreadsheet(job, here, tmp_path):
+    new = tickets(20, 2).drop(columns="tags")
+    new.to_excel(tmp_path / "new.xlsx", index=False)
+    arguments = ("-o", tmp_path / "out.csv", "--keep", "subject", "--workspace", job.workspace)
+    here("predict", "my_tickets", tmp_path / "new.xlsx", *arguments)
+    written = pd.read_csv(tmp_path / "out.csv")
+    assert written[["subject", "queue"]].to_numpy().tolist() == new[["subject", "queue"]].to_numpy().tolist()
+
+
+def test_the_ensemble_is_registered(job):
+    from mlflow import MlflowClient
+
+    client = MlflowClient(tracking_uri(Workspace(job.workspace)))
+    assert job.model.scores["mlflow_model"] == "models:/triage/1"
+    assert client.get_model_version("triage", "1").status == "READY"
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [({"label": "queu"}, "Did you mean 'queue'"), ({"label": "queue", "time_budget": 30}, "such as 90s")],
+)
+def test_a_mistake_is_raised_with_its_cause(tmp_path, options, words):
+    with pytest.raises(UserError, match=words):
+        train(tickets(50, 0), text="body", workspace=tmp_path, **options)

@@ -1,0 +1,136 @@
+"""Fitting a space to a table: its language, and its size against the budget."""
+
+import math
+import shutil
+import string
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import transformers
+from tokenizers import Tokenizer, models, pre_tokenizers
+
+from orchestrator.corpus.folds import assign_folds
+from orchestrator.ensembling.choice import choose
+from orchestrator.errors import UserError
+from orchestrator.rows import Corpus, Rows
+from orchestrator.search import adapting
+from orchestrator.search.adapting import Request, adapt
+from orchestrator.search.crew import Crew
+from orchestrator.search.languages import for_language
+from orchestrator.search.preparation import prepare
+from orchestrator.search.sizing import LEAST_ROWS_PER_LABEL, sampled
+from orchestrator.search.space_files import load_space
+from orchestrator.voting.selection import Rule
+from orchestrator.workspace.layout import Workspace
+from tests.sweeping import run_trials, write_space
+from tests.voting.examples import CLASSES
+
+ENGLISH, TURKISH, GREEK = "my parcel is late", "kargom hala gelmedi", "το δέμα μου αργεί"
+ROWS = 4000
+
+
+def tokenizer_knowing(words):
+    pieces = ["[UNK]", *words.split(), *string.ascii_lowercase, *(f"##{c}" for c in string.ascii_lowercase)]
+    inner = Tokenizer(models.WordPiece({piece: n for n, piece in enumerate(pieces)}, unk_token="[UNK]"))
+    inner.pre_tokenizer = pre_tokenizers.Whitespace()
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=inner, unk_token="[UNK]")
+
+
+def tokenizer_of(name):
+    return tokenizer_knowing(f"{ENGLISH} {TURKISH} {GREEK}" if "multi" in name or "xlm" in name else ENGLISH)
+
+
+@pytest.mark.parametrize("name", ["table", "cpu", "gpu", "quick"])
+@pytest.mark.parametrize("texts", [[TURKISH], [GREEK], [ENGLISH] * 4 + [TURKISH]])
+def test_no_searched_space_gives_another_language_to_an_english_encoder(name, texts):
+    original = load_space(name, [])
+    space, [note] = for_language(original, texts, tokenizer_of)
+    named = {start["encoder"] for start in space.start if "encoder" in start}
+    assert named <= set(space.values("encoder")) == set(original.multilingual.values())
+    conditions = [case.when.get("encoder", ()) for cases in space.parameters.values() for case in cases]
+    assert {encoder for each in conditions for encoder in each} <= set(space.values("encoder"))
+    assert "multilingual" in note
+
+
+def test_english_keeps_its_encoders_and_fetches_no_other_tokenizer():
+    space, asked = load_space("table", []), []
+    texts = [f"@USER {ENGLISH.upper()}!!! 🔥🔥 https://example.org/a #4711", "", "42"]
+    assert for_language(space, texts, lambda name: asked.append(name) or tokenizer_of(name)) == (space, [])
+    assert asked == space.values("encoder")[:1]
+
+
+def test_a_model_that_the_user_names_is_never_replaced():
+    assert for_language(load_space("table", ["mine"]), [TURKISH], tokenizer_of)[0].values("encoder") == [
+        "mine"
+    ]
+
+
+def test_an_encoder_without_a_stand_in_is_refused(tmp_path):
+    with pytest.raises(UserError, match="a stand-in for each"):
+        load_space(write_space(tmp_path, {"encoder": ["a", "b"]}, multilingual={"a": "c"}), [])
+
+
+@pytest.fixture
+def table(tmp_path, tiny, monkeypatch):
+    """A slow machine, a table with one rare class, and a space whose second encoder is huge."""
+    monkeypatch.setattr(adapting, "plan_crew", lambda jobs: Crew(1, 1, 0, assumed_pace=100))
+    classes = np.array([2] * 30 + [0, 1] * ((ROWS - 30) // 2))
+    texts = tuple(f"{('pity', 'plain', 'storm')[each]} {row}" for row, each in enumerate(classes))
+    corpus = Corpus("big", CLASSES, Rows(texts, texts, np.eye(3, dtype=np.float32)[classes]))
+    huge = shutil.copytree(tiny["bert"], tmp_path / "huge")
+    transformers.BertConfig(hidden_size=4096, num_attention_heads=16).save_pretrained(huge)
+    parameters = {"encoder": [tiny["bert"], str(huge)], "tuned_layers": 0, "pooling": "mean"}
+    parameters |= {"rows_per_epoch": "all", "epochs": 2, "batch_size": 4, "learning_rate": 0.01}
+    space = load_space(write_space(tmp_path, parameters, fit_budget=True), [])
+    workspace = Workspace(tmp_path / "runs")
+
+    def adapted(seconds, previous=None, **options):
+        return adapt(workspace, corpus, space, Request(3, 0, seconds, **options), previous)
+
+    return workspace, corpus, adapted
+
+
+def test_a_longer_budget_takes_more_rows_and_encoders(table):
+    _, corpus, adapted = table
+    space, small, notes = adapted(100)
+    assert 1000 <= small.rows.sum() < adapted(1500)[1].rows.sum() < ROWS
+    assert corpus.train.labels[small.rows, 2].sum() == LEAST_ROWS_PER_LABEL
+    assert f"{small.rows.sum():,} of the 4,000" in notes[1] and "huge" in notes[0]
+    assert len(space.values("encoder")) == 1 and space.values("rows_per_epoch") == [2000]
+    assert adapted(100, all_rows=True)[1] is None
+    space, sample, notes = adapted(math.inf)
+    assert (len(space.values("encoder")), space.values("rows_per_epoch"), sample, notes) == (
+        2,
+        ["all"],
+        None,
+        [],
+    )
+
+
+def test_a_sampled_sweep_is_carried_on_and_tfidf_learns_from_every_row(table):
+    workspace, corpus, adapted = table
+    space, sample, _ = adapted(100)
+    folds = assign_folds(sampled(corpus, sample), 3, 0)
+    quick = space.replacing("batch_size", {4: 128})
+    sweep = run_trials(prepare(workspace, corpus, folds, 0, quick, 1, sample)).sweep
+    assert sorted(sweep.train.ids + sweep.spare.ids) == sorted(corpus.train.ids)
+
+    assert sample.share < adapted(1100)[1].share < 1.9 * sample.share
+    assert (adapted(1100, sweep)[1].rows == sample.rows).all()
+    assert adapted(100_000, sweep)[1] is None and adapted(100, sweep, all_rows=True)[1] is None
+    other = Workspace(workspace.root).begin_sweep(corpus, replace(sweep.design, seed=1), folds, sample)
+    assert adapted(1100, other)[1].share > sample.share
+
+    choice = choose(sweep, Rule())
+    assert len(choice.truth) == sample.rows.sum() and "TF-IDF from 4,000 of the 4,000" in choice.notes[-1]
+
+
+def test_no_trial_may_take_most_of_the_time_left(table, tiny, tmp_path):
+    workspace, corpus, _ = table
+    parameters = {"encoder": tiny["bert"], "tuned_layers": 0, "epochs": [1, 1000]}
+    space = load_space(write_space(tmp_path, parameters, start=[{"epochs": 1000}], fit_budget=True), [])
+    planner = prepare(workspace, corpus, assign_folds(corpus, 3, 0), 0, space, None)
+    slow = planner.seconds_for([planner.materials.jobs(0, planner.study.propose(0, {"epochs": 1000}))])
+    assert planner.next(1.5 * slow).trial.recipe.epochs == 1
+    assert planner.next(2.5 * slow).trial.recipe.epochs == 1000
