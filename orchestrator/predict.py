@@ -3,7 +3,6 @@
 import sys
 from argparse import Namespace
 
-from orchestrator import load_ensemble
 from orchestrator.console.command import Parser, path, run
 from orchestrator.console.layout_flags import add_layout_flags, layout_of
 
@@ -35,23 +34,23 @@ def parser() -> Parser:
 
 
 def main(arguments: Namespace) -> None:
-    # Imported here so that --help is quick. torch waits for `load_ensemble`, after the input is checked.
+    # Imported here so that --help is quick. torch waits for `open_folder`, after the input is checked.
     from orchestrator.console.labelled_rows import LabelledRows
     from orchestrator.console.lookup import ensemble_folder
     from orchestrator.console.output import Output
     from orchestrator.corpus.texts import TextFile, Wanted
-    from orchestrator.serving.manifest import Manifest
     from orchestrator.serving.spreadsheet import check_output, write_csv
+    from orchestrator.shipped import open_folder, read_manifest
 
     output = Output(sys.stderr)
     folder = ensemble_folder(arguments.ensemble, arguments.workspace)
-    trained_on = Manifest.read(folder).text_columns
+    trained_on = read_manifest(folder).text_columns
     check_output(arguments.output, arguments.file)
     wanted = Wanted(arguments.text, arguments.id, arguments.keep, arguments.keep_all, trained_on)
     file = TextFile(arguments.file, wanted, layout_of(arguments))
     output.say(*file.notes)
 
-    rows = LabelledRows(file, load_ensemble(folder), arguments.ungated)
+    rows = LabelledRows(file, open_folder(folder), arguments.ungated)
     output.say(*(f"The input's column {old!r} is written as {new!r}." for old, new in rows.renamed))
     with output.bar("Labelling", file.count) as advance:
         guarded = write_csv(rows.frames(advance), arguments.output)

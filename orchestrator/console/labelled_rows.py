@@ -1,19 +1,16 @@
 """The table that `predict` writes: the id, the kept columns and the vote, a batch at a time."""
 
 from collections.abc import Callable, Collection, Iterator
-from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from orchestrator.corpus.texts import TextFile
 from orchestrator.serving.columns import as_frame, unused
-
-if TYPE_CHECKING:
-    from orchestrator.serving.ensemble import Ensemble
+from orchestrator.serving.labeller import Labeller
 
 
 class LabelledRows:
-    def __init__(self, file: TextFile, ensemble: "Ensemble", ungated: bool) -> None:
+    def __init__(self, file: TextFile, ensemble: Labeller, ungated: bool) -> None:
         self._file, self._ensemble, self._ungated = file, ensemble, ungated
         voted = self._vote([], lambda _: None).columns
         self._names = _input_names(file, voted)

@@ -8,11 +8,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from orchestrator import predict
+from orchestrator import predict, shipped
 from orchestrator.console import output
 from orchestrator.corpus import texts
 from orchestrator.errors import UserError
-from orchestrator.serving.manifest import Manifest
 from orchestrator.targets import Target, Targets
 from orchestrator.voting.votes import Vote
 
@@ -39,8 +38,8 @@ class Shouting:
 def ensemble(tmp_path, monkeypatch):
     ensemble = Shouting()
     (tmp_path / "ensemble.json").write_text(json.dumps({}))
-    monkeypatch.setattr(Manifest, "read", lambda folder: ensemble.manifest)
-    monkeypatch.setattr(predict, "load_ensemble", lambda folder: ensemble)
+    monkeypatch.setattr(shipped, "read_manifest", lambda folder: ensemble.manifest)
+    monkeypatch.setattr(shipped, "open_folder", lambda folder: ensemble)
     monkeypatch.setattr(texts, "ROWS_PER_BATCH", 2)
     return ensemble
 
