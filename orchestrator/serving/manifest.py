@@ -59,10 +59,6 @@ class Manifest:
     ngram_members: tuple[NgramMember, ...] = ()
 
     @property
-    def text_column(self) -> str:
-        return self.text_columns[0]
-
-    @property
     def voters(self) -> tuple[SavedMember | NgramMember, ...]:
         return (*self.members, *self.ngram_members)
 
