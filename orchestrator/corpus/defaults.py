@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
+from orchestrator.corpus.formats import JSON, PARQUET
 from orchestrator.corpus.headers import column_key
 from orchestrator.corpus.label_cells import BRACKETS, FLAGS, SEPARATORS, find_separator, names_in, split_cell
 from orchestrator.corpus.labels import labels_found
@@ -17,6 +18,8 @@ from orchestrator.errors import UserError
 BLANKS = ("null", "na", "n/a", "#n/a", "nan", "<na>", "\\n", "?", "-")
 # A child that is this much rarer under one of its parent's labels than under another is there by mistake.
 STRAY = 0.1
+# The commonest cells are evidence enough, and a column of ids or texts is refused the sooner.
+CELLS_TO_JUDGE = 20_000
 
 
 def with_defaults(task: Task, train: Table, data: Path) -> Task:
@@ -92,8 +95,9 @@ def _read_names(path: Path, notes: list[str]) -> tuple[str, ...]:
 
 
 def _with_separator(task: Task, name: str, spec: TargetSpec, train: Table, notes: list[str]) -> TargetSpec:
-    cells = Counter(map(str.strip, train.column(spec.column or name)))
-    empty = cells.pop("", 0)
+    every = Counter(map(str.strip, train.column(spec.column or name)))
+    empty = every.pop("", 0)
+    cells = Counter(dict(every.most_common(CELLS_TO_JUDGE)))
     for cell in spec.missing:
         cells.pop(cell, 0)
     listed = bool(task.spec.targets[name].labels)
@@ -106,7 +110,7 @@ def _with_separator(task: Task, name: str, spec: TargetSpec, train: Table, notes
         ]
     if spec.separator or (not spec.multilabel and (spec.kind or listed)):
         return spec
-    separator = find_separator(cells, spec)
+    separator = find_separator(cells, spec, has_lists=train.path.suffix.lower() in (*JSON, *PARQUET))
     if spec.multilabel and separator == LIST_SEPARATOR:
         return spec
     if separator is None:

@@ -37,12 +37,13 @@ def hold_out(corpus: Corpus, task: Task) -> Corpus:
         )
         return replace(corpus, notes=(*corpus.notes, note))
     notes = [
-        f"No test rows were given, so {counted(len(test), 'row')} of {len(held):,} ({held.mean():.0%}) are "
-        f"held out as `{SPLIT}`, stratified by label. To train on all: {task.setting('holdout', '0')}."
+        f"No test rows were given, so {counted(len(test), 'row')} of {len(held):,} "
+        f"({100 * held.mean():.2g}%) are held out as `{SPLIT}`, stratified by label. "
+        f"To train on all: {task.setting('holdout', '0')}."
     ]
     for name, counts in label_counts(corpus.targets, test).items():
         if absent := [quoted(label) for label, count in counts.items() if not count]:
-            notes.append(f"{name}: too few rows to hold out any of {first_few(absent)}.")
+            notes.append(f"{name}: too few rows to hold out any of {first_few(absent)} (test F1 is 0).")
     return replace(
         corpus, train=corpus.train.take(~held), heldout={SPLIT: test}, notes=(*corpus.notes, *notes)
     )

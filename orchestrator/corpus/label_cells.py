@@ -46,12 +46,15 @@ def split_cell(cell: str, separator: str) -> list[str]:
     return [part.strip() for part in parts if part.strip()]
 
 
-def find_separator(cells: Mapping[str, int], spec: TargetSpec) -> str | None:
-    """`cells` counts the rows of each filled cell. None if they may be single labels."""
+def find_separator(cells: Mapping[str, int], spec: TargetSpec, has_lists: bool) -> str | None:
+    """`cells` counts the rows of each filled cell. None if they may be single labels.
+
+    A format that `has_lists` hands them over joined by `LIST_SEPARATOR`, which then needs no evidence.
+    """
     # "[urgent]" alone may be a class's name.
     if all(map(_bracketed, cells)) and any(re.search(r"""[,'"\d]|\[\]""", cell) for cell in cells):
         return BRACKETS
-    if spec.multilabel and any(LIST_SEPARATOR in cell for cell in cells):
+    if (spec.multilabel or has_lists) and any(LIST_SEPARATOR in cell for cell in cells):
         return LIST_SEPARATOR
     for separator in SEPARATORS:
         if spec.label_names and any(re.fullmatch(rf"\d+( ?[{separator}] ?\d+)+", cell) for cell in cells):

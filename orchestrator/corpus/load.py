@@ -73,9 +73,8 @@ def _rows(task: Task, targets: Targets, table: Table, notes: list[str]) -> Rows:
     notes += table.notes
     texts = tuple(map(join_texts, zip(*map(table.column, task.spec.text), strict=True)))
     if not any(map(str.strip, texts)):
-        raise UserError(
-            f"{' and '.join(task.spec.text)} is empty in every row of {table.path}. Name the column that holds the text."
-        )
+        columns = " and ".join(task.spec.text)
+        raise UserError(f"{columns} is empty in every row of {table.path}. Name the column of texts.")
     labels = encode_labels(task, targets, table, notes)
     if all(np.isnan(labels[:, targets.columns(target)]).all() for target in targets.scored):
         names = " or ".join(target.name for target in targets.scored)

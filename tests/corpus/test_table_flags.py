@@ -74,6 +74,11 @@ def test_several_texts_and_targets_on_partly_labelled_rows():
     ]
 
 
+def test_json_lists_need_no_other_evidence():
+    write("t.jsonl", [json.dumps({"text": "words", "tags": tags}) for tags in (["a"], ["b", "c"])])
+    assert counts(load_corpus(task("t.jsonl --label tags"), Path())) == {"tags": {"a": 1, "b": 1, "c": 1}}
+
+
 def test_a_usual_text_column_is_found_and_named():
     corpus = load(["Body,label", "one,a", "two,b"])
     assert corpus.train.texts == ("one", "two")

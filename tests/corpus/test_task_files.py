@@ -10,9 +10,9 @@ TRAIN = "train: train.csv\n"
 
 
 def test_built_in_tasks_are_found_by_name():
-    names = ["demo", "olid", "pcl_sub1", "pcl_sub2"]
+    names = ["demo", "goemotions", "olid", "pcl_sub1", "pcl_sub2"]
     assert [task_name(name) for name in names] == names
-    assert [text_column(name) for name in names] == ["text", "tweet", "text", "text"]
+    assert [text_column(name) for name in names] == ["text", "text", "tweet", "text", "text"]
 
 
 def test_the_demo_needs_no_data_folder(tmp_path):
