@@ -38,10 +38,6 @@ def task_name(task: str) -> str:
     return load_task(task).name
 
 
-def text_column(task: str) -> str:
-    return next(iter(load_task(task).spec.text), "text")
-
-
 def load_corpus(task: str | Task, data: Path, weak: str | None = None) -> Corpus:
     """`data` holds the corpus's files, or is a parent of their folder. `weak` names a selection."""
     loaded = load_task(task) if isinstance(task, str) else task

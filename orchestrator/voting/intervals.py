@@ -35,7 +35,7 @@ def bootstrap_intervals(
     """The 95% percentile interval of each score that `score_targets` gives."""
     intervals = {}
     for outcome in outcomes(targets, truth, decisions):
-        [draws] = _resample([_counted(outcome)[:, outcome.scored_rows]], seed, resamples)
+        [draws] = _resample([outcome], outcome.scored_rows, seed, resamples)
         intervals[outcome.target.name] = interval(draws)
     return intervals
 
@@ -44,15 +44,15 @@ def paired_draws(
     targets: Targets, truth: Matrix, systems: Mapping[str, Matrix], seed: int, resamples: int = RESAMPLES
 ) -> dict[str, dict[str, Draws]]:
     """Resampled scores by system, then by target. Each resample takes the same rows for all of them."""
-    blocks = {
-        (system, outcome.target.name): _counted(outcome)
+    scored = {
+        (system, outcome.target.name): outcome
         for system, decisions in systems.items()
         for outcome in outcomes(targets, truth, decisions)
     }
     draws: dict[str, dict[str, Draws]] = {system: {} for system in systems}
-    if blocks:
-        resampled = _resample(list(blocks.values()), seed, resamples)
-        for (system, target), scores in zip(blocks, resampled, strict=True):
+    if scored:
+        resampled = _resample(list(scored.values()), slice(None), seed, resamples)
+        for (system, target), scores in zip(scored, resampled, strict=True):
             draws[system][target] = scores
     return draws
 
@@ -77,10 +77,16 @@ def _counted(outcome: Outcomes) -> Mask:
     return np.concatenate([actual & chosen, chosen, actual])
 
 
-def _resample(blocks: list[Mask], seed: int, resamples: int) -> list[Draws]:
+def _score(outcome: Outcomes, totals: NDArray[np.float64]) -> Draws:
+    hits, chosen, support = np.split(totals, 3)
+    return outcome.mean(f1(hits, chosen, support), chosen + support)
+
+
+def _resample(scored: list[Outcomes], rows: Mask | slice, seed: int, resamples: int) -> list[Draws]:
+    blocks = [_counted(outcome)[:, rows] for outcome in scored]
     ends = np.cumsum([len(block) for block in blocks])[:-1]
     batches = [
-        [f1(*np.split(block, 3)).mean(axis=0) for block in np.split(totals, ends)]
+        list(map(_score, scored, np.split(totals, ends)))
         for totals in _totals(np.concatenate(blocks), np.random.default_rng(seed), resamples)
     ]
     return list(np.concatenate(batches, axis=1))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -43,6 +44,12 @@ class Outcomes:
         """The labels whose mean is the target's score."""
         second_only = self.target.kind == "binary" and self.target.metric == "f1"
         return slice(1, 2) if second_only else slice(None)
+
+    def mean(self, values: NDArray[np.float64], occurrences: NDArray[Any]) -> NDArray[np.float64]:
+        """Over the first axis, the headline's labels. `occurrences` counts truths and decisions together."""
+        # As in scikit-learn: a class that is neither given nor chosen says nothing about the model.
+        counted = (occurrences > 0) | (self.target.kind != "multiclass")
+        return ratio(values.sum(axis=0), counted.sum(axis=0))
 
 
 def ratio(part: ArrayLike, whole: ArrayLike) -> NDArray[np.float64]:
@@ -103,5 +110,7 @@ def _scores(outcome: Outcomes) -> Scores:
         label: LabelScores(float(row[0]), float(row[1]), float(row[2]), int(count))
         for label, row, count in zip(outcome.labels, table, support, strict=True)
     }
-    precision, recall, score = table[outcome.headline].mean(axis=0).tolist()
+    precision, recall, score = outcome.mean(
+        table[outcome.headline], (chosen + support)[outcome.headline]
+    ).tolist()
     return Scores(precision, recall, score, per_label)

@@ -1,7 +1,7 @@
 import pytest
 from pydantic import BaseModel
 
-from orchestrator.corpus.load import load_corpus, load_task, task_name, text_column
+from orchestrator.corpus.load import load_corpus, load_task, task_name
 from orchestrator.errors import UserError
 from orchestrator.yaml_files import load_yaml
 from tests.corpus.layouts import write_lines
@@ -12,7 +12,7 @@ TRAIN = "train: train.csv\n"
 def test_built_in_tasks_are_found_by_name():
     names = ["demo", "goemotions", "olid", "pcl_sub1", "pcl_sub2"]
     assert [task_name(name) for name in names] == names
-    assert [text_column(name) for name in names] == ["text", "text", "tweet", "text", "text"]
+    assert load_task("olid").spec.text == ("tweet",)
 
 
 def test_the_demo_needs_no_data_folder(tmp_path):

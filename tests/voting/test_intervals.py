@@ -4,7 +4,7 @@ import pytest
 from orchestrator.voting.intervals import bootstrap_intervals
 from orchestrator.voting.metrics import score_targets
 from orchestrator.voting.thresholds import decide
-from tests.voting.examples import BINARY, CHAIN, FAMILY, NAN, column, halves, noisy, random_labels
+from tests.voting.examples import BINARY, CHAIN, CLASSES, FAMILY, NAN, column, halves, noisy, random_labels
 
 
 @pytest.mark.parametrize("targets", [BINARY, CHAIN, FAMILY])
@@ -30,3 +30,8 @@ def test_the_seed_fixes_the_interval_and_unlabelled_rows_do_not_move_it():
 def test_perfect_decisions_leave_no_doubt():
     truth = column(*[0, 1] * 50)
     assert bootstrap_intervals(BINARY, truth, truth, seed=0) == {"spam": (1, 1)}
+
+
+def test_a_class_that_a_resample_lacks_does_not_lower_the_interval():
+    truth = np.eye(3, dtype=np.float32)[[0] * 10 + [1] * 10 + [2]]
+    assert bootstrap_intervals(CLASSES, truth, truth, seed=0) == {"topic": (1, 1)}

@@ -42,6 +42,8 @@ def test_scores_equal_scikit_learn(targets, seed):
     if target.kind != "multilabel":
         gold, chosen = gold.argmax(axis=1), chosen.argmax(axis=1)
     labels = [1] if target.metric == "f1" else range(len(target.labels))
+    if target.kind == "multiclass":
+        labels = None  # The classes that are given or chosen.
     expected = precision_recall_fscore_support(gold, chosen, labels=labels, average="macro", zero_division=0)
     scores = score_targets(targets, truth, decisions)[target.name]
     assert (scores.precision, scores.recall, scores.score) == pytest.approx(expected[:3])
@@ -51,8 +53,8 @@ def test_a_single_label_child_is_scored_with_its_parent_given():
     truth = matrix([1, 0, 1, 0, 0], [1, 1, NAN, NAN, NAN], [0, NAN, NAN, NAN, NAN])
     decisions = matrix([0, 0, 1, 0, 0], [0, 1, 0, 1, 0], [0, 1, 0, 1, 0])
     scores = score_targets(CHAIN, truth, decisions)
-    assert [each.score for each in scores.values()] == pytest.approx([1 / 4, 1, 1 / 3])
-    assert mean_score(scores) == pytest.approx(19 / 36)
+    assert [each.score for each in scores.values()] == pytest.approx([1 / 4, 1, 1])
+    assert mean_score(scores) == pytest.approx(3 / 4)
 
 
 def test_a_multilabel_child_is_scored_behind_its_parents_vote():
