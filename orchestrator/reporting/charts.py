@@ -27,7 +27,7 @@ def as_image(figure: Figure) -> str:
 
 def precision_recall_chart(curves: Sequence[Curve], guessing: float) -> str:
     figure = Figure(figsize=(2.7, 2.3))
-    axes = _plain(figure.add_axes((0.19, 0.18, 0.78, 0.79)))
+    axes = _plain(figure.add_axes((0.19, 0.18, 0.76, 0.79)))
     axes.axhline(guessing, color=GREY, linewidth=0.8, linestyle=":")
     for curve, colour in zip(curves, MEMBER_COLOURS, strict=False):
         axes.plot(curve.recall, curve.precision, color=colour, linewidth=1.1, alpha=0.8)
@@ -41,14 +41,14 @@ def precision_recall_chart(curves: Sequence[Curve], guessing: float) -> str:
 
 
 def sizes_chart(sizes: Sizes) -> str:
-    figure = Figure(figsize=(10, 3), layout="constrained")
+    figure = Figure(figsize=(11, 3), layout="constrained")
     priced = sizes.saved.cost is not None
     left, *right = map(_plain, figure.subplots(1, 1 + priced, sharey=True, squeeze=False)[0])
     caps, scores = [step.cap or 0 for step in sizes.steps], [step.score for step in sizes.steps]
     left.plot(caps, scores, "o-", color=BLUE)
     left.axhline(sizes.saved.score, color=ORANGE, linestyle="--", linewidth=1, label="the saved ensemble")
     left.set(xticks=caps, xlabel=sizes.flag, ylabel="cross-fitted score")
-    left.legend(frameon=False)
+    left.legend(frameon=False, loc="lower right")
     # A scale of at least two points, so that noise does not look like a trend.
     low, high = min(*scores, sizes.saved.score), max(*scores, sizes.saved.score)
     margin = max(0.2 * (high - low), (0.02 - (high - low)) / 2)
@@ -59,13 +59,18 @@ def sizes_chart(sizes: Sizes) -> str:
         axes.plot(
             sizes.saved.cost or 0, sizes.saved.score, "o", color=ORANGE, fillstyle="none", markersize=12
         )
+        cheapest, dearest = min(*costs, sizes.saved.cost or 0), max(*costs, sizes.saved.cost or 0)
+        span = max(dearest - cheapest, 0.15)
+        axes.set_xlim(cheapest - 0.1 * span, cheapest + 1.3 * span)
+        # Points that all but coincide share one caption.
         named: dict[tuple[float, float], list[str]] = {}
+        reach = span / 12, (high - low + 2 * margin) / 16
         for cap, cost, score in zip(caps, costs, scores, strict=True):
-            named.setdefault((round(cost, 2), round(score, 3)), []).append(str(cap))
+            near = (at for at in named if abs(at[0] - cost) <= reach[0] and abs(at[1] - score) <= reach[1])
+            named.setdefault(next(near, (cost, score)), []).append(str(cap))
         for point, names in named.items():
-            axes.annotate(", ".join(names), point, xytext=(8, -3), textcoords="offset points", fontsize=9)
-        axes.set_xlim(0, 1.2 * max(*costs, sizes.saved.cost or 0))
-        axes.xaxis.set_major_formatter(lambda cost, _: times(cost) if cost else "0")
+            axes.annotate(", ".join(names), point, xytext=(10, -3), textcoords="offset points", fontsize=9)
+        axes.xaxis.set_major_formatter(lambda cost, _: times(cost) if cost > 0 else "")
         axes.set_xlabel("prediction cost, relative to the best single trial")
     return as_image(figure)
 

@@ -33,14 +33,16 @@ class Comparison:
     @property
     def sentence(self) -> str:
         rival, gap = RIVALS[self.rival], self.overall.value
+        mean = " on average" if len(self.by_target) > 1 else ""
         if self.identical:
             return f"The vote gives the same labels as {rival}."
         if self.outcome != "unclear":
-            return f"The vote is {self.outcome} than {rival}, by {abs(gap):.3f}: more than chance explains."
+            margin = f"by {abs(gap):.3f}{mean}: more than chance explains"
+            return f"The vote is {self.outcome} than {rival}, {margin}."
         if round(gap, 3) == 0:
-            return f"The vote is level with {rival}."
+            return f"The vote is level with {rival}{mean}."
         side = "ahead of" if gap > 0 else "behind"
-        return f"The vote is {abs(gap):.3f} {side} {rival}, which could be chance."
+        return f"The vote is {abs(gap):.3f} {side} {rival}{mean}, which could be chance."
 
 
 @dataclass(frozen=True)

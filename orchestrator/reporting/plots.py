@@ -22,7 +22,7 @@ def plots(result: Result) -> Iterator[tuple[str, Figure]]:
     for split, outcome in result.heldout.items():
         if not outcome.scores:
             continue
-        figure = Figure(figsize=(11, 3.4 * len(outcome.scores)), layout="constrained")
+        figure = Figure(figsize=(11, 4.2 * len(outcome.scores)), layout="constrained")
         for name, (left, right) in zip(
             outcome.scores, figure.subplots(len(outcome.scores), 2, squeeze=False), strict=True
         ):

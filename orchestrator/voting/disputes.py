@@ -30,7 +30,7 @@ def disputes(targets: Targets, truth: Matrix, ballots: Sequence[Ballot]) -> list
     """The most confident first."""
     vote, means = hard_vote(targets, ballots), soft_vote(targets, ballots).shares
     gated = gate(targets, vote.decisions)
-    found = []
+    found: list[Dispute] = []
     for target in targets.scored:
         own = targets.columns(target)
         if target.kind == "multiclass":

@@ -57,7 +57,7 @@ def _ensembles(
     """What each cap chooses on `rows`. It is a prefix of the largest cap's choice, so one search does."""
     seen = np.sort(np.random.default_rng(0).permutation(rows)[:most_rows])
     members = choose_members(targets, truth[seen], {n: each[seen] for n, each in candidates.items()}, rule)
-    covered = list(accumulate((set(member.columns) for member in members), set.union))
+    covered = [len(set(columns)) for columns in accumulate(member.columns for member in members)]
     fewest = covered.index(covered[-1]) + 1
     sizes = [min(max(cap, fewest), len(members)) for cap in range(1, (rule.top or rule.max_members) + 1)]
     if rule.top is None:

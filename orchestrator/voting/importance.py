@@ -70,7 +70,7 @@ def importance(settings: Sequence[Mapping[str, Any]], scores: Sequence[float]) -
     errors = ((guesses - ranks) ** 2).mean(axis=1)
     explained = float(1 - errors[0] / ranks.var())
     losses = np.maximum(errors[1:].reshape(len(fields), -1).mean(axis=1) - errors[0], 0)
-    # With scores that are pure noise, about one sweep in twenty gets past this.
+    # With scores that are pure noise, fewer than one sweep in twenty gets past this.
     if explained < max(3 / len(ranks), 0.05) or not losses.any():
         return Importance(explained, {})
     return Importance(explained, dict(zip(fields, (losses / losses.sum()).tolist(), strict=True)))

@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
@@ -109,13 +107,10 @@ def test_a_childs_label_is_not_urged_where_the_parents_vote_rules_it_out():
 def test_each_step_is_what_that_cap_would_choose_and_estimate(cap):
     generator = np.random.default_rng(0)
     truth, parts = random_labels(FAMILY, generator, 150), np.arange(150) % 3
-    candidates = {number: noisy(truth, generator, 0.6) for number in range(-1, 5)}
-    # The best trial predicts only the parent, so the smallest ensemble has two members.
-    candidates[0] = noisy(truth, generator, 9) * matrix(1, NAN, NAN)
-    candidates[0][:, 0], rules = truth[:, 0], [replace(Rule(), **{cap: size}) for size in range(1, 6)]
-    for number in range(1, 5):
-        candidates[number][:, 0] = NAN
-    del candidates[-1]
+    # Only one trial predicts the parent, so the smallest ensemble has two members.
+    candidates = {number: noisy(truth, generator, 0.6) * matrix(NAN, 1, 1) for number in range(1, 6)}
+    candidates[0] = truth * matrix(1, NAN, NAN)
+    rules = [Rule(**{cap: size}) for size in range(1, 6)]
     steps = growth(FAMILY, truth, candidates, parts, rules[-1], most_rows=150)
     expected = cross_fitted_comparison(FAMILY, truth, candidates, parts, [(rule, False) for rule in rules])
     assert len(steps[0].members) == 2 < len(steps[-1].members)

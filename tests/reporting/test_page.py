@@ -3,11 +3,12 @@ import hashlib
 import io
 import shutil
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from orchestrator.ensembling.heldout import Measured, SplitResult, score_split
+from orchestrator.ensembling.heldout import Measured, score_split
 from orchestrator.ensembling.result import SYSTEMS
 from orchestrator.ensembling.saving import save
 from orchestrator.reporting import suspects, thresholds
@@ -32,9 +33,13 @@ def report(folder, sweep, result=None):
 
 
 def perfect_split(targets, truth):
+    """The vote and the best trial are always right, and TF-IDF never gives a label."""
     scores = score_targets(targets, truth, truth)
     systems = {system: dict.fromkeys(scores, Measured(1, 1, 1, 1, 1)) for system in SYSTEMS}
-    return SplitResult(truth, truth, scores, systems)
+    comparisons = {"best_trial": truth, "tfidf": truth * 0}
+    return SimpleNamespace(
+        truth=truth, decisions=truth, scores=scores, systems=systems, comparisons=comparisons
+    )
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +51,7 @@ def odd(tmp_path_factory):
     rows.labels[0], believed[0] = np.eye(7)[0], 3 * np.eye(7)[4] - 1
     rows = replace(rows, ids=("<s>007", *rows.ids[1:]), texts=("<iframe>\ud800" + "x" * 999, *rows.texts[1:]))
     sweep = swept(folder, targets, rows, signals=(3,), believed=believed)
-    heldout = {"<em>": perfect_split(targets, believed[1:])}
+    heldout = {"<em>": perfect_split(targets, rows.labels)}
     result = replace(result_of(sweep), task="</title><form>", heldout=heldout)
     return result, report(folder, sweep, result)
 
@@ -79,6 +84,13 @@ def test_one_trial_is_not_made_to_say_more_than_it_can(odd):
     assert "Too few trials" in page.words("settings") and "no sizes to compare" in page.words("sizes")
     assert "The vote gives the same labels as the best single trial." in page.words("tests")
     assert page.rows("sizes")[0][2:] == ["1.00×", "trial 0"]
+
+
+def test_a_held_out_split_has_its_own_paired_tests(odd):
+    assert [row[:4] for row in odd[1].rows("tests")[2:]] == [
+        ["the best single trial", "+0.000", "+0.000 to +0.000", "1.000"],
+        ["the TF-IDF baseline", "+1.000", "+1.000 to +1.000", "≤ 0.001"],
+    ]
 
 
 def test_a_png_numbers_the_labels_that_its_font_lacks(odd):
