@@ -36,6 +36,8 @@ class SplitResult:
     scores: dict[str, Scores]
     # By system, then by target.
     systems: dict[str, dict[str, Measured]]
+    # The other systems' decisions.
+    comparisons: dict[str, Matrix]
 
 
 def score_split(
@@ -57,8 +59,8 @@ def score_split(
         name: _measure(targets, rows.labels, each, sweep.design.seed) for name, each in decisions.items()
     }
     systems["one_model"] = _one_model(targets, rows.labels, choice, answers)
-    voted = decisions["hard_vote"]
-    return SplitResult(rows.labels, voted, score_targets(targets, rows.labels, voted), systems)
+    voted = decisions.pop("hard_vote")
+    return SplitResult(rows.labels, voted, score_targets(targets, rows.labels, voted), systems, decisions)
 
 
 def _measure(targets: Targets, truth: Matrix, decisions: Matrix, seed: int) -> dict[str, Measured]:

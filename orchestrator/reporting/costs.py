@@ -37,7 +37,7 @@ def ensemble_work(members: Iterable[Work]) -> float:
 
 def candidate_work(sweep: Sweep, candidates: Mapping[int, Candidate]) -> dict[int, Work] | None:
     """None if an encoder has been deleted from the workspace's cache."""
-    workspace = Workspace(sweep.folder.parents[3])
+    workspace = Workspace.holding(sweep)
     texts = sweep.train.texts[:: max(1, len(sweep.train) // _TEXTS_MEASURED)]
     sizes = [max(1, len(text.encode(errors="replace"))) for text in texts]
     works = {}

@@ -67,7 +67,7 @@ def gather_evidence(result: Result, seed: int) -> list[Evidence]:
             result.targets,
             split,
             outcome.truth,
-            {"hard_vote": outcome.decisions, **getattr(outcome, "comparisons", {})},
+            {"hard_vote": outcome.decisions, **outcome.comparisons},
             outcome.systems,
             seed,
         )

@@ -44,6 +44,10 @@ class Workspace:
         if marker.exists():
             check_format(marker, read_json(marker).get("format"), FORMAT)
 
+    @classmethod
+    def holding(cls, sweep: Sweep) -> "Workspace":
+        return cls(sweep.folder.parents[3])
+
     @property
     def mlflow_database(self) -> Path:
         return self.root / "mlflow.db"
