@@ -9,6 +9,7 @@ import numpy as np
 
 from orchestrator.exporting.ensemble import ExportedEnsemble
 from orchestrator.serving.ensemble import Ensemble
+from orchestrator.serving.labeller import Labeller
 from orchestrator.targets import Matrix, Targets
 from orchestrator.voting.votes import Vote, gate
 
@@ -49,9 +50,7 @@ def agreement(targets: Targets, one: Matrix, other: Matrix) -> dict[str, float]:
     return {each.name: float(same[:, targets.columns(each)].all(axis=1).mean()) for each in targets.scored}
 
 
-def _timed(
-    ensemble: Ensemble | ExportedEnsemble, texts: Sequence[str], advance: Callable[[int], None]
-) -> tuple[Vote, float]:
+def _timed(ensemble: Labeller, texts: Sequence[str], advance: Callable[[int], None]) -> tuple[Vote, float]:
     # The first call pays for reading the weights from disk.
     ensemble.vote(texts[:1])
     started = time.perf_counter()

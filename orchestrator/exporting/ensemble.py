@@ -1,27 +1,24 @@
 """An export, ready to label texts with onnxruntime and without torch."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from orchestrator.corpus.cleaning import clean
 from orchestrator.errors import UserError
 from orchestrator.exporting.description import GRAPH, Description
 from orchestrator.exporting.inputs import FeatureReader, TokenReader
 from orchestrator.exporting.libraries import require
-from orchestrator.serving.columns import as_frame
+from orchestrator.serving.labeller import Labeller
 from orchestrator.training.batching import inference_batches
 from orchestrator.voting.votes import Vote
 
-TEXTS_PER_PASS = 512
 ERRORS_ONLY = 3
 
 
-class ExportedEnsemble:
-    """It stands in for `serving.ensemble.Ensemble`. `predict` is the public part."""
+class ExportedEnsemble(Labeller):
+    manifest: Description
 
     def __init__(self, folder: Path) -> None:
         folder = folder.expanduser().resolve()
@@ -33,31 +30,15 @@ class ExportedEnsemble:
         if self.manifest.reads_features:
             self._readers.append(FeatureReader(folder))
 
-    def predict(self, texts: Iterable[str], ungated: bool = False) -> pd.DataFrame:
-        """A row for each text, in order, with the columns of `python -m orchestrator.predict`."""
-        listed = [texts] if isinstance(texts, str) else list(texts)
-        for place, text in enumerate(listed):
-            if not isinstance(text, str):
-                raise UserError(
-                    f"Item {place} is {text!r}, not a text. Give an empty string for a missing one."
-                )
-        frame = as_frame(self.manifest.targets, self.vote(listed), ungated)
-        return frame.set_axis(texts.index) if isinstance(texts, pd.Series) else frame
-
     def vote(self, texts: Sequence[str], advance: Callable[[int], None] = lambda _: None) -> Vote:
-        """`advance` hears how many more texts are done."""
         decisions, shares = np.empty((2, len(texts), self.manifest.targets.width), dtype=np.float32)
-        # By length, so that batches need little padding; then by text, so that the rows' order has no effect.
-        order = np.array(sorted(range(len(texts)), key=lambda row: (len(texts[row]), texts[row])))
-        for start in range(0, len(order), TEXTS_PER_PASS):
-            rows = order[start : start + TEXTS_PER_PASS]
-            cleaned = clean([texts[row] for row in rows], self.manifest.cleaning)
+        for rows, cleaned in self._passes(texts):
             inputs = [reader.read(cleaned) for reader in self._readers]
             lengths = np.max([each.lengths for each in inputs], axis=0)
             for batch in inference_batches(np.arange(len(rows)), lengths):
                 feed = {name: array for each in inputs for name, array in each.batch(batch).items()}
-                answer = self._session.run(["ungated_decisions", "shares"], feed)
-                decisions[rows[batch]], shares[rows[batch]] = answer
+                places = np.take(rows, batch)
+                decisions[places], shares[places] = self._session.run(["ungated_decisions", "shares"], feed)
                 advance(len(batch))
         return Vote(decisions, shares)
 
@@ -70,6 +51,8 @@ def open_session(path: Path) -> Any:
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.log_severity_level = ERRORS_ONLY
+    # A thread that spins while it waits takes its core from the others on a busy machine.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     try:
         return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     except Exception as error:  # onnxruntime's errors share no base class.

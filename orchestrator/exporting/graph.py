@@ -56,7 +56,7 @@ class Graph:
     def constant(self, value: NDArray[Any] | np.generic) -> str:
         """Equal constants are stored once, such as one encoder's weights under two token limits."""
         array = np.asarray(value, order="C")
-        key = (array.dtype.str, array.shape, hashlib.sha256(array).digest())
+        key = (array.dtype.str, array.shape, hashlib.sha256(array.data).digest())
         if key not in self._constants:
             self._constants[key] = self.new_name("constant")
             self._model.graph.initializer.append(self._stored(array, self._constants[key]))

@@ -36,13 +36,14 @@ class TokenReader:
             self._tokenizer = Tokenizer.from_file(str(path))
         except Exception as error:  # The library raises no narrower type.
             raise UserError(f"{path} is damaged ({error}). Export the ensemble again.") from error
+        self._pad_id = (self._tokenizer.padding or {}).get("pad_id", 0)
 
     def read(self, texts: Sequence[str]) -> Inputs:
         encoded = self._tokenizer.encode_batch_fast(
             [text[: self._described.max_characters] for text in texts]
         )
         for row in encoded:
-            row.pad(1, pad_id=self._tokenizer.padding["pad_id"])
+            row.pad(1, pad_id=self._pad_id)
         ids = np.array([row.ids for row in encoded], dtype=np.int64)
         mask = np.array([row.attention_mask for row in encoded], dtype=np.int64)
         # As in training, a text that has no token is read as one padding token.

@@ -40,21 +40,18 @@ class Int8(Fp32):
     onnxruntime's own has one scale for a whole batch, so a text's label would depend on its neighbours.
     """
 
-    def __init__(self, graph: Graph) -> None:
-        super().__init__(graph)
-        self._activations: dict[str, tuple[str, str]] = {}
-
     def product(self, values: str, weight: Weight) -> str:
         if not _worth_quantizing(weight):
             return super().product(values, weight)
         op, zero = self.graph.op, np.uint8(EIGHT_BITS + 1)
-        if values not in self._activations:
-            largest = op("ReduceMax", op("Abs", values), integers(-1))
-            scale = op("Max", op("Div", largest, np.float32(EIGHT_BITS)), LEAST_SCALE)
-            rounded = op("QuantizeLinear", op("Div", values, scale), np.float32(1), zero)
-            self._activations[values] = rounded, scale
-        rounded, scale = self._activations[values]
-        steps, scales = quantized(weight, SEVEN_BITS, axis=0)
+        # An encoder has a few huge activations, which meet small weights and leave the rest few steps.
+        # Moving the root of each row's norm over to its activation evens them out, with no sample of texts.
+        moved = np.sqrt(np.maximum(np.linalg.norm(weight, axis=1), LEAST_SCALE))
+        evened = op("Mul", values, moved)
+        largest = op("ReduceMax", op("Abs", evened), integers(-1))
+        scale = op("Max", op("Div", largest, np.float32(EIGHT_BITS)), LEAST_SCALE)
+        rounded = op("QuantizeLinear", op("Div", evened, scale), np.float32(1), zero)
+        steps, scales = quantized(weight / moved[:, None], SEVEN_BITS, axis=0)
         sums = op("Cast", op("MatMulInteger", rounded, steps, zero), to=TensorProto.FLOAT)
         return op("Mul", op("Mul", sums, scales[0]), scale)
 

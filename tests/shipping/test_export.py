@@ -94,23 +94,34 @@ def test_int8_is_smaller_mostly_agrees_and_ignores_a_texts_neighbours(mixed, mix
     pd.testing.assert_frame_equal(pd.concat(map(small.predict, TEXTS[:30]), ignore_index=True), frame[:30])
 
 
+def int8_product(folder, values, weight):
+    with (folder / "weights").open("wb") as file:
+        graph = Graph(file)
+        name = graph.input("values", onnx.TensorProto.FLOAT, values.shape)
+        graph.output("product", Int8(graph).product(name, weight), [len(values), weight.shape[1]])
+    graph.save(folder / "graph.onnx")
+    return open_session(folder / "graph.onnx").run(None, {"values": values})[0]
+
+
 def test_an_int8_product_neither_overflows_nor_loses_small_rows_and_columns(tmp_path):
     # Every factor is at the top of its range, where sums of two products overflow without VNNI.
     weight = np.ones((64, 1), np.float32) * np.geomspace(1e-3, 1e3, 32, dtype=np.float32)
     values = np.ones(64, np.float32) * np.array([[1e3], [1e-3], [0], [-1]], np.float32)
-    with (tmp_path / "weights").open("wb") as file:
-        graph = Graph(file)
-        name = graph.input("values", onnx.TensorProto.FLOAT, [4, 64])
-        graph.output("product", Int8(graph).product(name, weight), [4, 32])
-    graph.save(tmp_path / "graph.onnx")
-    [product] = open_session(tmp_path / "graph.onnx").run(None, {"values": values})
-    np.testing.assert_allclose(product, values @ weight, rtol=1e-5)
+    np.testing.assert_allclose(int8_product(tmp_path, values, weight), values @ weight, rtol=1e-5)
+
+
+def test_an_int8_product_survives_a_huge_activation_and_a_dead_one(tmp_path):
+    values, weight = np.random.default_rng(0).standard_normal((2, 64, 64), dtype=np.float32)
+    values[:, 0] *= 300
+    weight[0], weight[1] = weight[0] / 300, 0
+    exact = values @ weight
+    assert np.linalg.norm(int8_product(tmp_path, values, weight) - exact) < 0.1 * np.linalg.norm(exact)
 
 
 def test_an_export_runs_without_torch_and_without_telemetry(mixed, mixed_export, tmp_path):
     script = (
-        "import sys, pathlib; from orchestrator.exporting.ensemble import ExportedEnsemble;"
-        "print(ExportedEnsemble(pathlib.Path(sys.argv[1])).predict(['123'])['rude'][0]);"
+        "import sys; from orchestrator import load_ensemble;"
+        "print(load_ensemble(sys.argv[1]).predict(['123'])['rude'][0]);"
         "print(sorted({'torch', 'transformers', 'onnx'} & set(sys.modules)))"
     )
     command = [sys.executable, "-c", script, mixed_export]
