@@ -6,6 +6,8 @@ import pytest
 REAL_DATA = os.environ.get("ORCHESTRATOR_DATA")
 # No command under test may find the hub, or the user's own tracking server, workspace or corpora.
 os.environ["HF_HUB_OFFLINE"] = "1"
+# Two tests run at a time, and tiny models gain nothing from threads.
+os.environ["OMP_NUM_THREADS"] = "1"
 for name in ("MLFLOW_TRACKING_URI", "ORCHESTRATOR_WORKSPACE", "ORCHESTRATOR_DATA"):
     os.environ.pop(name, None)
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import chain
+from typing import Any
 
 from orchestrator.files import digest
 from orchestrator.recipe import Recipe
@@ -20,6 +20,7 @@ from orchestrator.workspace.records import Trial
 RANDOM_DRAWS = 300
 # Under `fit_budget`, the most that one trial may take of the time that the running ones leave.
 LARGEST_SHARE = 0.55
+SHAPE = ("encoder", "tuned_layers", "trunk_share", "pooling")
 # This many failures in a row stop the sweep: before any trial has worked, and after.
 EARLY_FAILURES = 4
 LATE_FAILURES = 10
@@ -142,8 +143,19 @@ class Planner:
         for index, preferred in enumerate(self.space.start):
             if (origin := f"start-{index}-{digest(preferred, self.space.values('encoder'))}") not in used:
                 yield self.study.propose(number, preferred), origin
-        for recipe in chain([self.study.propose(number, {})], self.study.at_random(number, RANDOM_DRAWS)):
+        yield self.study.propose(number, {}), None
+        # The first random recipe that fits would mostly be a cheap and poor one.
+        for shape in self._best_shapes() if self.space.fit_budget else ():
+            yield self.study.propose(number, shape), None
+        for recipe in self.study.at_random(number, RANDOM_DRAWS):
             yield recipe, None
+
+    def _best_shapes(self) -> Iterable[dict[str, Any]]:
+        """The fields that decide what a recipe costs, as the complete trials have them, the best first."""
+        complete = (trial for trial in self.trials.values() if trial.state == "complete")
+        ranked = sorted(complete, key=lambda trial: -trial.history[-1])
+        shapes = dict.fromkeys(tuple(getattr(trial.recipe, field) for field in SHAPE) for trial in ranked)
+        return (dict(zip(SHAPE, shape, strict=True)) for shape in shapes)
 
     def _save(self, trial: Trial) -> Trial:
         self.sweep.save_trial(trial)

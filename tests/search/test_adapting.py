@@ -134,3 +134,18 @@ def test_no_trial_may_take_most_of_the_time_left(table, tiny, tmp_path):
     slow = planner.seconds_for([planner.materials.jobs(0, planner.study.propose(0, {"epochs": 1000}))])
     assert planner.next(1.5 * slow).trial.recipe.epochs == 1
     assert planner.next(2.5 * slow).trial.recipe.epochs == 1000
+
+
+def test_a_recipe_that_does_not_fit_gives_way_to_one_like_the_best(table, tiny, tmp_path, monkeypatch):
+    workspace, corpus, _ = table
+    parameters = {"encoder": tiny["bert"], "tuned_layers": [0, 1, 2], "pooling": ["first", "mean"]}
+    parameters |= {"epochs": [1, 10_000], "dropout": {"low": 0, "high": 0.5}}
+    space = load_space(write_space(tmp_path, parameters, fit_budget=True), [])
+    planner = prepare(workspace, corpus, assign_folds(corpus, 3, 0), 0, space, None)
+    best = planner.record(replace(planner.next().trial, state="complete", history=(0.9,) * 3)).recipe
+    propose = planner.study.propose
+    monkeypatch.setattr(
+        planner.study, "propose", lambda n, shape: propose(n, shape | {"epochs": 1 if shape else 10_000})
+    )
+    following = [planner.next(seconds_left=1000).trial.recipe for _ in range(4)]
+    assert {(each.tuned_layers, each.pooling) for each in following} == {(best.tuned_layers, best.pooling)}
