@@ -1,6 +1,8 @@
 """Run `sweep TASK` with its defaults and then `ensemble` in an empty workspace, and measure both.
 
 python benchmarks/default_run.py pcl_sub1 --data DIR --workspace NEW_DIR
+
+All other arguments go to `sweep`.
 """
 
 import argparse
@@ -43,17 +45,13 @@ def measure(line: list[str], stdout: IO[str]) -> dict[str, float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("task")
-    parser.add_argument("--data", required=True)
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--workspace", type=Path, required=True)
-    arguments = parser.parse_args()
+    arguments, for_sweep = parser.parse_known_args()
     arguments.workspace.mkdir(parents=True)
     where = ("--workspace", arguments.workspace)
 
-    report: dict[str, Any] = {
-        "sweep": measure(command("sweep", arguments.task, "--data", arguments.data, *where), sys.stderr)
-    }
+    report: dict[str, Any] = {"sweep": measure(command("sweep", *for_sweep, *where), sys.stderr)}
     with (arguments.workspace / "result.json").open("w+", encoding="utf-8") as result:
         report["ensemble"] = measure(command("ensemble", "--json", *where), result)
         result.seek(0)

@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pytest
 
-REAL_DATA = os.environ.get("ORCHESTRATOR_DATA")
+# Under another name, so that pytest's workers still find it once it is removed below.
+REAL_DATA = os.environ.setdefault("TESTED_CORPORA", os.environ.get("ORCHESTRATOR_DATA", ""))
 # No command under test may find the hub, or the user's own tracking server, workspace or corpora.
 os.environ["HF_HUB_OFFLINE"] = "1"
 # Two tests run at a time, and tiny models gain nothing from threads.
