@@ -27,6 +27,11 @@ class Rows:
     def __len__(self) -> int:
         return len(self.texts)
 
+    @property
+    def labelled(self) -> Mask:
+        """The rows that have a label for any target."""
+        return np.asarray(~np.isnan(self.labels).all(axis=1))
+
     def take(self, indices: Indices | Mask | Sequence[int]) -> "Rows":
         """The rows at these positions, or where a mask is true."""
         given = np.asarray(indices)

@@ -32,6 +32,8 @@ class Target:
     when: tuple[str, ...] = ()
     # Trained on, but never voted, scored or written out, so it gates no child's prediction.
     auxiliary: bool = False
+    # In a category tree: for each of a multi-class child's labels, the parent's labels that it is under.
+    under: tuple[tuple[str, ...], ...] = ()
 
     @property
     def width(self) -> int:
@@ -75,13 +77,15 @@ class Targets:
         return np.asarray((parent.per_label(labels[:, self.columns(parent)])[:, wanted] == 1).any(axis=1))
 
     def to_json(self) -> list[dict[str, Any]]:
-        return [asdict(target) for target in self]
+        # A sweep is named after a hash of this, so a task with no tree keeps its name.
+        return [
+            {key: value for key, value in asdict(each).items() if key != "under" or value} for each in self
+        ]
 
     @classmethod
     def from_json(cls, stored: list[dict[str, Any]]) -> "Targets":
-        return cls(
-            tuple(
-                Target(**{**fields, "labels": tuple(fields["labels"]), "when": tuple(fields["when"])})
-                for fields in stored
-            )
-        )
+        def target(fields: dict[str, Any]) -> Target:
+            tuples = {key: tuple(fields[key]) for key in ("labels", "when")}
+            return Target(**{**fields, **tuples, "under": tuple(map(tuple, fields.get("under", ())))})
+
+        return cls(tuple(map(target, stored)))

@@ -7,6 +7,7 @@ from typing import Any
 
 import joblib
 import numpy as np
+import psutil
 
 from orchestrator.corpus.cleaning import clean
 from orchestrator.ensembling.candidates import Candidate
@@ -29,7 +30,7 @@ ENTRIES_PER_FOLD = 2.5e8
 MOST_SPARE_CHARACTERS = 60_000_000
 # Characters times columns. Below it, starting processes takes longer than the work.
 WORTH_PROCESSES = 5_000_000
-MOST_PROCESSES = 5
+BYTES_PER_PROCESS = 4 * 2**30
 
 
 def tfidf_folder(sweep: Sweep) -> Path:
@@ -113,7 +114,8 @@ class Tfidf:
     def _each(self, function: Callable[..., Matrix], calls: Sequence[tuple[Any, ...]]) -> list[Matrix]:
         # Processes, since threads would share liblinear's random numbers and give other weights each time.
         large = sum(map(len, self.texts)) * self.targets.width >= WORTH_PROCESSES
-        processes = min(MOST_PROCESSES, joblib.cpu_count(only_physical_cores=True)) if large else 1
+        room = max(1, psutil.virtual_memory().available // BYTES_PER_PROCESS)
+        processes = min(room, len(calls), joblib.cpu_count(only_physical_cores=True)) if large else 1
         return list(joblib.Parallel(processes)(joblib.delayed(function)(*call) for call in calls))
 
     def _in_row_order(self, by_fold: Sequence[Matrix]) -> Matrix:

@@ -8,6 +8,7 @@ from onnx import TensorProto
 
 from orchestrator.exporting.graph import Graph, Operand, integers
 from orchestrator.targets import Target, Targets
+from orchestrator.voting.hierarchy import branches
 from orchestrator.voting.selection import Member
 
 # As in `voting.votes`. Sums of such whole numbers are exact in double precision.
@@ -36,7 +37,9 @@ def add_vote(graph: Graph, targets: Targets, voters: Sequence[Voter]) -> None:
     for target in targets:
         columns = targets.columns(target)
         block = op("Slice", ballots, integers(columns.start), integers(columns.stop), integers(2))
-        decisions, share = _hard_vote(graph, target, block, thresholds[..., columns])
+        table = branches(targets, target)
+        ruled_out = None if table is None else _denied(graph, targets[str(target.parent)], ungated, table)
+        decisions, share = _hard_vote(graph, target, block, thresholds[..., columns], ruled_out)
         ungated[target.name] = decisions
         if excluded := _excluded_rows(graph, targets, target, ungated):
             # Multiplying leaves NaN in a label that nobody predicted.
@@ -59,7 +62,9 @@ def _ballot(graph: Graph, targets: Targets, voter: Voter) -> str:
     return graph.op("Add", graph.op("Gather", voter.probabilities, places, axis=1), abstaining)
 
 
-def _hard_vote(graph: Graph, target: Target, block: str, thresholds: np.ndarray) -> tuple[str, str]:
+def _hard_vote(
+    graph: Graph, target: Target, block: str, thresholds: np.ndarray, ruled_out: str | None
+) -> tuple[str, str]:
     """One target's decisions and shares."""
     op = graph.op
     cast = op("Not", op("IsNaN", block))
@@ -76,7 +81,8 @@ def _hard_vote(graph: Graph, target: Target, block: str, thresholds: np.ndarray)
     probability = total(op("Floor", op("Mul", block, FIXED_POINT)))
     threshold = total(np.floor(thresholds * FIXED_POINT))
     if target.kind == "multiclass":
-        leading = op("Equal", ayes, op("ReduceMax", ayes, integers(1)))
+        standing = op("Where", ruled_out, np.float64(-1), ayes) if ruled_out else ayes
+        leading = op("Equal", standing, op("ReduceMax", standing, integers(1)))
         strength = op("Div", probability, op("Max", threshold, np.float64(1)))
         chosen = _strongest(graph, op("Where", leading, strength, np.float64(-1)), target.width)
     else:
@@ -92,15 +98,20 @@ def _excluded_rows(graph: Graph, targets: Targets, target: Target, decisions: di
     """None where no ancestor can rule `target` out."""
     if target.parent is None or targets[target.parent].auxiliary:
         return None
-    op, parent = graph.op, targets[target.parent]
-    per_label = decisions[parent.name]
+    parent = targets[target.parent]
+    wanted = np.array([[label in target.when] for label in parent.labels], dtype=np.float32)
+    excluded = _denied(graph, parent, decisions, wanted)
+    above = _excluded_rows(graph, targets, parent, decisions)
+    return graph.op("Or", above, excluded) if above else excluded
+
+
+def _denied(graph: Graph, parent: Target, decisions: dict[str, str], allowed: np.ndarray) -> str:
+    """True where `allowed`, which has a row for each of the parent's labels, is 0 for the chosen one."""
+    op, per_label = graph.op, decisions[parent.name]
     if parent.kind == "binary":
         per_label = op("Concat", op("Sub", np.float32(1), per_label), per_label, axis=1)
-    wanted = np.array([[label in target.when] for label in parent.labels], dtype=np.float32)
     # An undecided parent gives NaN, which is not zero and so rules nothing out.
-    excluded = op("Equal", op("MatMul", per_label, wanted), np.float32(0))
-    above = _excluded_rows(graph, targets, parent, decisions)
-    return op("Or", above, excluded) if above else excluded
+    return op("Equal", op("MatMul", per_label, allowed), np.float32(0))
 
 
 def _strongest(graph: Graph, strengths: str, width: int) -> str:

@@ -56,33 +56,47 @@ def adapt(
     tokens = tokenize(tokenizer_of(names[0]), texts, max(space.values("max_tokens") or [Recipe.max_tokens]))
     mean_tokens = float(tokens.lengths.mean())
     sizing = Sizing(corpus, space, encoders, mean_tokens, request.folds, plan_crew(None), request.seconds)
-    share, trials = (1 if request.all_rows else sizing.share()), []
-    if previous and _carries_on(previous, corpus, request, share):
-        share, trials = previous.share, previous.trials()
+    share = 1 if request.all_rows else sizing.share()
+    earlier = _carried_on(workspace, corpus, request, share, previous)
+    share, trials = (earlier.share, earlier.trials()) if earlier else (share, [])
 
     in_use = {trial.recipe.encoder for trial in trials}
     slow = [] if space.encoders_given else [name for name in sizing.too_slow(share) if name not in in_use]
     if slow:
         space = space.without_encoders(slow)
         notes.append(f"Too slow for this many rows in this budget, and so left out: {', '.join(slow)}.")
-    sample = take_sample(corpus, share, request.seed)
-    rows = len(corpus.train) if sample is None else int(sample.rows.sum())
-    if sample:
+    sample = take_sample(corpus, share, request.folds, request.seed)
+    labelled = int(corpus.train.labelled.sum())
+    rows = labelled if sample is None else int(sample.rows.sum())
+    if sample and labelled < len(corpus.train):
+        notes.append(f"The {len(corpus.train) - labelled:,} training rows with no label are set aside.")
+    if rows < labelled:
         notes.append(
             f"To fit the time budget, encoders learn from a stratified sample of {rows:,} of the "
-            f"{len(corpus.train):,} training rows; TF-IDF also learns from the rest. A longer --time-budget "
+            f"{labelled:,} labelled training rows; TF-IDF also learns from the rest. A longer --time-budget "
             "takes more rows, and --all-rows every one."
         )
     return with_enough_steps(space, rows - rows // request.folds), sample, notes
 
 
-def _carries_on(sweep: Sweep, corpus: Corpus, request: Request, share: float) -> bool:
-    """Whether to keep this sweep's sample, where the budget alone would take `share` of the rows."""
-    design = sweep.design
+def _carried_on(
+    workspace: Workspace, corpus: Corpus, request: Request, share: float, previous: Sweep | None
+) -> Sweep | None:
+    """The sweep whose sample is kept, where the budget alone would take `share` of the rows."""
+    if previous is None:
+        return None
     wanted = (data_hash(corpus), request.seed, request.folds, None)
-    if (design.data_hash, design.seed, design.folds, design.system) != wanted:
-        return False
-    if share == sweep.share:
-        return True
-    begun = any(trial.state == "complete" for trial in sweep.trials())
-    return begun and not request.all_rows and share < sweep.share * WORTH_STARTING_AGAIN
+    alike = {
+        sweep.share: sweep
+        for sweep in workspace.sweeps_of(corpus.name)
+        if (sweep.design.data_hash, sweep.design.seed, sweep.design.folds, sweep.design.system) == wanted
+    }
+    if request.all_rows or not alike:
+        return alike.get(share)
+    latest = next((each for each in alike.values() if each.folder == previous.folder), alike[max(alike)])
+    if request.seconds == math.inf:
+        return latest
+    if not any(trial.state == "complete" for trial in latest.trials()):
+        # It ran out of time. More time finishes it, and less calls for fewer rows.
+        return latest if share >= latest.share else alike.get(share)
+    return alike.get(share) or (latest if share < latest.share * WORTH_STARTING_AGAIN else None)

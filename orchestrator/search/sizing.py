@@ -1,6 +1,8 @@
 """Fitting a sweep to its time budget before it starts: how many rows, and which encoders."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -14,11 +16,13 @@ from orchestrator.training.encoders import Encoder
 from orchestrator.workspace.records import Sample
 
 # Of the budget. It leaves room for a machine that is slower than assumed, and for a search.
-FIRST_TRIAL_SHARE = 0.45
+FIRST_TRIAL_SHARE = 0.4
 # A few shares only, so that budgets of about one size come to the same sweep.
 SHARE_STEP = 2**-0.5
 LEAST_ROWS = 1000
 LEAST_ROWS_PER_LABEL = 25
+# Below this share, rows with no label are kept from the trunk, which would spend its time on them.
+MOSTLY_LABELLED = 0.9
 # A smaller table is drawn from several times an epoch, so that it gets enough steps.
 LEAST_ROWS_PER_EPOCH = 2000
 
@@ -39,7 +43,7 @@ class Sizing:
         """The largest share of the rows on which the first trial leaves time for a search."""
         recipe = self._first_recipe(self.space.values("encoder")[0])
         share = 1.0
-        while not self._fits(recipe, share) and len(self.corpus.train) * share * SHARE_STEP >= LEAST_ROWS:
+        while not self._fits(recipe, share) and self._rows * share * SHARE_STEP >= LEAST_ROWS:
             share *= SHARE_STEP
         return share
 
@@ -47,6 +51,10 @@ class Sizing:
         """The encoders, other than the first, that could not finish their first trial in good time."""
         others = self.space.values("encoder")[1:]
         return [name for name in others if not self._fits(self._first_recipe(name), share)]
+
+    @cached_property
+    def _rows(self) -> int:
+        return int(self.corpus.train.labelled.sum())
 
     def _first_recipe(self, encoder: str) -> Recipe:
         starts = [start for start in self.space.start if start.get("encoder", encoder) == encoder]
@@ -60,30 +68,35 @@ class Sizing:
         return self.space.draw(pick)
 
     def _fits(self, recipe: Recipe, share: float) -> bool:
-        encoder, rows = self.encoders[recipe.encoder], round(len(self.corpus.train) * share)
+        encoder, rows = self.encoders[recipe.encoder], round(self._rows * share)
         split, held = encoder.split(recipe), rows // self.folds
         heads = len(self.corpus.targets.members)
         work = chunk_work(encoder.width, split.frozen, round(rows * self.mean_tokens))
-        work += self.folds * fold_work(
-            recipe, encoder.width, split, 1, heads, rows - held, held, self.mean_tokens
+        # Workers take folds in rounds, the last of which may not fill them.
+        work += (
+            self.crew.workers
+            * -(-self.folds // self.crew.workers)
+            * fold_work(recipe, encoder.width, split, 1, heads, rows - held, held, self.mean_tokens)
         )
         seconds = work * self.crew.assumed_pace / self.crew.workers
         return seconds <= FIRST_TRIAL_SHARE * (self.seconds - STARTING_SECONDS)
 
 
-def take_sample(corpus: Corpus, share: float, seed: int) -> Sample | None:
-    """Stratified, in whole bundles, and with enough rows of each rare label. None if that is every row."""
+def take_sample(corpus: Corpus, share: float, folds: int, seed: int) -> Sample | None:
+    """Stratified, in whole bundles, and with enough of each rare label. None stands for every row."""
+    labelled = corpus.train.labelled
     if share >= 1:
-        return None
+        return None if labelled.mean() > MOSTLY_LABELLED else Sample(1, labelled)
     numbers = bundles(corpus)
     counts = bundle_counts(corpus, numbers)
     chosen = stratified_bundles(counts, share, seed)
-    by_label = counts.tocsc()
-    for start, end in zip(by_label.indptr, by_label.indptr[1:], strict=False):
-        holders = by_label.indices[start:end]
-        lacking = max(0, LEAST_ROWS_PER_LABEL - int(chosen[holders].sum()))
-        chosen[np.random.default_rng(seed).permutation(holders[~chosen[holders]])[:lacking]] = True
-    return None if chosen.all() else Sample(share, chosen[numbers])
+    by_label, rng = counts.tocsc(), np.random.default_rng(seed)
+    for start, end in pairwise(by_label.indptr):
+        holders, rows = by_label.indices[start:end], by_label.data[start:end]
+        order = np.lexsort((rng.random(len(holders)), ~chosen[holders]))
+        enough = max(folds, 1 + int(np.searchsorted(np.cumsum(rows[order]), LEAST_ROWS_PER_LABEL)))
+        chosen[holders[order[:enough]]] = True
+    return Sample(share, chosen[numbers] & labelled)
 
 
 def sampled(corpus: Corpus, sample: Sample | None) -> Corpus:

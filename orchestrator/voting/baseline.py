@@ -9,6 +9,9 @@ from sklearn.linear_model import LogisticRegression
 
 from orchestrator.targets import Indices, Matrix, Targets
 
+# Features times classes. The solver holds about 270 bytes for each.
+MOST_WEIGHTS = 8_000_000
+
 
 def tfidf_decisions(
     targets: Targets, texts: Sequence[str], truth: Matrix, new_texts: Sequence[str]
@@ -23,7 +26,8 @@ def tfidf_decisions(
         if not len(labelled):
             continue
         gold = truth[labelled, columns]
-        features, new_features = _features([texts[row] for row in labelled.tolist()], new_texts)
+        most = MOST_WEIGHTS // target.width if target.kind == "multiclass" else None
+        features, new_features = _features([texts[row] for row in labelled.tolist()], new_texts, most)
         if target.kind == "multiclass":
             classes = _classify(features, gold.argmax(axis=1), new_features)
             decisions[:, columns] = classes[:, None] == np.arange(target.width)
@@ -37,8 +41,8 @@ def tfidf_decisions(
     return decisions
 
 
-def _features(texts: Sequence[str], new_texts: Sequence[str]) -> tuple[Any, Any]:
-    vectorizer = TfidfVectorizer(ngram_range=(1, 2), min_df=2, sublinear_tf=True)
+def _features(texts: Sequence[str], new_texts: Sequence[str], most: int | None) -> tuple[Any, Any]:
+    vectorizer = TfidfVectorizer(ngram_range=(1, 2), min_df=2, sublinear_tf=True, max_features=most)
     try:
         features = vectorizer.fit_transform(texts)
     except ValueError:  # scikit-learn's way of saying that no word occurs in two texts

@@ -1,4 +1,4 @@
-"""Which rows a parent's vote rules out for its children."""
+"""Which rows and classes a parent's vote rules out for its children."""
 
 import numpy as np
 
@@ -15,3 +15,22 @@ def excluded_rows(targets: Targets, target: Target, decisions: Matrix) -> Mask:
     parent = targets[target.parent]
     decided = ~np.isnan(decisions[:, targets.columns(parent).start])
     return excluded_rows(targets, parent, decisions) | (decided & ~targets.allowed(target, decisions))
+
+
+def branches(targets: Targets, target: Target) -> Matrix | None:
+    """In a category tree, 1 where a parent's label (row) has a class of `target` (column) under it.
+
+    A label with no class under it rules out the whole child, which is left to gating, so it has them all.
+    """
+    if not target.under or target.parent is None:
+        return None
+    table = np.array([[label in above for above in target.under] for label in targets[target.parent].labels])
+    return np.asarray(table | ~table.any(axis=1, keepdims=True), dtype=np.float32)
+
+
+def ruled_out_classes(targets: Targets, target: Target, decisions: Matrix) -> Mask:
+    """By row and class. A parent that was not predicted rules nothing out."""
+    if (table := branches(targets, target)) is None:
+        return np.zeros((1, target.width), dtype=bool)
+    parent = targets[str(target.parent)]
+    return np.asarray(parent.per_label(decisions[:, targets.columns(parent)]) @ table == 0)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from orchestrator.targets import Mask, Matrix, Targets
-from orchestrator.voting.hierarchy import excluded_rows
+from orchestrator.voting.hierarchy import excluded_rows, ruled_out_classes
 from orchestrator.voting.thresholds import Vector, decide
 
 # Sums are kept in fixed point: rounding in a float sum would let the ballots' order decide a close tie.
@@ -66,15 +66,17 @@ class Tally:
         if not soft:
             lead = 2 * self.ayes - self.voters
             chosen = (lead > 0) | ((lead == 0) & chosen)
+        decisions = np.where(self.voters > 0, chosen, np.float32(np.nan))
         for target in targets.scored:
             if target.kind == "multiclass":
                 columns = targets.columns(target)
                 strength = self.probabilities[:, columns] / np.maximum(self.thresholds[:, columns], 1)
-                if not soft:
-                    ayes = self.ayes[:, columns]
-                    strength = np.where(ayes == ayes.max(axis=1, keepdims=True), strength, -1)
-                chosen[:, columns] = strength.argmax(axis=1)[:, None] == np.arange(target.width)
-        return np.where(self.voters > 0, chosen, np.float32(np.nan))
+                ruled_out = ruled_out_classes(targets, target, decisions)
+                ayes = np.where(ruled_out, -1, 0 if soft else self.ayes[:, columns])
+                strength = np.where(ayes == ayes.max(axis=1, keepdims=True), strength, -1)
+                won = strength.argmax(axis=1)[:, None] == np.arange(target.width)
+                decisions[:, columns] = np.where(self.voters[:, columns] > 0, won, np.nan)
+        return decisions
 
     def per_voter(self, total: NDArray[np.int32] | NDArray[np.float64]) -> Matrix:
         return np.asarray(total / np.where(self.voters > 0, self.voters, np.nan), dtype=np.float32)

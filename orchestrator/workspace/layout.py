@@ -91,6 +91,11 @@ class Workspace:
         key = digest(asdict(design), folds.tobytes())
         return Sweep.create(self._task_folder(corpus.name) / "sweeps" / key, corpus, design, folds, sample)
 
+    def sweeps_of(self, task: str) -> list[Sweep]:
+        return [
+            Sweep(path.parent) for path in sorted(self._task_folder(task).glob("sweeps/[!.]*/sweep.json"))
+        ]
+
     def remember(self, task: str, call: LastCall) -> None:
         write_json(self._task_folder(task) / "last-sweep.json", asdict(call))
 

@@ -57,8 +57,8 @@ class Sweep:
                 write_json(draft / "sweep.json", described)
                 np.save(draft / "folds.npy", folds)
                 _write_rows(draft / "train.npz", corpus.train.take(sample.rows) if sample else corpus.train)
-                if sample:
-                    _write_rows(draft / "spare.npz", corpus.train.take(~sample.rows))
+                if sample and (spare := corpus.train.labelled & ~sample.rows).any():
+                    _write_rows(draft / "spare.npz", corpus.train.take(spare))
                 if corpus.weak:
                     _write_rows(draft / "weak.npz", corpus.weak)
         sweep = cls(folder)
@@ -81,7 +81,7 @@ class Sweep:
 
     @cached_property
     def spare(self) -> Rows | None:
-        """The training rows outside the sample, if one was taken. No encoder reads them."""
+        """The labelled training rows outside the sample, if one was taken. No encoder reads them."""
         path = self.folder / "spare.npz"
         return _read_rows(path) if path.exists() else None
 

@@ -85,8 +85,10 @@ def table(tmp_path, tiny, monkeypatch):
     space = load_space(write_space(tmp_path, parameters, fit_budget=True), [])
     workspace = Workspace(tmp_path / "runs")
 
-    def adapted(seconds, previous=None, **options):
-        return adapt(workspace, corpus, space, Request(3, 0, seconds, **options), previous)
+    def adapted(seconds, previous=None, seed=0, rows=corpus.train, **options):
+        return adapt(
+            workspace, replace(corpus, train=rows), space, Request(3, seed, seconds, **options), previous
+        )
 
     return workspace, corpus, adapted
 
@@ -96,7 +98,7 @@ def test_a_longer_budget_takes_more_rows_and_encoders(table):
     space, small, notes = adapted(100)
     assert 1000 <= small.rows.sum() < adapted(1500)[1].rows.sum() < ROWS
     assert corpus.train.labels[small.rows, 2].sum() == LEAST_ROWS_PER_LABEL
-    assert f"{small.rows.sum():,} of the 4,000" in notes[1] and "huge" in notes[0]
+    assert f"{small.rows.sum():,} of the 4,000 labelled" in notes[1] and "huge" in notes[0]
     assert len(space.values("encoder")) == 1 and space.values("rows_per_epoch") == [2000]
     assert adapted(100, all_rows=True)[1] is None
     space, sample, notes = adapted(math.inf)
@@ -118,12 +120,38 @@ def test_a_sampled_sweep_is_carried_on_and_tfidf_learns_from_every_row(table):
 
     assert sample.share < adapted(1100)[1].share < 1.9 * sample.share
     assert (adapted(1100, sweep)[1].rows == sample.rows).all()
+    assert adapted(math.inf, sweep)[1].share == sample.share
     assert adapted(100_000, sweep)[1] is None and adapted(100, sweep, all_rows=True)[1] is None
-    other = Workspace(workspace.root).begin_sweep(corpus, replace(sweep.design, seed=1), folds, sample)
-    assert adapted(1100, other)[1].share > sample.share
+    assert adapted(1100, sweep, seed=1)[1].share > sample.share
+    whole = run_trials(prepare(workspace, corpus, assign_folds(corpus, 3, 0), 0, quick, 1)).sweep
+    assert adapted(1100, whole)[1] is None and adapted(100, whole)[1].share == sample.share
 
     choice = choose(sweep, Rule())
     assert len(choice.truth) == sample.rows.sum() and "TF-IDF from 4,000 of the 4,000" in choice.notes[-1]
+
+
+def test_more_time_finishes_a_sampled_sweep_that_ran_out(table):
+    workspace, corpus, adapted = table
+    space, sample, _ = adapted(1100)
+    sweep = prepare(workspace, corpus, assign_folds(sampled(corpus, sample), 3, 0), 0, space, 1, sample).sweep
+    assert adapted(100_000, sweep)[1].share == sample.share > adapted(100, sweep)[1].share
+
+
+def test_rows_with_no_label_cost_no_labelled_row_its_place(table):
+    _, corpus, adapted = table
+    labels = corpus.train.labels.copy()
+    labels[1000:] = np.nan
+    _, sample, notes = adapted(100, rows=replace(corpus.train, labels=labels))
+    assert np.flatnonzero(sample.rows).tolist() == list(range(1000)) and "3,000 training rows" in notes[-1]
+
+
+def test_large_groups_do_not_swell_the_sample(table):
+    _, corpus, adapted = table
+    grouped = replace(
+        corpus.train.take(range(30, ROWS)), groups=tuple(str(row // 100) for row in range(30, ROWS))
+    )
+    sample = adapted(100, rows=grouped)[1]
+    assert sample.rows.mean() == pytest.approx(sample.share, abs=0.05)
 
 
 def test_no_trial_may_take_most_of_the_time_left(table, tiny, tmp_path):

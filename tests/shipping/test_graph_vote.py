@@ -21,6 +21,28 @@ TARGETS = Targets(
         Target("kind", "binary", ("no", "yes"), parent="rude", when=("no",)),
     )
 )
+TREE = Targets(
+    (
+        *TARGETS.members[:2],
+        Target(
+            "aim",
+            "multiclass",
+            ("a", "b", "c"),
+            parent="rude",
+            when=("no", "yes"),
+            under=(("no",), ("yes",), ("no", "yes")),
+        ),
+        Target(
+            "ways",
+            "multiclass",
+            ("x", "y", "z"),
+            parent="aim",
+            when=("a", "b"),
+            under=(("a",), ("b",), ("b",)),
+        ),
+        TARGETS.members[4],
+    )
+)
 EVERY = tuple(range(9))
 # For each voter, the columns that it predicts and those on which it votes.
 ELECTORATES = {
@@ -32,9 +54,15 @@ ELECTORATES = {
 }
 
 
-@pytest.mark.parametrize("electorate", ELECTORATES)
+# Specialists answer single labels of `ways`, which nobody can where it is multi-class.
+CASES = [(TARGETS, name) for name in ELECTORATES] + [
+    (TREE, name) for name in ELECTORATES if name != "specialists"
+]
+
+
+@pytest.mark.parametrize(("targets", "electorate"), CASES)
 @pytest.mark.parametrize("coarse", [True, False], ids=["many ties", "any values"])
-def test_the_graph_votes_and_gates_as_numpy_does(tmp_path, electorate, coarse):
+def test_the_graph_votes_and_gates_as_numpy_does(tmp_path, electorate, coarse, targets):
     rng = np.random.default_rng(0)
 
     def drawn(*shape):
@@ -52,12 +80,12 @@ def test_the_graph_votes_and_gates_as_numpy_does(tmp_path, electorate, coarse):
             feed[name] = matrix[:, predicted]
             ballots.append(member.ballot(matrix))
             voters.append(Voter(member, name, predicted))
-        add_vote(graph, TARGETS, voters)
+        add_vote(graph, targets, voters)
     graph.save(tmp_path / "vote.onnx")
     gated, ungated, shares = open_session(tmp_path / "vote.onnx").run(None, feed)
-    vote = hard_vote(TARGETS, ballots)
+    vote = hard_vote(targets, ballots)
     np.testing.assert_array_equal(ungated, vote.decisions)
-    np.testing.assert_array_equal(gated, gate(TARGETS, vote.decisions))
+    np.testing.assert_array_equal(gated, gate(targets, vote.decisions))
     np.testing.assert_array_equal(shares, vote.shares)
 
 
