@@ -4,13 +4,24 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-from orchestrator.corpus.formats import JSON, PARQUET
 from orchestrator.corpus.headers import column_key
-from orchestrator.corpus.label_cells import BRACKETS, FLAGS, SEPARATORS, find_separator, names_in, split_cell
+from orchestrator.corpus.label_cells import (
+    BRACKETS,
+    DEFAULT_SEPARATOR,
+    FLAGS,
+    SEPARATORS,
+    TICKS,
+    find_separator,
+    flag_in,
+    names_in,
+    split_cell,
+    ticks_in,
+)
 from orchestrator.corpus.labels import labels_found
 from orchestrator.corpus.readers.table import locate
-from orchestrator.corpus.tables import LIST_SEPARATOR, TEXT_NAMES, Table, read_lines
+from orchestrator.corpus.tables import TEXT_NAMES, Table, read_lines
 from orchestrator.corpus.task import TargetSpec, Task, label_key
+from orchestrator.corpus.typed_cells import ListCell
 from orchestrator.corpus.wording import counted, first_few, quoted
 from orchestrator.errors import UserError
 
@@ -18,6 +29,8 @@ from orchestrator.errors import UserError
 BLANKS = ("null", "na", "n/a", "#n/a", "nan", "<na>", "\\n", "?", "-")
 # A child that is this much rarer under one of its parent's labels than under another is there by mistake.
 STRAY = 0.1
+# Where a smaller share of the filled cells join labels, they may be slips in a column of single labels.
+LEAST_JOINED_SHARE = 0.01
 # The commonest cells are evidence enough, and a column of ids or texts is refused the sooner.
 CELLS_TO_JUDGE = 20_000
 
@@ -32,7 +45,8 @@ def with_defaults(task: Task, train: Table, data: Path) -> Task:
             spec = spec.model_copy(
                 update={"labels": _read_names(locate(spec.label_names, task, data), notes)}
             )
-        if not spec.columns:
+        spec = _with_blank(name, spec, train, notes)
+        if not (spec.columns or spec.blank):
             spec = _with_separator(task, name, spec, train, notes)
         if spec.metric == "f1" and not (spec.positive or spec.multilabel or task.spec.targets[name].labels):
             spec = _with_positive(task, name, spec, train, notes)
@@ -94,9 +108,27 @@ def _read_names(path: Path, notes: list[str]) -> tuple[str, ...]:
     return tuple(names)
 
 
+def _with_blank(name: str, spec: TargetSpec, train: Table, notes: list[str]) -> TargetSpec:
+    """Ticks and blanks with no 0 anywhere: a blank is the negative, or there would be none to learn from."""
+    if spec.blank or spec.label_names or (spec.multilabel and not spec.columns):
+        return spec
+    ticks = ticks_in((cell for each in spec.label_columns(name) for cell in train.column(each)), spec.missing)
+    if spec.columns:
+        blanks = ["0"]
+    elif spec.labels:
+        blanks = [label for label in spec.labels if label_key(label) not in ticks]
+    else:
+        blanks = [TICKS[tick] for tick in ticks]
+    if not ticks or len(blanks) != 1:
+        return spec
+    notes.append(f"{name} has only ticks and blanks, so a blank is a negative, not a missing label.")
+    return spec.model_copy(update={"blank": blanks[0]})
+
+
 def _with_separator(task: Task, name: str, spec: TargetSpec, train: Table, notes: list[str]) -> TargetSpec:
-    every = Counter(map(str.strip, train.column(spec.column or name)))
-    empty = every.pop("", 0)
+    column = train.column(spec.column or name)
+    every = Counter(cell if isinstance(cell, ListCell) else cell.strip() for cell in column)
+    empty = every.pop("", 0) * ("" not in spec.missing)
     cells = Counter(dict(every.most_common(CELLS_TO_JUDGE)))
     for cell in spec.missing:
         cells.pop(cell, 0)
@@ -110,18 +142,21 @@ def _with_separator(task: Task, name: str, spec: TargetSpec, train: Table, notes
         ]
     if spec.separator or (not spec.multilabel and (spec.kind or listed)):
         return spec
-    separator = find_separator(cells, spec, has_lists=train.path.suffix.lower() in (*JSON, *PARQUET))
-    if spec.multilabel and separator == LIST_SEPARATOR:
+    separator = find_separator(cells, spec)
+    if spec.multilabel and separator == DEFAULT_SEPARATOR:
         return spec
     if separator is None:
         notes += [] if listed else _joined_hint(task, name, spec, cells)
         return spec
-    example = max(cells, key=lambda cell: (len(split_cell(cell, separator)) > 1, cells[cell]))
+    example = max(cells, key=lambda cell: (min(len(split_cell(cell, separator)), 2), cells[cell]))
     if separator == BRACKETS:
         _refuse_vectors(name, cells, example, train)
+    elif not (spec.multilabel or spec.label_names):
+        _refuse_slips(task, name, cells, separator, empty, train)
     note = f"{name}: read {quoted(example)} as {counted(len(split_cell(example, separator)), 'label')}"
     if empty and separator != BRACKETS:
         note += f", and an empty cell ({counted(empty, 'row')}) as none of the labels"
+        note += f". If those rows are unlabelled, set {task.setting('missing', '', name)}"
     if not (spec.multilabel or spec.label_names):
         note += f". For one class a cell, set {task.setting('kind', 'multiclass', name)}"
     notes.append(f"{note}.")
@@ -139,6 +174,30 @@ def _joined_hint(task: Task, name: str, spec: TargetSpec, cells: Counter[str]) -
     return []
 
 
+def _refuse_slips(
+    task: Task, name: str, cells: Counter[str], separator: str, empty: int, train: Table
+) -> None:
+    """A few cells must not decide the target's kind, and with it what every empty cell means."""
+    joined = Counter({cell: rows for cell, rows in cells.items() if separator in cell})
+    if joined.total() >= LEAST_JOINED_SHARE * cells.total():
+        return
+    column = train.column(task.spec.targets[name].column or name)
+    first = next(place for place, cell in zip(train.places, column, strict=True) if cell.strip() in joined)
+    listed = first_few(f"{quoted(cell)} ({counted(rows, 'row')})" for cell, rows in joined.most_common())
+    one = task.setting("missing", joined.most_common(1)[0][0], name)
+    several = task.setting("separator", separator, name)
+    if empty:
+        several += (
+            f"; an empty cell ({counted(empty, 'row')}) then means none of the labels, unless you add "
+            + task.setting("missing", "", name)
+        )
+    raise UserError(
+        f"{first}: {name} joins labels in only {joined.total():,} of {cells.total():,} filled cells: "
+        f"{listed}. If a row has one class, mend those cells, or leave them unlabelled, as with "
+        f"{one}. If it may have several, set {several}."
+    )
+
+
 def _refuse_vectors(name: str, cells: Counter[str], example: str, train: Table) -> None:
     """Read as names, [0, 1, 0] would be the two labels 0 and 1."""
     lists = [[label_key(item) for item in split_cell(cell, BRACKETS)] for cell in cells]
@@ -154,8 +213,8 @@ def _with_positive(task: Task, name: str, spec: TargetSpec, train: Table, notes:
     if len(counts) != 2:
         return spec
     keys = set(map(label_key, counts))
-    affirming = [label for label in counts if FLAGS.get(label_key(label))]
-    if len(affirming) == 1 and keys <= {*FLAGS, "-1"}:
+    affirming = [label for label in counts if flag_in(label, spec)]
+    if len(affirming) == 1 and (spec.blank or keys <= {*FLAGS, "-1"}):
         return spec.model_copy(update={"positive": affirming[0]})
     other, rarer = sorted(counts, key=lambda label: -counts[label])
     notes.append(
@@ -175,10 +234,8 @@ def _with_condition(
     labelled: Counter[str] = Counter()
     columns = (train.column(column) for column in (parent.column or above, *spec.label_columns(name)))
     for (top, *cells), rows in Counter(zip(*columns, strict=True)).items():
-        given = (
-            any(FLAGS.get(label_key(cell)) for cell in cells) if spec.columns else names_in(cells[0], spec)
-        )
-        if given and (tops := names_in(top, parent)):
+        given = any(flag_in(cell, spec) for cell in cells) if spec.columns else names_in(cells[0], spec)
+        if given and any(map(str.strip, cells)) and (tops := names_in(top, parent)):
             labelled[spelled[label_key(tops[0])]] += rows
     if not labelled:
         raise UserError(f"No row of {train.path} has labels for both {name} and its parent {above}.")
@@ -192,7 +249,7 @@ def _with_condition(
                     f"{name} has a label under every label of its parent {above}, since {quoted(cell)} is "
                     f"one. If it means that there is none, set {task.setting('missing', cell, name)}."
                 )
-        notes.append(f"{name} has labels under every label of {above}, so its parent rules nothing out.")
+        notes.append(f"{name} has labels under every label of {above}.")
     else:
         notes.append(f"The rows show that {name} applies where {above} is {' or '.join(when)}.")
     return spec.model_copy(update={"when": when})

@@ -8,12 +8,10 @@ from typing import Any
 from orchestrator.corpus.grid import Fault, Grid, Record
 from orchestrator.corpus.table_limits import MOST_COLUMNS, SAVE_AS_STREAM, check_size
 from orchestrator.corpus.text_lines import stream_lines
-from orchestrator.corpus.typed_cells import cell_text
+from orchestrator.corpus.typed_cells import DECODER, cell_text
 from orchestrator.errors import UserError
 
 NO_OBJECT = Fault("not a JSON object", "Write each row as one object, on one line")
-# Numbers stay as they were written.
-_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None, strict=False)
 
 Items = Iterable[tuple[int, Any]]
 
@@ -37,7 +35,7 @@ def _starts_an_array(path: Path) -> bool:
 def _array(path: Path) -> list[Any]:
     check_size(path, SAVE_AS_STREAM, path.stat().st_size)
     try:
-        return list(_DECODER.decode("\n".join(stream_lines(path))))
+        return list(DECODER.decode("\n".join(stream_lines(path))))
     except json.JSONDecodeError as error:
         raise UserError(
             f"{path}, line {error.lineno}: not valid JSON ({error.msg}, column {error.colno}). "
@@ -51,7 +49,7 @@ def _lines(path: Path) -> Iterator[tuple[int, Any]]:
     for number, line in enumerate(stream_lines(path), 1):
         if line.strip():
             try:
-                yield number, _DECODER.decode(line)
+                yield number, DECODER.decode(line)
             except (json.JSONDecodeError, RecursionError):
                 yield number, None
 

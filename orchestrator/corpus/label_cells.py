@@ -4,13 +4,16 @@ import ast
 import re
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
-from orchestrator.corpus.tables import LIST_SEPARATOR
 from orchestrator.corpus.task import TargetSpec, label_key
+from orchestrator.corpus.typed_cells import ListCell, list_items
 
 FLAGS = {"0": 0, "false": 0, "no": 0, "1": 1, "true": 1, "yes": 1}
-SEPARATORS = (LIST_SEPARATOR, ";", ",")
+# Each way to tick a cell, and the name of the class that is left blank beside it.
+TICKS = {"true": "false", "yes": "no", "y": "n"} | dict.fromkeys("1x✓✔☑✅", "0")
+DEFAULT_SEPARATOR = "|"
+SEPARATORS = (DEFAULT_SEPARATOR, ";", ",")
 # Stands for the separator of cells that spell a list as JSON, Python or NumPy do.
 BRACKETS = "[]"
 # The cell of a row that nobody labelled, since an empty one can mean "none of the labels".
@@ -25,37 +28,62 @@ def is_missing(cell: str, spec: TargetSpec) -> bool:
     return cell == NO_LABEL or cell.strip() in spec.missing
 
 
+def flag_in(cell: str, spec: TargetSpec) -> int | None:
+    """The 0 or 1 that is written in a cell of a column per label, if either is."""
+    key = label_key(cell)
+    return 1 if spec.blank and key in TICKS else FLAGS.get(key)
+
+
+def ticks_in(cells: Iterable[str], missing: Iterable[str]) -> set[str]:
+    """The keys of the ticks, if the cells are ticks and blanks and nothing else."""
+    keys = {label_key(cell) for cell in set(map(str.strip, cells)).difference(missing)}
+    return keys - {""} if "" in keys and keys <= {"", *TICKS} else set()
+
+
+def has_lists(cells: Iterable[str]) -> bool:
+    return any(isinstance(cell, ListCell) for cell in cells)
+
+
 def names_in(cell: str, spec: TargetSpec) -> list[str] | None:
     """The labels in a cell as they are spelled there, or None if it is missing."""
     if is_missing(cell, spec):
         return None
-    if spec.multilabel:
-        names = split_cell(cell, spec.separator or LIST_SEPARATOR)
+    if isinstance(cell, ListCell):
+        names = split_cell(cell, BRACKETS)
+        if len(names) == 1 and is_missing(names[0], spec):
+            return None
+        if not spec.multilabel and len(names) != 1:
+            return [str(cell)] if names else None
+    elif spec.multilabel:
+        names = split_cell(cell, spec.separator or DEFAULT_SEPARATOR)
         # Where "none of them" is written [], an empty cell says nothing.
         if spec.separator == BRACKETS and not cell.strip():
             return None
     elif cell.strip():
         names = [cell]
     else:
-        return None
+        return [spec.blank] if spec.blank else None
     return [_named(name, spec.labels) for name in names] if spec.label_names else names
 
 
 def split_cell(cell: str, separator: str) -> list[str]:
-    parts = _list_items(cell.strip()) if separator == BRACKETS else cell.split(separator)
+    if isinstance(cell, ListCell):
+        parts = list_items(cell)
+    else:
+        parts = _spelled_items(cell.strip()) if separator == BRACKETS else cell.split(separator)
     return [part.strip() for part in parts if part.strip()]
 
 
-def find_separator(cells: Mapping[str, int], spec: TargetSpec, has_lists: bool) -> str | None:
-    """`cells` counts the rows of each filled cell. None if they may be single labels.
-
-    A format that `has_lists` hands them over joined by `LIST_SEPARATOR`, which then needs no evidence.
-    """
+def find_separator(cells: Mapping[str, int], spec: TargetSpec) -> str | None:
+    """`cells` counts the rows of each filled cell. None if they may be single labels."""
+    if has_lists(cells):
+        one_each = all(len(list_items(cell)) == 1 for cell in cells if isinstance(cell, ListCell))
+        return None if one_each and not spec.multilabel else BRACKETS
     # "[urgent]" alone may be a class's name.
-    if all(map(_bracketed, cells)) and any(re.search(r"""[,'"\d]|\[\]""", cell) for cell in cells):
+    if all(map(bracketed, cells)) and any(re.search(r"""[,'"\d]|\[\]""", cell) for cell in cells):
         return BRACKETS
-    if (spec.multilabel or has_lists) and any(LIST_SEPARATOR in cell for cell in cells):
-        return LIST_SEPARATOR
+    if spec.multilabel and any(DEFAULT_SEPARATOR in cell for cell in cells):
+        return DEFAULT_SEPARATOR
     for separator in SEPARATORS:
         if spec.label_names and any(re.fullmatch(rf"\d+( ?[{separator}] ?\d+)+", cell) for cell in cells):
             return separator
@@ -85,12 +113,12 @@ def _joins_labels(cells: Mapping[str, int], separator: str, least: int) -> bool:
     return total > 0 and recurring >= 0.75 * total and moving >= 0.5 * total
 
 
-def _bracketed(cell: str) -> bool:
+def bracketed(cell: str) -> bool:
     return cell.startswith("[") and cell.endswith("]")
 
 
-def _list_items(cell: str) -> list[str]:
-    if not _bracketed(cell):
+def _spelled_items(cell: str) -> list[str]:
+    if not bracketed(cell):
         return [cell]
     if re.fullmatch(r"[-\d\s.]*", cell[1:-1]):
         return cell[1:-1].split()

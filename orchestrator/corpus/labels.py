@@ -1,11 +1,21 @@
 """Turning a table's label cells into the matrix layout, and checking them against the hierarchy."""
 
 import math
+import shlex
 from collections import Counter, defaultdict
 
 import numpy as np
 
-from orchestrator.corpus.label_cells import FLAGS, is_missing, names_in
+from orchestrator.corpus.label_cells import (
+    BRACKETS,
+    DEFAULT_SEPARATOR,
+    NO_LABEL,
+    bracketed,
+    flag_in,
+    has_lists,
+    is_missing,
+    names_in,
+)
 from orchestrator.corpus.tables import Table
 from orchestrator.corpus.task import Grade, TargetSpec, Task, label_key
 from orchestrator.corpus.wording import counted, first_few, quoted
@@ -77,12 +87,15 @@ def encode_labels(task: Task, targets: Targets, table: Table, notes: list[str]) 
         block = _flag_block(spec, table) if spec.columns else _name_block(task, target, table, notes)
         ruled_out = excluded(targets, target, labels)
         given = (block == 1).any(axis=1) if spec.multilabel else ~np.isnan(block[:, 0])
+        if spec.blank:
+            given &= ~_read_blanks(task, targets, target, table, labels, block, notes)
         if (wrong := np.flatnonzero(given & ruled_out)).size:
+            broken = _broken_link(targets, target, labels[wrong[:1]])
             raise UserError(
                 f"{table.places[wrong[0]]}: {target.name} has a label, but applies only where "
-                f"{_broken_condition(targets, target, labels[wrong[:1]])} "
-                f"({counted(wrong.size, 'such row')}). Mend one of the two labels, or say under which of its "
-                "parent's labels it applies."
+                f"{broken.parent} is {' or '.join(broken.when)} ({counted(wrong.size, 'such row')}). "
+                "Mend one of the two labels, or allow such rows with "
+                f"{_wider_condition(task, targets, broken, labels[wrong])}."
             )
         if spec.multilabel:
             if not spec.columns:
@@ -115,12 +128,47 @@ def encode_grades(task: Task, targets: Targets, table: Table, labels: Matrix) ->
     return soft
 
 
-def _broken_condition(targets: Targets, target: Target, row: Matrix) -> str:
-    """The condition of the highest ancestor that rules `target` out on this row."""
+def _read_blanks(
+    task: Task,
+    targets: Targets,
+    target: Target,
+    table: Table,
+    labels: Matrix,
+    block: Matrix,
+    notes: list[str],
+) -> Mask:
+    """The rows with no cell filled. They lose their label in `block` where nobody can have meant it."""
+    spec = task.spec.targets[target.name]
+    empty = np.array(
+        [[not cell.strip() for cell in table.column(name)] for name in spec.label_columns(target.name)]
+    ).T
+    untouched = np.asarray(empty.all(axis=1))
+    applies = targets.allowed(target, labels) & ~excluded(targets, target, labels)
+    # A table with nothing but blanks has not been labelled.
+    unlabelled = untouched & (untouched.all() | ~applies)
+    block[unlabelled] = np.nan
+    if count := int(empty[~unlabelled].sum()):
+        notes.append(
+            f"{table.path.name}: read {counted(count, 'empty cell')} of {target.name} as {spec.blank!r}."
+        )
+    return untouched
+
+
+def _broken_link(targets: Targets, target: Target, row: Matrix) -> Target:
+    """The highest of `target` and its ancestors that its own parent rules out on this row."""
     parent = targets[str(target.parent)]
-    if excluded(targets, parent, row).all():
-        return _broken_condition(targets, parent, row)
-    return f"{parent.name} is {' or '.join(target.when)}"
+    return _broken_link(targets, parent, row) if excluded(targets, parent, row).all() else target
+
+
+def _wider_condition(task: Task, targets: Targets, child: Target, rows: Matrix) -> str:
+    """The setting under which `child` applies on these rows too."""
+    parent = targets[str(child.parent)]
+    found = (parent.per_label(rows[:, targets.columns(parent)]) == 1).any(axis=0)
+    when = [label for label, seen in zip(parent.labels, found, strict=True) if seen or label in child.when]
+    # The flag parts its labels at commas.
+    if task.from_flags and not any("," in label for label in when):
+        return "--parent " + shlex.quote(f"{child.name}={parent.name}:{','.join(when)}")
+    return f"`when: {when}` for {child.name}" + " in a task file" * task.from_flags
 
 
 def _grade_values(grade: Grade, table: Table) -> Matrix:
@@ -197,6 +245,8 @@ def _name_block(task: Task, target: Target, table: Table, notes: list[str]) -> M
     cells = table.column(spec.column or target.name)
     positions = {label_key(label): index for index, label in enumerate(target.labels)}
     counts = Counter(cells)
+    if spec.multilabel:
+        spec = _as_spelled_in(table, target, spec, counts, notes)
     encoded = np.zeros((len(counts), len(target.labels)), dtype=np.float32)
     respelled: Counter[tuple[str, str]] = Counter()
     for row, (cell, count) in zip(encoded, counts.items(), strict=True):
@@ -224,6 +274,22 @@ def _name_block(task: Task, target: Target, table: Table, notes: list[str]) -> M
     return encoded[[order[cell] for cell in cells], -target.width :]
 
 
+def _as_spelled_in(
+    table: Table, target: Target, spec: TargetSpec, cells: Counter[str], notes: list[str]
+) -> TargetSpec:
+    """A held-out table may have lists where the training table joins names, or the other way round."""
+    if has_lists(cells):
+        return spec.model_copy(update={"missing": (*spec.missing, "")})
+    filled = set(map(str.strip, cells)) - {"", NO_LABEL}
+    if spec.separator != BRACKETS or any(map(bracketed, filled)):
+        return spec
+    if not any(DEFAULT_SEPARATOR in cell for cell in filled - set(target.labels)):
+        return spec
+    blanks = ", and an empty cell as none of them" * ("" not in spec.missing)
+    notes.append(f"{table.path.name}: read {target.name} as labels joined by {DEFAULT_SEPARATOR}{blanks}.")
+    return spec.model_copy(update={"separator": DEFAULT_SEPARATOR})
+
+
 def _unknown_label(task: Task, target: Target, name: str) -> str:
     spec = task.spec.targets[target.name]
     if spec.label_names:
@@ -240,10 +306,12 @@ def _flag_block(spec: TargetSpec, table: Table) -> Matrix:
         cells = table.column(column)
         values: dict[str, float] = {}
         for cell in dict.fromkeys(cells):
-            if not cell.strip() or is_missing(cell, spec):
+            if is_missing(cell, spec):
                 values[cell] = math.nan
-            elif label_key(cell) in FLAGS:
-                values[cell] = FLAGS[label_key(cell)]
+            elif not cell.strip():
+                values[cell] = 0 if spec.blank else math.nan
+            elif (flag := flag_in(cell, spec)) is not None:
+                values[cell] = flag
             else:
                 raise UserError(
                     f"{table.places[cells.index(cell)]}: {column} is {quoted(cell)}; "

@@ -14,6 +14,8 @@ from orchestrator.corpus.summary import quality_notes
 from orchestrator.corpus.tables import Table
 from orchestrator.corpus.task import Task, TaskSpec
 from orchestrator.corpus.task_names import safe_name
+from orchestrator.corpus.trees import with_trees
+from orchestrator.corpus.typed_cells import prose
 from orchestrator.corpus.weak import add_weak_rows
 from orchestrator.corpus.wording import counted
 from orchestrator.errors import UserError, suggest
@@ -56,6 +58,7 @@ def read_corpus(task: Task, data: Path, weak: str | None = None) -> Corpus:
     targets = build_targets(task, splits.train)
     notes = [*splits.notes, *task.notes]
     train = _rows(task, targets, splits.train, notes)
+    targets = with_trees(targets, train.labels, notes)
     train = replace(train, soft_labels=encode_grades(task, targets, splits.train, train.labels))
     heldout = {split: _rows(task, targets, table, notes) for split, table in splits.heldout.items()}
     corpus = Corpus(task.name, targets, train, heldout, task.spec.cleaning, text_columns=task.spec.text)
@@ -67,7 +70,8 @@ def read_corpus(task: Task, data: Path, weak: str | None = None) -> Corpus:
 
 def _rows(task: Task, targets: Targets, table: Table, notes: list[str]) -> Rows:
     notes += table.notes
-    texts = tuple(map(join_texts, zip(*map(table.column, task.spec.text), strict=True)))
+    parts = (map(prose, table.column(name)) for name in task.spec.text)
+    texts = tuple(map(join_texts, zip(*parts, strict=True)))
     if not any(map(str.strip, texts)):
         columns = " and ".join(task.spec.text)
         raise UserError(f"{columns} is empty in every row of {table.path}. Name the column of texts.")

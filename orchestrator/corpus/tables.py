@@ -10,13 +10,11 @@ from orchestrator.corpus.formats import open_grid
 from orchestrator.corpus.headers import ID_NAMES, TEXT_NAMES, column_key
 from orchestrator.corpus.layout import PLAIN, Layout
 from orchestrator.corpus.text_lines import read_lines
-from orchestrator.corpus.typed_cells import LIST_SEPARATOR
 from orchestrator.corpus.wording import counted
 from orchestrator.errors import UserError, suggest
 
 __all__ = [
     "ID_NAMES",
-    "LIST_SEPARATOR",
     "TEXT_NAMES",
     "Layout",
     "Place",

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from orchestrator.corpus.headers import column_key
-from orchestrator.corpus.label_cells import FLAGS
+from orchestrator.corpus.label_cells import FLAGS, ticks_in
 from orchestrator.corpus.tables import Table
 from orchestrator.corpus.task import label_key
 from orchestrator.corpus.wording import first_few
@@ -91,7 +91,7 @@ def _joined(
     else:
         flags = all(set(map(str.strip, set(table().column(name)))) <= allowed for name in targets)
     names = first_few(targets, 8)
-    if not flags:
+    if not (flags or ticks_in((cell for name in targets for cell in table().column(name)), options.missing)):
         return targets, []
     if len(targets) < LEAST_JOINT and not asked:
         return targets, [

@@ -17,9 +17,9 @@ from orchestrator.yaml_files import AsWritten
 
 Name = Annotated[str, Field(min_length=1)]
 # `when: OFF` means `when: [OFF]`.
-Names = Annotated[
-    tuple[Name, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
-]
+_ONE_OR_MORE = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+Names = Annotated[tuple[Name, ...], _ONE_OR_MORE]
+Cells = Annotated[tuple[str, ...], _ONE_OR_MORE]
 
 
 def label_key(label: str) -> str:
@@ -56,7 +56,9 @@ class TargetSpec(_Section):
     column: Name | None = None
     columns: Names = ()
     separator: Name | None = None
-    missing: Names = ()
+    missing: Cells = ()
+    # The label that an empty cell stands for, as in a column of ticks.
+    blank: Name | None = None
     parent: Name | None = None
     when: Names = ()
     auxiliary: bool = False
@@ -96,6 +98,10 @@ class TargetSpec(_Section):
             raise ValueError("`soft` needs a binary target with `labels: [negative, positive]`.")
         if self.separator and (self.columns or self.kind not in (None, "multilabel")):
             raise ValueError("a separator is for a multilabel target in one column.")
+        if self.blank and "" in self.missing:
+            raise ValueError("an empty cell is either `missing` or the label in `blank`. Remove one.")
+        if self.blank and self.multilabel and not (self.columns and self.blank == "0"):
+            raise ValueError("a multilabel target takes only `blank: 0`, and only with `columns`.")
         if self.when and not self.parent:
             raise ValueError("`when` needs `parent`: it lists the parent's labels that allow this target.")
         return self

@@ -11,6 +11,7 @@ from orchestrator.corpus.grid import Grid, Tally
 from orchestrator.corpus.headers import HEADER_WITHIN, ID_NAMES, TEXT_NAMES, column_key
 from orchestrator.corpus.layout import PLAIN, Layout
 from orchestrator.corpus.tables import Place, Table
+from orchestrator.corpus.typed_cells import prose
 from orchestrator.corpus.wording import counted, first_few, quoted
 from orchestrator.errors import UserError
 from orchestrator.rows import join_texts
@@ -92,7 +93,7 @@ class TextFile:
                 cells = [""] * len(grid.header)
             yield TextRow(
                 str(number) if self._id is None else cells[self._id],
-                None if fault else join_texts([cells[place] for place in self._texts]),
+                None if fault else join_texts([prose(cells[place]) for place in self._texts]),
                 [cells[place] for place in self._kept],
             )
 

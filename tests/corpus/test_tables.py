@@ -56,10 +56,10 @@ def test_json_numbers_stay_as_written_and_half_an_emoji_is_replaced(read):
     assert (texts.ids, texts.texts) == (("1234567890123456789", "2"), ("1.50", "cut ?"))
 
 
-def test_parquet_keeps_long_ids_and_joins_lists(tmp_path):
+def test_parquet_keeps_long_ids_and_spells_lists_as_json(tmp_path):
     columns = {"id": pd.array([2**62 + 1, None], "Int64"), "text": ["a", None], "tags": [["x", "y"], []]}
     pd.DataFrame(columns).to_parquet(tmp_path / "rows.parquet")
-    assert read_table(tmp_path / "rows.parquet").rows == [[str(2**62 + 1), "a", "x|y"], ["", "", ""]]
+    assert read_table(tmp_path / "rows.parquet").rows == [[str(2**62 + 1), "a", '["x", "y"]'], ["", "", "[]"]]
 
 
 def test_stray_quotes_in_a_tsv_are_text(read):
