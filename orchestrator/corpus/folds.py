@@ -1,13 +1,16 @@
 """Stratified folds and samples that keep identical texts, and the rows of a group, together."""
 
+from collections import Counter
 from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from orchestrator.corpus.cleaning import identities
+from orchestrator.corpus.profile import common_texts
 from orchestrator.corpus.stratification import deal_in_bulk, deal_one_by_one
-from orchestrator.corpus.summary import label_counts
+from orchestrator.corpus.summary import label_counts, without_negatives
 from orchestrator.corpus.wording import counted, first_few, quoted
 from orchestrator.errors import UserError
 from orchestrator.rows import Corpus
@@ -18,11 +21,23 @@ DEFAULT_FOLDS = 5
 FEW_BUNDLES = 20_000
 
 
+@dataclass(frozen=True)
+class CorpusWithHoldout(Corpus):
+    """Its held-out rows were taken from the training rows, and can be given back."""
+
+    # How this task's user would ask for that.
+    no_holdout: str = "--holdout 0"
+
+
 def bundles(corpus: Corpus) -> Indices:
     """A number from 0 for each training row. Rows share it if a chain of equal texts or groups links them."""
-    by_text = _numbered(identities(corpus.train.texts, corpus.cleaning))
+    texts = identities(corpus.train.texts, corpus.cleaning)
     if corpus.groups is None:
-        return by_text
+        return _numbered(texts)
+    common = {"", *common_texts(corpus, texts)}
+    by_text = _numbered(
+        (text, group) if text in common else text for text, group in zip(texts, corpus.groups, strict=True)
+    )
     # Imported here because it is slow, and most tasks have no groups.
     from scipy.sparse.csgraph import connected_components
 
@@ -34,29 +49,20 @@ def bundles(corpus: Corpus) -> Indices:
 def assign_folds(corpus: Corpus, folds: int, seed: int) -> Indices:
     """A fold number for each training row."""
     _check_classes(corpus, folds)
+    _check_negatives(corpus)
     numbers = bundles(corpus)
     counts = bundle_counts(corpus, numbers)
     if (found := counts.shape[0]) < folds:
         if corpus.groups is None:
             raise UserError(f"{counted(found, 'different text')} cannot fill {folds} folds. Add rows.")
-        raise UserError(
-            f"{counted(found, 'group')} cannot fill {folds} folds (groups that share a text count as one). "
-            f"Group by a finer column{f', or use --folds {found}' if found > 1 else ''}."
-        )
+        raise UserError(_too_few_groups(corpus, corpus.groups, found, folds))
     if found > FEW_BUNDLES:
         return deal_in_bulk(counts, np.ones(folds), _generator(seed))[numbers]
     return deal_one_by_one(counts.toarray(), np.ones(folds), _generator(seed))[numbers]
 
 
-def stratified_part(corpus: Corpus, share: float, seed: int) -> Mask:
-    """About `share` of the training rows, and of each label's, in whole bundles."""
-    if not 0 < share < 1:
-        return np.full(len(corpus.train), share >= 1)
-    numbers = bundles(corpus)
-    return stratified_bundles(bundle_counts(corpus, numbers), share, seed)[numbers]
-
-
 def stratified_bundles(counts: csr_array, share: float, seed: int) -> Mask:
+    """The bundles that hold about `share` of the rows, and of each label's. `share` is between 0 and 1."""
     return np.asarray(deal_in_bulk(counts, np.array([1 - share, share]), _generator(seed)) == 1)
 
 
@@ -81,6 +87,11 @@ def fold_warnings(corpus: Corpus, assignment: Indices) -> list[str]:
                     f"{target.name}: {label!r} has {counted(int(rows.sum()), 'positive row')}, and none in "
                     f"{len(lacking)} of the {len(folds)} folds. Its threshold and score will be unreliable."
                 )
+        if everywhere := without_negatives(corpus.targets, target, corpus.train):
+            warnings.append(
+                f"{target.name}: no negative row for {first_few(map(quoted, everywhere))}. "
+                "Such a label is always predicted, and its score says nothing."
+            )
     sizes = np.bincount(assignment)
     if sizes.max() > 2 * sizes.min():
         warnings.append(
@@ -106,14 +117,52 @@ def _check_classes(corpus: Corpus, folds: int) -> None:
                 f"{name} has one class only: {present[0]!r} ({counted(counts[present[0]], 'row')}). "
                 "Add training rows of another class."
             )
-        if rare := [
-            f"{quoted(label)} ({counted(count, 'row')})" for label, count in counts.items() if count < folds
-        ]:
-            fewer = f", or use --folds {min(counts.values())}" if min(counts.values()) > 1 else ""
+        if rare := {label: count for label, count in counts.items() if count < folds}:
+            raise UserError(_too_few_rows(corpus, name, rare, folds))
+
+
+def _too_few_rows(corpus: Corpus, name: str, rare: dict[str, int], folds: int) -> str:
+    held = dict.fromkeys(rare, 0)
+    give_back = ""
+    if isinstance(corpus, CorpusWithHoldout):
+        (test,) = corpus.heldout.values()
+        held = label_counts(corpus.targets, test)[name]
+        if any(count + held[label] >= folds for label, count in rare.items()):
+            give_back = f"train on the held-out rows too with {corpus.no_holdout}, "
+    listed = first_few(
+        f"{quoted(label)} ({counted(count, 'row')}{f', and {held[label]:,} held out' * bool(held[label])})"
+        for label, count in rare.items()
+    )
+    fewer = f", or use --folds {min(rare.values())}" if min(rare.values()) > 1 else ""
+    return (
+        f"Each class of {name} needs a training row for each of the {folds} folds. Too few: {listed}. "
+        f"Add rows, {give_back}merge the class with another, leave its rows unlabelled "
+        f"with --missing (`missing` in a task file){fewer}."
+    )
+
+
+def _too_few_groups(corpus: Corpus, groups: tuple[str, ...], found: int, folds: int) -> str:
+    fewer = f", or use --folds {found}" if found > 1 else ""
+    written = len(set(groups) - {""}) + groups.count("")
+    if written < folds:
+        return f"{counted(written, 'group')} cannot fill {folds} folds. Group by a finer column{fewer}."
+    texts = identities(corpus.train.texts, corpus.cleaning)
+    common = {"", *common_texts(corpus, texts)}
+    spread = Counter(text for text, _ in dict.fromkeys(zip(texts, groups, strict=True)) if text not in common)
+    shared = first_few(quoted(text, 40) for text, count in spread.most_common() if count > 1)
+    return (
+        f"Groups that share a text count as one, so {counted(written, 'group')} become {found:,}, and cannot "
+        f"fill {folds} folds. Remove the copies of such texts{f' ({shared})' * bool(shared)}{fewer}."
+    )
+
+
+def _check_negatives(corpus: Corpus) -> None:
+    for target in corpus.targets:
+        lacking = without_negatives(corpus.targets, target, corpus.train)
+        if labels := [quoted(label) for label, has_blanks in lacking.items() if has_blanks]:
             raise UserError(
-                f"Each class of {name} needs a training row for each of the {folds} folds. Too few: "
-                f"{first_few(rare)}. Add rows, merge the class with another, leave its rows unlabelled "
-                f"with --missing (`missing` in a task file){fewer}."
+                f"{target.name} has no negative row for {first_few(labels)}: every training row has the "
+                "label or is read as unlabelled. Write 0 where it does not apply, or leave the label out."
             )
 
 

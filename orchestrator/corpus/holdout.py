@@ -4,7 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from orchestrator.corpus.folds import DEFAULT_FOLDS, bundle_counts, bundles, stratified_bundles
+from orchestrator.corpus.folds import (
+    DEFAULT_FOLDS,
+    CorpusWithHoldout,
+    bundle_counts,
+    bundles,
+    stratified_bundles,
+)
 from orchestrator.corpus.summary import label_counts
 from orchestrator.corpus.task import Task
 from orchestrator.corpus.wording import counted, first_few, quoted
@@ -27,7 +33,8 @@ def hold_out(corpus: Corpus, task: Task) -> Corpus:
         return replace(corpus, notes=(*corpus.notes, *unused))
     if asked == 0:
         return corpus
-    held = _choose(corpus, asked or min(DEFAULT_SHARE, DEFAULT_MOST / len(corpus.train)))
+    labelled = ~np.isnan(corpus.train.labels).all(axis=1)
+    held = _choose(corpus, labelled, asked or min(DEFAULT_SHARE, DEFAULT_MOST / int(labelled.sum())))
     test = corpus.train.take(held)
     scored = [test.labels[:, corpus.targets.columns(target)] for target in corpus.targets.scored]
     if len(test) < LEAST_ROWS or any(np.isnan(labels).all() for labels in scored):
@@ -36,25 +43,31 @@ def hold_out(corpus: Corpus, task: Task) -> Corpus:
             f"No test rows were given, and there are too few {what} to hold any out: scores are out of fold."
         )
         return replace(corpus, notes=(*corpus.notes, note))
+    # Unlabelled rows are held out only with a labelled row of their text or group.
+    pool, which = (held[labelled], " labelled") if labelled[held].all() and not labelled.all() else (held, "")
+    no_holdout = task.setting("holdout", "0")
     notes = [
-        f"No test rows were given, so {counted(len(test), 'row')} of {len(held):,} "
-        f"({100 * held.mean():.2g}%) are held out as `{SPLIT}`, stratified by label. "
-        f"To train on all: {task.setting('holdout', '0')}."
+        f"No test rows were given, so {counted(len(test), 'row')} of {len(pool):,}{which} "
+        f"({100 * pool.mean():.2g}%) are held out as `{SPLIT}`, stratified by label. "
+        f"To train on all: {no_holdout}."
     ]
     for name, counts in label_counts(corpus.targets, test).items():
         if absent := [quoted(label) for label, count in counts.items() if not count]:
-            notes.append(f"{name}: too few rows to hold out any of {first_few(absent)} (test F1 is 0).")
-    return replace(
+            multiclass = corpus.targets[name].kind == "multiclass"
+            effect = "left out of the test macro-F1 unless predicted" if multiclass else "test F1 is 0"
+            notes.append(f"{name}: too few rows to hold out any of {first_few(absent)} ({effect}).")
+    parted = replace(
         corpus, train=corpus.train.take(~held), heldout={SPLIT: test}, notes=(*corpus.notes, *notes)
     )
+    return CorpusWithHoldout(**vars(parted), no_holdout=no_holdout)
 
 
-def _choose(corpus: Corpus, share: float) -> Mask:
+def _choose(corpus: Corpus, labelled: Mask, share: float) -> Mask:
     numbers = bundles(corpus)
     counts = bundle_counts(corpus, numbers)
     held = stratified_bundles(counts, share, SEED)
     # A row with no label would only be lost.
-    held &= np.bincount(numbers, ~np.isnan(corpus.train.labels).all(axis=1)) > 0
+    held &= np.bincount(numbers, labelled) > 0
     # Each label keeps a bundle for each fold, if it had as many.
     by_label = counts.tocsc()
     for having in np.split(by_label.indices, by_label.indptr[1:-1]):

@@ -4,7 +4,7 @@ import numpy as np
 
 from orchestrator.corpus.cleaning import identities
 from orchestrator.corpus.labels import excluded
-from orchestrator.corpus.profile import copies
+from orchestrator.corpus.profile import common_texts, copies
 from orchestrator.corpus.wording import counted, first_few, quoted
 from orchestrator.rows import Corpus, Rows
 from orchestrator.targets import Target, Targets
@@ -18,6 +18,18 @@ def label_counts(targets: Targets, rows: Rows) -> dict[str, dict[str, int]]:
         totals = (target.per_label(rows.labels[:, targets.columns(target)]) == 1).sum(axis=0)
         counts[target.name] = dict(zip(target.labels, totals.tolist(), strict=True))
     return counts
+
+
+def without_negatives(targets: Targets, target: Target, rows: Rows) -> dict[str, bool]:
+    """A multi-label target's labels with no negative row, and whether blanks may be the cause."""
+    if target.kind != "multilabel":
+        return {}
+    block = rows.labels[~excluded(targets, target, rows.labels), targets.columns(target)]
+    lacking = (block == 1).any(axis=0) & ~(block == 0).any(axis=0)
+    missing = np.isnan(block)
+    # Where there are negatives at all, a row with no label is just unlabelled.
+    blanks = missing[~missing.all(axis=1)] if (block == 0).any() else missing
+    return {target.labels[index]: bool(blanks[:, index].any()) for index in np.flatnonzero(lacking)}
 
 
 def target_lines(targets: Targets) -> list[str]:
@@ -41,10 +53,12 @@ def _traits(target: Target) -> str:
 def quality_notes(corpus: Corpus) -> list[str]:
     """Empty texts, missing labels, duplicates and overlap. All such rows are kept."""
     texts = identities(corpus.train.texts, corpus.cleaning)
+    common = common_texts(corpus, texts)
     notes = [
         *_empty_texts("the training rows", corpus.train),
         *_missing_labels(corpus),
-        *_duplicates(corpus, texts),
+        *_duplicates(corpus, texts, bool(common)),
+        *_common_texts(common),
     ]
     seen = set(texts) - {""}
     for split, rows in corpus.heldout.items():
@@ -53,9 +67,32 @@ def quality_notes(corpus: Corpus) -> list[str]:
         if overlap := sum(text in seen for text in identities(rows.texts, corpus.cleaning)):
             notes.append(f"A training text recurs in {counted(overlap, 'row')} of {name}.")
         notes += _shared_groups(corpus.train, rows, name)
+        notes += _ticks_only(corpus.targets, rows, name)
         if unlabelled := int(np.isnan(rows.labels).all(axis=1).sum()):
             notes.append(f"No label on {counted(unlabelled, 'row')} of {name}: not scored.")
     return notes
+
+
+def _common_texts(common: dict[str, int]) -> list[str]:
+    listed = first_few(
+        f"{quoted(text, 40) if text else 'the empty text'} ({counted(groups, 'group')})"
+        for text, groups in common.items()
+    )
+    note = f"Too common to link groups: {listed}. Such copies may be in different folds, and held out."
+    return [note] if common else []
+
+
+def _ticks_only(targets: Targets, rows: Rows, name: str) -> list[str]:
+    return [
+        f"{target.name}: only positives and blanks for {first_few(labels)} in {name}. Blanks are not scored, "
+        "so the score will flatter: write 0 where a label does not apply."
+        for target in targets
+        if (
+            labels := [
+                quoted(each) for each, blank in without_negatives(targets, target, rows).items() if blank
+            ]
+        )
+    ]
 
 
 def _shared_groups(train: Rows, rows: Rows, name: str) -> list[str]:
@@ -87,13 +124,14 @@ def _missing_labels(corpus: Corpus) -> list[str]:
     return notes
 
 
-def _duplicates(corpus: Corpus, texts: list[str]) -> list[str]:
+def _duplicates(corpus: Corpus, texts: list[str], some_common: bool) -> list[str]:
     found = copies(texts, corpus.train.labels)
     if not found.duplicates:
         return []
     note = (
         f"An earlier text recurs in {counted(found.duplicates, 'training row')}"
-        f"{' after cleaning' if corpus.cleaning else ''}. Copies share a fold."
+        f"{' after cleaning' if corpus.cleaning else ''}. Copies share a fold"
+        f"{', unless the text is too common' if some_common else ''}."
     )
     if not found.conflicts:
         return [note]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from orchestrator.corpus.folds import assign_folds, bundles, fold_warnings, stratified_part
+from orchestrator.corpus.folds import assign_folds, bundle_counts, bundles, fold_warnings, stratified_bundles
 from orchestrator.corpus.load import load_corpus
 from orchestrator.errors import UserError
 from orchestrator.rows import Corpus, Rows
@@ -62,10 +62,11 @@ def test_unlabelled_rows_get_a_fold_too(table_task):
     assert np.bincount(assign_folds(table_task(lines([*"aabb", "", ""])), 2, 0)).tolist() == [3, 3]
 
 
-def test_a_label_that_misses_a_fold_is_named(table_task):
+def test_a_label_that_misses_a_fold_or_has_no_negative_is_named(table_task):
     corpus = table_task(lines(["x"] * 8 + ["x|rare"] * 2), "{label: {kind: multilabel}}")
-    (warning,) = fold_warnings(corpus, assign_folds(corpus, 5, 0))
-    assert "'rare' has 2 positive rows, and none in 3 of the 5 folds" in warning
+    rare, everywhere = fold_warnings(corpus, assign_folds(corpus, 5, 0))
+    assert "'rare' has 2 positive rows, and none in 3 of the 5 folds" in rare
+    assert "no negative row for 'x'" in everywhere
 
 
 @pytest.mark.parametrize(
@@ -94,6 +95,26 @@ def test_bundles_chain_through_texts_and_groups():
     assert bundles(corpus).tolist() == [0, 0, 0, 0, 1, 2, 3]
 
 
+@pytest.mark.parametrize(("text", "named"), [("thanks", "'thanks'"), ("", "the empty text")])
+def test_a_common_text_links_no_groups(table_task, text, named):
+    rows = (f"{f'text {row}' if row % 4 else text},{'ab'[row % 2]},user {row // 4}" for row in range(40))
+    corpus = table_task(["text,label,user", *rows], "{label: {}}", "group: user")
+    assert bundles(corpus).tolist() == [row // 4 for row in range(40)]
+    assert np.bincount(assign_folds(corpus, 5, 0)).tolist() == [8] * 5
+    assert f"Too common to link groups: {named} (10 groups)" in corpus.notes[-1]
+
+
+def test_copies_of_a_common_text_outside_any_group_stay_together():
+    corpus = made_corpus("aaaaaaa", np.ones((7, 1)), groups=(*"uvwxy", "", ""))
+    assert bundles(corpus).tolist() == [0, 1, 2, 3, 4, 5, 5]
+    assert bundles(made_corpus(["", "", "a"], np.ones((3, 1)))).tolist() == [0, 0, 1]
+
+
+def test_texts_that_merge_too_many_groups_are_named():
+    with pytest.raises(UserError, match=r"6 groups become 3.*Remove the copies of such texts \('a', 'b'\)"):
+        assign_folds(made_corpus("aaabbc", np.ones((6, 1)), groups=tuple("uvwxyz")), 5, 0)
+
+
 def test_too_few_groups_for_the_folds():
     with pytest.raises(UserError, match=r"3 groups cannot fill 5 folds.*--folds 3"):
         assign_folds(made_corpus("abcdef", np.ones((6, 1)), groups=tuple("uuvvww")), 5, 0)
@@ -113,9 +134,10 @@ def test_a_large_table_is_dealt_evenly(large):
     assert np.ptp(np.bincount(folds)) <= 2
 
 
-@pytest.mark.parametrize("share", [0, 0.01, 0.2, 0.9, 1])
+@pytest.mark.parametrize("share", [0.01, 0.2, 0.9])
 def test_a_part_has_its_share_of_every_label(large, share):
-    part = stratified_part(large, share, 0)
+    numbers = bundles(large)
+    part = stratified_bundles(bundle_counts(large, numbers), share, 0)[numbers]
     assert len(set(part[:3_000])) == 1
     assert part.mean() == pytest.approx(share, abs=0.001)
     assert large.train.take(part).labels.sum(axis=0) == pytest.approx(
