@@ -177,6 +177,14 @@ def test_a_stray_child_label_is_named_and_does_not_widen_the_hierarchy():
         )
 
 
+def test_a_rare_parent_label_comes_with_the_flag_that_allows_it():
+    rows = [LEVELS[0], *LEVELS[1:] * 10, *["e,a bit,NULL"] * 20, "f,a bit,group"]
+    flags = "--label rude --label aim --missing NULL --parent"
+    with pytest.raises(UserError, match="--parent 'aim=rude:a bit,yes'"):
+        load(rows, f"{flags} aim=rude")
+    assert load(rows, f"{flags} 'aim=rude:a bit,yes'").targets["aim"].when == ("a bit", "yes")
+
+
 def test_numbered_labels_in_a_file_with_no_header():
     write("names.txt", ["joy", "anger", "fear"])
     rows = ['one,"0,2"', "two,1", "three,2"]
@@ -310,7 +318,14 @@ def test_the_hold_out_spares_rare_classes_and_unlabelled_rows():
     corpus = load(lines([*"a" * 50, *"b" * 5, *"c" * 6, *[""] * 20]), "--label label --holdout 0.4")
     assert counts(corpus) == {"label": {"a": 30, "b": 5, "c": 5}}
     assert len(corpus.heldout["test"]) == 21
-    assert "too few rows to hold out any of 'b'" in noted(corpus)
+    assert "too few rows to hold out any of 'b' (left out of the test macro-F1 unless" in noted(corpus)
+
+
+def test_a_class_that_the_hold_out_made_too_rare():
+    rows = lines("a" * 89 + "b" * 11)
+    with pytest.raises(UserError, match=r"'b' \(9 rows, and 2 held out\).*--holdout 0"):
+        assign_folds(load(rows), 10, 0)
+    assign_folds(load(rows, "--label label --holdout 0"), 10, 0)
 
 
 def test_no_hold_out_when_asked_or_from_a_tiny_table():
@@ -353,6 +368,20 @@ def test_the_task_file_loads_to_the_same_corpus(line, folder):
         direct.targets,
         direct.text_columns,
     )
+
+
+@pytest.mark.parametrize(("train", "test"), [("t.csv", "u.csv"), ("train/t.csv", "test/t.csv")])
+def test_moved_tables_are_found_in_the_data_folder(train, test):
+    write(f"old/{train}", lines("abab"))
+    write(f"old/{test}", lines("ba"))
+    given = task(f"old/{train} --label label --test old/{test}")
+    write("runs/task.yaml", [task_file_text(given, Path("runs"))])
+    Path("old").rename("new")
+    with pytest.raises(UserError, match=f"which is gone, and data has no {train}.*--data"):
+        load_corpus("runs/task.yaml", Path("data"))
+    corpus = load_corpus("runs/task.yaml", Path("new"))
+    assert (len(corpus.train), len(corpus.heldout["test"])) == (4, 2)
+    assert f"is gone, so new/{test} was read in its place" in noted(corpus)
 
 
 def test_a_table_stands_for_its_task():

@@ -27,20 +27,46 @@ def add_heldout_tables(splits: Splits, task: Task, data: Path) -> Splits:
             heldout[split] = with_labels(_read_unlabelled(path, task), locate(labels, task, data), task)
         else:
             heldout[split] = _read(path, task)
-    return replace(splits, heldout=heldout)
+    moved = [
+        f"{name} is gone, so {locate(name, task, data)} was read in its place."
+        for name in _file_names(task)
+        if (written := Path(name).expanduser()).is_absolute() and not written.is_file()
+    ]
+    return replace(splits, heldout=heldout, notes=[*splits.notes, *moved])
 
 
 def locate(name: str, task: Task, data: Path) -> Path:
     written = Path(name).expanduser()
-    candidates = dict.fromkeys(folder / written for folder in (task.path.parent, data, data / task.name))
+    ending = _own_ending(written, task) if written.is_absolute() else written
+    candidates = dict.fromkeys([task.path.parent / written, data / ending, data / task.name / ending])
     for path in candidates:
         if path.is_file():
             return path
-    remedy = "Put it beside the task file, or give its folder with --data."
+    if written.is_absolute():
+        raise UserError(
+            f"{task.path} names the file {name}, which is gone, and {data} has no {ending}. "
+            f"Put it back, or give the folder that now holds {ending} with --data."
+        )
     raise UserError(
         f"{task.path} names the file {name}, which is not at {' or '.join(map(str, candidates))}. "
-        + ("Put it back, or mend the path." if written.is_absolute() else remedy)
+        "Put it beside the task file, or give its folder with --data."
     )
+
+
+def _file_names(task: Task) -> list[str]:
+    spec = task.spec
+    label_names = (target.label_names for target in spec.targets.values())
+    names = (spec.train, *spec.heldout.values(), *spec.heldout_labels.values(), *label_names)
+    return list(dict.fromkeys(filter(None, names)))
+
+
+def _own_ending(path: Path, task: Task) -> Path:
+    """The file's name, with as many folders as tell train/rows.csv from the task's test/rows.csv."""
+    others = {Path(name).expanduser() for name in _file_names(task)} - {path}
+    for length in range(1, len(path.parts)):
+        if all(other.parts[-length:] != path.parts[-length:] for other in others):
+            return Path(*path.parts[-length:])
+    return path.relative_to(path.anchor)
 
 
 def _read_unlabelled(path: Path, task: Task) -> Table:
