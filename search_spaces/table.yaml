@@ -54,11 +54,11 @@ start:
      soft_labels: true, auxiliary: true, sampler: weighted, balance: 0.3, epochs: 10, learning_rate: 3.0e-3}
   - {encoder: FacebookAI/roberta-base, tuned_layers: 1, pooling: first, head: mtl, loss: plain,
      soft_labels: true, auxiliary: true, sampler: weighted, balance: 0.3, epochs: 4, learning_rate: 5.0e-4}
+  - {encoder: sentence-transformers/all-MiniLM-L6-v2, tuned_layers: 1, pooling: first, head: mtl, loss: focal,
+     alpha: 0.6, gamma: 1, soft_labels: true, auxiliary: true, sampler: shuffle, epochs: 3, learning_rate: 8.0e-4}
   - {encoder: sentence-transformers/all-MiniLM-L6-v2, tuned_layers: 2, pooling: mean, head: mtl, loss: plain,
      soft_labels: true, auxiliary: true, sampler: weighted, balance: 0.3, rows_per_epoch: all, epochs: 2,
      learning_rate: 4.0e-4}
-  - {encoder: sentence-transformers/all-MiniLM-L6-v2, tuned_layers: 1, pooling: first, head: mtl, loss: focal,
-     alpha: 0.6, gamma: 1, soft_labels: true, auxiliary: true, sampler: shuffle, epochs: 5, learning_rate: 8.0e-4}
   - {encoder: FacebookAI/roberta-base, tuned_layers: 2, pooling: first, head: mtl, loss: plain,
      soft_labels: true, auxiliary: true, sampler: weighted, balance: 0.3, rows_per_epoch: all, epochs: 2,
      learning_rate: 2.0e-4}

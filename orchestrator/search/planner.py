@@ -19,7 +19,9 @@ from orchestrator.workspace.records import Trial
 # Tried when the sampler's proposal is a repeat or too slow for the time left.
 RANDOM_DRAWS = 300
 # Under `fit_budget`, the most that one trial may take of the time that the running ones leave.
-LARGEST_SHARE = 0.55
+LARGEST_SHARE = 0.65
+# A head alone is worth trying only while it is cheap: on a large table a tuned layer does far better.
+LARGEST_HEAD_SHARE = 0.15
 SHAPE = ("encoder", "tuned_layers", "trunk_share", "pooling")
 # This many failures in a row stop the sweep: before any trial has worked, and after.
 EARLY_FAILURES = 4
@@ -76,7 +78,8 @@ class Planner:
     def record(self, trial: Trial) -> Trial:
         """Store a trial after one of its folds, as pruned if it is behind."""
         searching = trial.state == "running" and not self.space.recipes
-        if searching and should_prune(trial, self.trials.values(), self.sweep.design.validated_folds):
+        folds = self.sweep.design.validated_folds
+        if searching and should_prune(trial, self.trials.values(), folds, self.space.fit_budget):
             trial = replace(trial, state="pruned")
         self._save(trial)
         if trial.state != "running":
@@ -118,9 +121,7 @@ class Planner:
         number = max(self.trials, default=-1) + 1
         tried = [trial for trial in self.trials.values() if trial.state != "fail"] + self.failures
         seen = {(trial.recipe, trial.encoder) for trial in tried}
-        allowed = seconds_left
-        if self.space.fit_budget and seconds_left < math.inf:
-            allowed -= (1 - LARGEST_SHARE) * max(0, seconds_left - self.seconds_for(self.active.values()))
+        taken = self.seconds_for(self.active.values())
         too_slow: list[tuple[float, Trial]] = []
         for recipe, origin in self._proposals(number, {trial.origin for trial in tried}):
             trial = Trial(number, recipe, self.materials.encoders[recipe.encoder].folder.name, origin)
@@ -130,11 +131,16 @@ class Planner:
             if self.space.recipes or seconds_left == math.inf:
                 return trial
             seconds = self.seconds_for([*self.active.values(), self.materials.jobs(number, recipe)])
-            if seconds <= allowed:
+            if seconds <= taken + self._largest_share(recipe) * (seconds_left - taken):
                 return trial
             too_slow.append((seconds, trial))
         # Its finished folds are kept for the next call.
         return min(too_slow, key=lambda pair: pair[0])[1] if too_slow else None
+
+    def _largest_share(self, recipe: Recipe) -> float:
+        if not self.space.fit_budget:
+            return 1
+        return LARGEST_HEAD_SHARE if recipe.tuned_layers == 0 else LARGEST_SHARE
 
     def _proposals(self, number: int, used: set[str | None]) -> Iterator[tuple[Recipe, str | None]]:
         if self.space.recipes:

@@ -156,11 +156,11 @@ def test_large_groups_do_not_swell_the_sample(table):
 
 def test_no_trial_may_take_most_of_the_time_left(table, tiny, tmp_path):
     workspace, corpus, _ = table
-    parameters = {"encoder": tiny["bert"], "tuned_layers": 0, "epochs": [1, 1000]}
+    parameters = {"encoder": tiny["bert"], "tuned_layers": 1, "epochs": [1, 1000]}
     space = load_space(write_space(tmp_path, parameters, start=[{"epochs": 1000}], fit_budget=True), [])
     planner = prepare(workspace, corpus, assign_folds(corpus, 3, 0), 0, space, None)
     slow = planner.seconds_for([planner.materials.jobs(0, planner.study.propose(0, {"epochs": 1000}))])
-    assert planner.next(1.5 * slow).trial.recipe.epochs == 1
+    assert planner.next(1.3 * slow).trial.recipe.epochs == 1
     assert planner.next(2.5 * slow).trial.recipe.epochs == 1000
 
 

@@ -41,11 +41,12 @@ def test_poor_trials_are_pruned_and_optuna_hears_of_all(tmp_path, made_up_data, 
 def test_a_trial_is_compared_with_others_on_the_same_folds():
     peers = [Trial(n, Recipe(""), "", state="complete", history=(0.9, 0.5, 0.9, 0.9, 0.9)) for n in range(4)]
 
-    def pruned(*history, others=peers):
-        return should_prune(Trial(9, Recipe(""), "", history=history), others, folds=5)
+    def pruned(*history, others=peers, hurried=False):
+        return should_prune(Trial(9, Recipe(""), "", history=history), others, 5, hurried)
 
     assert pruned(0.9, 0.4) and not pruned(0.1, 0.6)
     assert not pruned(0.1) and not pruned(0.1, 0.1, 0.1, 0.1, 0.1) and not pruned(0.1, 0.1, others=peers[:3])
+    assert [pruned(0.9, score, others=peers[:1], hurried=True) for score in (0.4, 0.45)] == [True, False]
 
 
 def test_a_sweep_in_two_calls_equals_one_and_keeps_its_folds(tmp_path, made_up_data, heads):
