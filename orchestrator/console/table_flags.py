@@ -32,7 +32,7 @@ def add_table_flags(parser: ArgumentParser) -> None:
         ("--metric", "METRIC", "macro_f1 (the default), or f1 of a binary target's positive class"),
         ("--positive", "LABEL", "the class that f1 is of; implies f1 (default: 1, yes, true, or the rarer)"),
         ("--separator", "TEXT", "what joins a cell's labels (default: | ; or , where the rows show it)"),
-        ("--missing", "CELL", "a spelling of 'no label', such as NULL"),
+        ("--missing", "CELL", "a spelling of 'no label', such as NULL, or '' for an empty cell"),
         ("--label-names", "FILE", "a name a line, for labels that are numbered from 0"),
         ("--parent", "CHILD=PARENT[:A,B]", "CHILD applies where PARENT is A or B (default: from the rows)"),
     ):
