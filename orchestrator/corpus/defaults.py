@@ -17,9 +17,9 @@ from orchestrator.corpus.label_cells import (
     split_cell,
     ticks_in,
 )
-from orchestrator.corpus.labels import labels_found
 from orchestrator.corpus.readers.table import locate
 from orchestrator.corpus.tables import TEXT_NAMES, Table, read_lines
+from orchestrator.corpus.target_building import labels_found
 from orchestrator.corpus.task import TargetSpec, Task, label_key
 from orchestrator.corpus.typed_cells import ListCell
 from orchestrator.corpus.wording import counted, first_few, quoted

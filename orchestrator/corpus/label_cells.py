@@ -1,6 +1,7 @@
 """The labels in one cell, and telling from a column's cells whether they list several."""
 
 import ast
+import math
 import re
 import warnings
 from collections import Counter, defaultdict
@@ -142,3 +143,10 @@ def _unquoted(item: str) -> str:
 def _named(number: str, names: tuple[str, ...]) -> str:
     key = label_key(number)
     return names[int(key)] if key.isdecimal() and len(key) < 10 and int(key) < len(names) else number
+
+
+def as_number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return math.nan

@@ -2,7 +2,7 @@
 
 import math
 import shlex
-from collections import Counter, defaultdict
+from collections import Counter
 
 import numpy as np
 
@@ -17,63 +17,12 @@ from orchestrator.corpus.label_cells import (
     names_in,
 )
 from orchestrator.corpus.tables import Table
-from orchestrator.corpus.task import Grade, TargetSpec, Task, label_key
-from orchestrator.corpus.wording import counted, first_few, quoted
+from orchestrator.corpus.task import TargetSpec, Task, label_key
+from orchestrator.corpus.wording import counted, quoted
 from orchestrator.errors import UserError, suggest
-from orchestrator.targets import Kind, Mask, Matrix, Target, Targets
+from orchestrator.targets import Mask, Matrix, Target, Targets
 
-MAX_LABELS = 1000
-# Labels, probabilities and votes are dense matrices of rows by labels, at 4 bytes a cell.
-MAX_CELLS = 100_000_000
-# With fewer values than this, that most of them differ says nothing about a column.
-FEW_VALUES = 10
 MOST_SPELLINGS = 10
-
-
-def build_targets(task: Task, train: Table | None) -> Targets:
-    """Labels that the task does not list are those of the training rows."""
-    built: dict[str, Target] = {}
-    for name, spec in task.spec.targets.items():
-        labels = spec.columns or spec.labels
-        if train:
-            labels = labels or tuple(labels_found(name, spec, train))
-            _check_size(name, len(labels), sum(target.width for target in built.values()), train)
-        elif not labels:
-            raise UserError(f"{task.path}: targets.{name}.labels: list the labels.")
-        kind = _kind(task, name, labels)
-        if spec.positive:
-            positive = _label_called(spec.positive, labels, f"{name} has no label")
-            labels = (*(label for label in labels if label != positive), positive)
-        lacks = f"{task.path}: targets.{name}.when: " * (not task.from_flags) + f"{spec.parent} has no label"
-        when = tuple(_label_called(label, built[str(spec.parent)].labels, lacks) for label in spec.when)
-        built[name] = Target(name, kind, labels, spec.scored_by, spec.parent, when, spec.auxiliary)
-    return Targets(tuple(built.values()))
-
-
-def labels_found(name: str, spec: TargetSpec, train: Table) -> dict[str, int]:
-    """The rows of each label, under its commonest spelling, sorted by label."""
-    column = spec.column or name
-    spellings: dict[str, Counter[str]] = defaultdict(Counter)
-    cells = Counter(train.column(column))
-    for cell, count in cells.items():
-        for label in names_in(cell, spec) or ():
-            spellings[label_key(label)][label.strip()] += count
-        if len(spellings) > 10 * MAX_LABELS:
-            raise UserError(_no_labels(train, column, f"over {10 * MAX_LABELS:,}"))
-    counts = {counter.most_common(1)[0][0]: counter.total() for counter in spellings.values()}
-    total = sum(counts.values())
-    if not counts:
-        raise UserError(f"The column {column!r} of {train.path} has no labels. Name another for {name}.")
-    if len(counts) == 1 and not spec.multilabel:
-        raise UserError(
-            f"{name} has one class only in {train.path}: {quoted(next(iter(counts)))} "
-            f"({counted(total, 'row')}). Add rows of another class."
-        )
-    if len(counts) >= FEW_VALUES and len(counts) > total * 0.45:
-        raise UserError(_no_labels(train, column, f"{len(counts):,}"))
-    numeric = not any(math.isnan(_number(label)) for label in counts)
-    order = sorted(counts, key=_number) if numeric else sorted(counts, key=str.casefold)
-    return {label: counts[label] for label in order}
 
 
 def encode_labels(task: Task, targets: Targets, table: Table, notes: list[str]) -> Matrix:
@@ -113,19 +62,6 @@ def excluded(targets: Targets, target: Target, labels: Matrix) -> Mask:
     parent = targets[target.parent]
     known = ~np.isnan(labels[:, targets.columns(parent).start])
     return np.asarray((known & ~targets.allowed(target, labels)) | excluded(targets, parent, labels))
-
-
-def encode_grades(task: Task, targets: Targets, table: Table, labels: Matrix) -> Matrix | None:
-    """A row with no grade keeps its hard label."""
-    grades = {name: spec.soft for name, spec in task.spec.targets.items() if spec.soft}
-    if not grades:
-        return None
-    soft = labels.copy()
-    for name, grade in grades.items():
-        values = _grade_values(grade, table)
-        column = soft[:, targets.columns(targets[name]).start]
-        np.copyto(column, values, where=~np.isnan(values) & ~np.isnan(column))
-    return soft
 
 
 def _read_blanks(
@@ -169,75 +105,6 @@ def _wider_condition(task: Task, targets: Targets, child: Target, rows: Matrix) 
     if task.from_flags and not any("," in label for label in when):
         return "--parent " + shlex.quote(f"{child.name}={parent.name}:{','.join(when)}")
     return f"`when: {when}` for {child.name}" + " in a task file" * task.from_flags
-
-
-def _grade_values(grade: Grade, table: Table) -> Matrix:
-    values = np.full(len(table.rows), np.nan, dtype=np.float32)
-    for row, cell in enumerate(table.column(grade.column)):
-        if not cell.strip():
-            continue
-        value = _number(cell)
-        if not grade.low <= value <= grade.high:
-            raise UserError(
-                f"{table.places[row]}: {grade.column} is {quoted(cell)}; it must be a number from "
-                f"{grade.low:g} to {grade.high:g}, with a point for decimals."
-            )
-        values[row] = (value - grade.low) / (grade.high - grade.low)
-    return values
-
-
-def _number(text: str) -> float:
-    try:
-        return float(text)
-    except ValueError:
-        return math.nan
-
-
-def _no_labels(train: Table, column: str, values: str) -> str:
-    return (
-        f"The column {column!r} of {train.path} has {values} different values in "
-        f"{counted(len(train.rows), 'row')}, so it looks like an id or a text. Name a column of labels, "
-        f"which recur: at most {MAX_LABELS:,} different ones."
-    )
-
-
-def _check_size(name: str, labels: int, earlier: int, train: Table) -> None:
-    if labels > MAX_LABELS:
-        raise UserError(
-            f"{name} has {labels:,} different labels in {train.path}, and a target may have {MAX_LABELS:,}. "
-            "If the column holds ids, name another; else merge the rare labels."
-        )
-    if len(train.rows) * (earlier + labels) > MAX_CELLS:
-        raise UserError(
-            f"{train.path} has {len(train.rows):,} rows and {earlier + labels:,} labels, and rows times "
-            f"labels may be {MAX_CELLS:,}. Keep {MAX_CELLS // (earlier + labels):,} rows, or merge labels."
-        )
-
-
-def _kind(task: Task, name: str, labels: tuple[str, ...]) -> Kind:
-    spec = task.spec.targets[name]
-    kind: Kind = (
-        "multilabel" if spec.multilabel else spec.kind or ("binary" if len(labels) == 2 else "multiclass")
-    )
-    listed = first_few(map(quoted, labels))
-    if kind == "binary" and len(labels) != 2:
-        raise UserError(
-            f"{name} is binary, but has {len(labels)} classes: {listed}. "
-            f"Mend the labels, or set {task.setting('kind', 'multiclass', name)}."
-        )
-    if kind != "binary" and (spec.positive or spec.metric == "f1"):
-        raise UserError(
-            f"The metric f1 and a positive label are for a binary target, but {name} is {kind}: {listed}. "
-            "Without them it is scored by macro_f1."
-        )
-    return kind
-
-
-def _label_called(written: str, labels: tuple[str, ...], lacks: str) -> str:
-    for label in labels:
-        if label_key(label) == label_key(written):
-            return label
-    raise UserError(f"{lacks} {written!r}. {suggest(written, labels)}")
 
 
 def _name_block(task: Task, target: Target, table: Table, notes: list[str]) -> Matrix:

@@ -7,9 +7,10 @@ from zipfile import ZIP_DEFLATED, ZipFile
 
 import numpy as np
 
-from orchestrator.corpus.labels import build_targets, excluded
+from orchestrator.corpus.labels import excluded
 from orchestrator.corpus.load import load_task
 from orchestrator.corpus.readers.registry import SUBMISSIONS
+from orchestrator.corpus.target_building import build_targets
 from orchestrator.errors import UserError
 from orchestrator.targets import Matrix
 

@@ -12,8 +12,8 @@ from orchestrator.voting.selection import SHORTLIST, Member
 
 # How far past the user's own cap the curve looks.
 FURTHER = 2
-# Members are picked on a sample of a table with more labels than this in all, to keep it to seconds.
-MOST_CELLS = 150_000
+# Members are picked on a sample of a table with more labels than this in all, to keep it under a minute.
+MOST_CELLS = 2_000_000
 LEAST_ROWS_PER_COLUMN = 20
 # A gain below this is not worth a member.
 NEGLIGIBLE = 0.002

@@ -17,6 +17,8 @@ from orchestrator.workspace.records import Sample
 
 # Of the budget. It leaves room for a machine that is slower than assumed, and for a search.
 FIRST_TRIAL_SHARE = 0.4
+# Fetching a base-sized encoder and tokenizing for it, on a slow machine.
+FETCHING_SECONDS = 45
 # A few shares only, so that budgets of about one size come to the same sweep.
 SHARE_STEP = 2**-0.5
 LEAST_ROWS = 1000
@@ -50,7 +52,7 @@ class Sizing:
     def too_slow(self, share: float) -> list[str]:
         """The encoders, other than the first, that could not finish their first trial in good time."""
         others = self.space.values("encoder")[1:]
-        return [name for name in others if not self._fits(self._first_recipe(name), share)]
+        return [name for name in others if not self._fits(self._first_recipe(name), share, FETCHING_SECONDS)]
 
     @cached_property
     def _rows(self) -> int:
@@ -67,7 +69,7 @@ class Sizing:
 
         return self.space.draw(pick)
 
-    def _fits(self, recipe: Recipe, share: float) -> bool:
+    def _fits(self, recipe: Recipe, share: float, extra_seconds: float = 0) -> bool:
         encoder, rows = self.encoders[recipe.encoder], round(self._rows * share)
         split, held = encoder.split(recipe), rows // self.folds
         heads = len(self.corpus.targets.members)
@@ -79,7 +81,7 @@ class Sizing:
             * fold_work(recipe, encoder.width, split, 1, heads, rows - held, held, self.mean_tokens)
         )
         seconds = work * self.crew.assumed_pace / self.crew.workers
-        return seconds <= FIRST_TRIAL_SHARE * (self.seconds - STARTING_SECONDS)
+        return seconds + extra_seconds <= FIRST_TRIAL_SHARE * (self.seconds - STARTING_SECONDS)
 
 
 def take_sample(corpus: Corpus, share: float, folds: int, seed: int) -> Sample | None:

@@ -14,7 +14,7 @@ from numpy.testing import assert_array_equal, assert_equal
 from orchestrator import describe
 from orchestrator.console.lookup import stored_name
 from orchestrator.console.table_flags import task_of
-from orchestrator.corpus import labels
+from orchestrator.corpus import target_building
 from orchestrator.corpus.folds import assign_folds
 from orchestrator.corpus.load import load_corpus
 from orchestrator.corpus.summary import label_counts, target_lines
@@ -226,7 +226,7 @@ def test_a_mistake_gets_its_cause_and_remedy(rows, flags, message):
 
 
 def test_rows_times_labels_are_limited(monkeypatch):
-    monkeypatch.setattr(labels, "MAX_CELLS", 30)
+    monkeypatch.setattr(target_building, "MAX_CELLS", 30)
     with pytest.raises(UserError, match=r"12 rows and 3 labels.*Keep 10 rows"):
         load(lines("abc" * 4))
 
