@@ -22,6 +22,8 @@ def print_choice(output: Output, targets: Targets, choice: Choice) -> None:
         left=(0, 3),
     )
     output.say(*choice.notes)
+    if not (best := choice.candidates[choice.best_single[0].trial]).trial:
+        output.say(f"Below, the best single trial is {best.name}, and TF-IDF is the plain baseline.")
     names = list(choice.estimates["hard_vote"])
     several = len(names) > 1
     rows = []
