@@ -16,7 +16,9 @@ from orchestrator.training.encoders import Encoder
 from orchestrator.workspace.records import Sample
 
 # Of the budget. It leaves room for a machine that is slower than assumed, and for a search.
-FIRST_TRIAL_SHARE = 0.4
+FIRST_TRIAL_SHARE = 0.45
+# Folds of a narrow encoder were seen to take twice their arithmetic, and no pace has been measured yet.
+FOLD_MARGIN = 2
 # Fetching a base-sized encoder and tokenizing for it, on a slow machine.
 FETCHING_SECONDS = 45
 # A few shares only, so that budgets of about one size come to the same sweep.
@@ -73,14 +75,10 @@ class Sizing:
         encoder, rows = self.encoders[recipe.encoder], round(self._rows * share)
         split, held = encoder.split(recipe), rows // self.folds
         heads = len(self.corpus.targets.members)
-        work = chunk_work(encoder.width, split.frozen, round(rows * self.mean_tokens))
-        # Workers take folds in rounds, the last of which may not fill them.
-        work += (
-            self.crew.workers
-            * -(-self.folds // self.crew.workers)
-            * fold_work(recipe, encoder.width, split, 1, heads, rows - held, held, self.mean_tokens)
-        )
-        seconds = work * self.crew.assumed_pace / self.crew.workers
+        trunk = chunk_work(encoder.width, split.frozen, round(rows * self.mean_tokens))
+        fold = fold_work(recipe, encoder.width, split, 1, heads, rows - held, held, self.mean_tokens)
+        rounds = -(-self.folds // self.crew.workers)
+        seconds = self.crew.assumed_pace * (trunk / self.crew.workers + rounds * FOLD_MARGIN * fold)
         return seconds + extra_seconds <= FIRST_TRIAL_SHARE * (self.seconds - STARTING_SECONDS)
 
 

@@ -96,7 +96,7 @@ def table(tmp_path, tiny, monkeypatch):
 def test_a_longer_budget_takes_more_rows_and_encoders(table):
     _, corpus, adapted = table
     space, small, notes = adapted(100)
-    assert 1000 <= small.rows.sum() < adapted(1500)[1].rows.sum() < ROWS
+    assert 1000 <= small.rows.sum() < adapted(2600)[1].rows.sum() < ROWS
     assert corpus.train.labels[small.rows, 2].sum() == LEAST_ROWS_PER_LABEL
     assert f"{small.rows.sum():,} of the 4,000 labelled" in notes[1] and "huge" in notes[0]
     assert len(space.values("encoder")) == 1 and space.values("rows_per_epoch") == [2000]
@@ -118,13 +118,13 @@ def test_a_sampled_sweep_is_carried_on_and_tfidf_learns_from_every_row(table):
     sweep = run_trials(prepare(workspace, corpus, folds, 0, quick, 1, sample)).sweep
     assert sorted(sweep.train.ids + sweep.spare.ids) == sorted(corpus.train.ids)
 
-    assert sample.share < adapted(1100)[1].share < 1.9 * sample.share
-    assert (adapted(1100, sweep)[1].rows == sample.rows).all()
+    assert sample.share < adapted(1900)[1].share < 1.9 * sample.share
+    assert (adapted(1900, sweep)[1].rows == sample.rows).all()
     assert adapted(math.inf, sweep)[1].share == sample.share
     assert adapted(100_000, sweep)[1] is None and adapted(100, sweep, all_rows=True)[1] is None
-    assert adapted(1100, sweep, seed=1)[1].share > sample.share
+    assert adapted(1900, sweep, seed=1)[1].share > sample.share
     whole = run_trials(prepare(workspace, corpus, assign_folds(corpus, 3, 0), 0, quick, 1)).sweep
-    assert adapted(1100, whole)[1] is None and adapted(100, whole)[1].share == sample.share
+    assert adapted(1900, whole)[1] is None and adapted(100, whole)[1].share == sample.share
 
     choice = choose(sweep, Rule())
     assert len(choice.truth) == sample.rows.sum() and "TF-IDF from 4,000 of the 4,000" in choice.notes[-1]
@@ -132,7 +132,7 @@ def test_a_sampled_sweep_is_carried_on_and_tfidf_learns_from_every_row(table):
 
 def test_more_time_finishes_a_sampled_sweep_that_ran_out(table):
     workspace, corpus, adapted = table
-    space, sample, _ = adapted(1100)
+    space, sample, _ = adapted(1900)
     sweep = prepare(workspace, corpus, assign_folds(sampled(corpus, sample), 3, 0), 0, space, 1, sample).sweep
     assert adapted(100_000, sweep)[1].share == sample.share > adapted(100, sweep)[1].share
 
