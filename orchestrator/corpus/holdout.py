@@ -33,7 +33,7 @@ def hold_out(corpus: Corpus, task: Task) -> Corpus:
         return replace(corpus, notes=(*corpus.notes, *unused))
     if asked == 0:
         return corpus
-    labelled = ~np.isnan(corpus.train.labels).all(axis=1)
+    labelled = corpus.train.labelled
     held = _choose(corpus, labelled, asked or min(DEFAULT_SHARE, DEFAULT_MOST / int(labelled.sum())))
     test = corpus.train.take(held)
     scored = [test.labels[:, corpus.targets.columns(target)] for target in corpus.targets.scored]

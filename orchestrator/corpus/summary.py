@@ -68,7 +68,7 @@ def quality_notes(corpus: Corpus) -> list[str]:
             notes.append(f"A training text recurs in {counted(overlap, 'row')} of {name}.")
         notes += _shared_groups(corpus.train, rows, name)
         notes += _ticks_only(corpus.targets, rows, name)
-        if unlabelled := int(np.isnan(rows.labels).all(axis=1).sum()):
+        if unlabelled := int((~rows.labelled).sum()):
             notes.append(f"No label on {counted(unlabelled, 'row')} of {name}: not scored.")
     return notes
 
