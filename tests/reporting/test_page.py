@@ -168,6 +168,7 @@ def test_costs_are_unknown_once_the_encoder_is_deleted(tmp_path, monkeypatch):
 
 def test_a_thousand_classes_get_every_row_but_few_pictures(tmp_path, monkeypatch):
     monkeypatch.setattr(thresholds, "MOST_PANELS", 2)
+    monkeypatch.setattr("orchestrator.reporting.sizes.MOST_CELLS", 150_000)
     targets = Targets((Target("queue", "multiclass", tuple(f"q{n}" for n in range(1000))),))
     rows = rows_of(targets, 180)
     # The baseline gives up at once on texts with no words.
