@@ -10,9 +10,10 @@ from orchestrator.exporting.graph import Graph, Operand, integers
 from orchestrator.targets import Target, Targets
 from orchestrator.voting.hierarchy import branches
 from orchestrator.voting.selection import Member
+from orchestrator.voting.votes import FIXED_POINT_ONE
 
-# As in `voting.votes`. Sums of such whole numbers are exact in double precision.
-FIXED_POINT = np.float32(2.0**40)
+# Sums of such whole numbers are exact in double precision.
+FIXED_POINT = np.float32(FIXED_POINT_ONE)
 NAN = np.float32(np.nan)
 
 

@@ -11,7 +11,7 @@ from orchestrator.voting.hierarchy import excluded_rows, ruled_out_classes
 from orchestrator.voting.thresholds import Vector, decide
 
 # Sums are kept in fixed point: rounding in a float sum would let the ballots' order decide a close tie.
-_ONE = 2.0**40
+FIXED_POINT_ONE = 2.0**40
 
 
 @dataclass(frozen=True)
@@ -48,8 +48,8 @@ class Tally:
         return cls(
             cast.astype(np.int32),
             (decisions == 1).astype(np.int32),
-            (np.where(cast, probabilities, 0) * _ONE).astype(np.int64),
-            cast * (np.nan_to_num(ballot.thresholds) * _ONE).astype(np.int64),
+            (np.where(cast, probabilities, 0) * FIXED_POINT_ONE).astype(np.int64),
+            cast * (np.nan_to_num(ballot.thresholds) * FIXED_POINT_ONE).astype(np.int64),
         )
 
     def __add__(self, other: "Tally") -> "Tally":
@@ -91,7 +91,7 @@ def hard_vote(targets: Targets, ballots: Iterable[Ballot]) -> Vote:
 def soft_vote(targets: Targets, ballots: Iterable[Ballot]) -> Vote:
     """Mean probability against mean threshold."""
     tally = _count(targets, ballots)
-    return Vote(tally.decisions(targets, soft=True), tally.per_voter(tally.probabilities / _ONE))
+    return Vote(tally.decisions(targets, soft=True), tally.per_voter(tally.probabilities / FIXED_POINT_ONE))
 
 
 def gate(targets: Targets, decisions: Matrix) -> Matrix:
