@@ -34,7 +34,10 @@ class FoldJob(Job):
     trial: int
     recipe: Recipe
     fold: int
+    # The cached output of the frozen layers. Without it a recipe that has such layers runs them itself.
     trunk: Path | None
+    # Each batch is run in at least this many smaller steps, to take less memory.
+    pieces: int = 1
 
 
 @dataclass(frozen=True)

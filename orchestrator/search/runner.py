@@ -57,7 +57,7 @@ def _train_fold(job: FoldJob, hardware: Hardware, checkpoint: Callable[[float], 
     hardware = workable(hardware, network, examples)
     curve = fit(network, recipe, examples, hardware, np.random.default_rng(seed), checkpoint)
     probabilities = predict(network, examples.inputs, sweep.validation_rows(job.fold), hardware, checkpoint)
-    report = FoldReport(curve, started, time.time() - started, str(hardware))
+    report = FoldReport(curve, started, time.time() - started, str(hardware), hardware.place)
     # Copies, since safetensors refuses tensors that share memory, as tied weights do.
     weights = {
         name: tensor.to("cpu", copy=True).contiguous() for name, tensor in network.state_dict().items()

@@ -9,6 +9,8 @@ import torch
 class Hardware:
     device: torch.device
     precision: torch.dtype
+    # Where the process runs, for the record.
+    place: str = ""
 
     @classmethod
     def detect(cls) -> "Hardware":

@@ -78,3 +78,7 @@ class FoldReport:
     started: float
     seconds: float
     hardware: str
+    # The worker that finished it: its host, Ray node and GPU.
+    worker: str = ""
+    # The epochs that an interrupted attempt had done.
+    resumed_epochs: int = 0

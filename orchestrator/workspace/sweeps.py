@@ -127,6 +127,10 @@ class Sweep:
     def fold_folder(self, trial: int, fold: int) -> Path:
         return self._trial_folder(trial) / f"fold-{fold}"
 
+    def progress_file(self, trial: int, fold: int) -> Path:
+        """An unfinished fold's state after its last whole epoch."""
+        return self._trial_folder(trial) / f"progress-{fold}.safetensors"
+
     def save_fold(
         self, trial: int, fold: int, report: FoldReport, probabilities: Matrix, write: Callable[[Path], None]
     ) -> None:
