@@ -63,6 +63,10 @@ class Workspace:
     def log_file(self, task: str) -> Path:
         return self._task_folder(task) / "sweep.log"
 
+    def ray_folder(self, task: str) -> Path:
+        """Scratch of a running sweep. What a killed one leaves there may be deleted."""
+        return self._task_folder(task) / "ray"
+
     def encoder_folder(self, key: str) -> Path:
         return self.root / "cache" / "encoders" / key
 
