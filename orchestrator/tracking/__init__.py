@@ -11,3 +11,5 @@ os.environ.update(
     MLFLOW_DISABLE_AGENT_HINT="1",
 )
 os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "WARNING")
+# With a server it would print two links on standard output for each run that ends, and ask for the run first.
+os.environ["MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT"] = "true"

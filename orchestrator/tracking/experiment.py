@@ -3,34 +3,42 @@
 import platform
 import re
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from importlib.metadata import version
 from typing import Any
 
 from filelock import FileLock
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, RunTag
+from mlflow.entities import Metric, Param, Run, RunTag, ViewType
 
 from orchestrator.files import digest
 from orchestrator.tracking.address import artifact_location, named_server, tracking_uri
-from orchestrator.tracking.relocation import follow_move
+from orchestrator.tracking.database import prepare_database
+from orchestrator.tracking.ownership import workspace_key
 from orchestrator.workspace.layout import Workspace
 from orchestrator.workspace.sweeps import Sweep
 
 LIBRARIES = ("orchestrator", "torch", "transformers", "ray", "optuna", "mlflow", "scikit-learn", "numpy")
 LONGEST_NAME = 60
 LONGEST_PARAMETER = 6000
+# Few enough for a busy server to answer within the timeout.
+RUNS_IN_A_PAGE = 250
+
+# A name, a value and a step.
+Point = tuple[str, float, int]
 
 
 class Experiment:
     def __init__(self, workspace: Workspace, sweep: Sweep) -> None:
         # Two processes that create the database, or the experiment, at once would collide.
         with FileLock(workspace.mlflow_lock):
+            prepare_database(workspace)
             self.client = MlflowClient(tracking_uri(workspace))
             self.id = self._open(workspace, sweep.task)
-            follow_move(workspace)
+            self._owner = {"workspace": workspace_key(workspace)} if named_server() else {}
+        self.workspace, self.task = workspace, sweep.task
         design = sweep.design
-        self.sweep_key = digest(str(sweep.folder)) if named_server() else sweep.folder.name
+        self.sweep_key = sweep_key(sweep)
         self.provenance = {
             "data_hash": design.data_hash,
             "seed": design.seed,
@@ -40,7 +48,7 @@ class Experiment:
         self.versions["version.python"] = platform.python_version()
 
     def start(self, name: str, kind: str, tags: Mapping[str, str], started: float | None = None) -> str:
-        every_tag = {"kind": kind, "sweep": self.sweep_key, **self.versions, **tags}
+        every_tag = {"kind": kind, "sweep": self.sweep_key, **self._owner, **self.versions, **tags}
         run = self.client.create_run(self.id, started and milliseconds(started), every_tag, name)
         return str(run.info.run_id)
 
@@ -48,17 +56,43 @@ class Experiment:
         self,
         run: str,
         parameters: Mapping[str, Any] | None = None,
-        metrics: Iterable[tuple[str, float, int]] = (),
+        metrics: Iterable[Point] = (),
         tags: Mapping[str, str] | None = None,
+        at: float | None = None,
     ) -> None:
-        """A metric is (name, value, step)."""
-        now = milliseconds(time.time())
+        """MLflow stores a point once if it is sent again with the same `at`."""
+        moment = milliseconds(at or time.time())
         self.client.log_batch(
             run,
-            [Metric(name, value, now, step) for name, value, step in metrics],
+            [Metric(name, value, moment, step) for name, value, step in metrics],
             [Param(name, str(value)[:LONGEST_PARAMETER]) for name, value in (parameters or {}).items()],
             [RunTag(name, value) for name, value in (tags or {}).items()],
         )
+
+    def unlogged(self, run: str, metrics: list[Point]) -> list[Point]:
+        logged = {
+            (name, point.step)
+            for name in {name for name, _, _ in metrics}
+            for point in self.client.get_metric_history(run, name)
+        }
+        return [(name, value, step) for name, value, step in metrics if (name, step) not in logged]
+
+    def runs(self, query: str, deleted_too: bool = False) -> Iterator[Run]:
+        """Leaves out those that name another workspace. Runs of earlier releases name none."""
+        view, page = ViewType.ALL if deleted_too else ViewType.ACTIVE_ONLY, None
+        while True:
+            runs = self.client.search_runs([self.id], query, view, RUNS_IN_A_PAGE, page_token=page)
+            for run in runs:
+                if all(run.data.tags.get(tag, own) == own for tag, own in self._owner.items()):
+                    yield run
+            if not (page := runs.token):
+                return
+
+    def discard(self, run: Run) -> None:
+        """MLflow keeps a deleted run as it was, so it is closed first."""
+        if run.info.status == "RUNNING":
+            self.client.set_terminated(run.info.run_id, "KILLED")
+        self.client.delete_run(run.info.run_id)
 
     def _open(self, workspace: Workspace, task: str) -> str:
         found = self.client.get_experiment_by_name(task)
@@ -69,6 +103,10 @@ class Experiment:
         if found.lifecycle_stage == "deleted":
             self.client.restore_experiment(found.experiment_id)
         return str(found.experiment_id)
+
+
+def sweep_key(sweep: Sweep) -> str:
+    return digest(str(sweep.folder)) if named_server() else sweep.folder.name
 
 
 def safe_name(name: str) -> str:

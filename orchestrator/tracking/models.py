@@ -17,6 +17,7 @@ from orchestrator.errors import UserError
 from orchestrator.files import digest
 from orchestrator.tracking.experiment import Experiment
 from orchestrator.tracking.model_folder import write_model
+from orchestrator.tracking.outages import long_waits
 
 # Anything else is refused by MLflow, or is syntax in a `models:/` address.
 MODEL_NAME = r"\w([\w .-]{0,200}\w)?"
@@ -66,7 +67,8 @@ def _log(experiment: Experiment, run_id: str, folder: Path, key: str) -> LoggedM
             # Beside the folder, where hard links to it can be made.
             with tempfile.TemporaryDirectory(prefix=".draft-", dir=folder.parent) as draft:
                 write_model(folder, Path(draft), model)
-                client.log_model_artifacts(model.model_id, draft)
+                with long_waits():
+                    client.log_model_artifacts(model.model_id, draft)
         status = "READY"
     finally:
         client.finalize_logged_model(model.model_id, status)

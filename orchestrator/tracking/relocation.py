@@ -3,7 +3,7 @@
 import sqlite3
 from contextlib import closing
 
-from orchestrator.tracking.address import artifact_location, named_server
+from orchestrator.tracking.address import artifact_location
 from orchestrator.workspace.layout import Workspace
 
 # Tables and columns whose paths lie under their experiment's.
@@ -17,13 +17,7 @@ PATHS = (
 
 def follow_move(workspace: Workspace) -> None:
     """MLflow's client cannot change these paths, so they are changed in its database."""
-    if named_server() or not workspace.mlflow_database.exists():
-        return
     with closing(sqlite3.connect(workspace.mlflow_database)) as database, database:
-        # The first sweep may still be creating them.
-        tables = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
-        if not tables >= {"experiments", *(table for table, _ in PATHS)}:
-            return
         tasks = workspace.swept_tasks()
         experiments = database.execute("SELECT experiment_id, name, artifact_location FROM experiments")
         for experiment, name, old in experiments.fetchall():

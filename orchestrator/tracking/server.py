@@ -5,9 +5,11 @@ import socket
 import sys
 from typing import NoReturn
 
+from filelock import FileLock
+
 from orchestrator.errors import UserError
-from orchestrator.tracking.address import tracking_uri
-from orchestrator.tracking.relocation import follow_move
+from orchestrator.tracking.address import named_server, tracking_uri
+from orchestrator.tracking.database import prepare_database
 from orchestrator.workspace.layout import Workspace
 
 HOST = "127.0.0.1"
@@ -22,7 +24,9 @@ def check_port(port: int) -> None:
 
 def serve(workspace: Workspace, port: int) -> NoReturn:
     """This process becomes MLflow's, which stops its worker on Ctrl-C and on SIGTERM."""
-    follow_move(workspace)
+    if not named_server():
+        with FileLock(workspace.mlflow_lock):
+            prepare_database(workspace)
     options = {
         "--backend-store-uri": tracking_uri(workspace),
         "--artifacts-destination": str(workspace.mlflow_artifacts),

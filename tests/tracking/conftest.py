@@ -1,0 +1,23 @@
+import shutil
+
+import pytest
+
+from orchestrator.tracking.database import prepare_database
+from orchestrator.workspace.layout import Workspace
+from tests.shipping.ensembles import swept
+
+
+@pytest.fixture(scope="session")
+def empty_database(tmp_path_factory):
+    """To be copied, since making one takes seconds."""
+    workspace = Workspace(tmp_path_factory.mktemp("empty"))
+    prepare_database(workspace)
+    return workspace.mlflow_database
+
+
+@pytest.fixture
+def local(tmp_path, empty_database):
+    """A workspace with its own database, and a sweep with no trials."""
+    workspace, sweep = swept(tmp_path / "runs")
+    shutil.copy(empty_database, workspace.mlflow_database)
+    return workspace, sweep
