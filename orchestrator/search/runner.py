@@ -1,22 +1,28 @@
 """Doing a job. It needs no Ray, so a fold can be run under a debugger."""
 
+import errno
 import time
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
 import torch
-from safetensors.torch import save_file
 
 from orchestrator.files import digest
 from orchestrator.search.jobs import ChunkJob, FoldJob, Job
 from orchestrator.training.encoders import Encoder
-from orchestrator.training.fit import Examples, Inputs, fit, predict, workable
+from orchestrator.training.examples import Examples, Inputs
+from orchestrator.training.fit import fit
 from orchestrator.training.hardware import Hardware
 from orchestrator.training.layers import FromTokens
+from orchestrator.training.live_trunk import KeptVectors, LiveStates, pool_rows
+from orchestrator.training.memory import Pieces, explaining_memory
 from orchestrator.training.network import pretrained_network
 from orchestrator.training.outputs import usable_rows
+from orchestrator.training.prediction import predict, workable
+from orchestrator.training.progress import Progress
+from orchestrator.training.tensor_files import as_arrays, write_arrays
 from orchestrator.training.tokens import Tokens
 from orchestrator.training.trunk import PooledStates, TrunkStates, write_chunk
 from orchestrator.workspace.records import FoldReport
@@ -25,6 +31,7 @@ from orchestrator.workspace.sweeps import Sweep
 # A warm worker keeps what its next job is likely to need.
 _sweep = lru_cache(maxsize=1)(Sweep)
 _tokens = lru_cache(maxsize=2)(Tokens.load)
+_pooled = KeptVectors()
 
 
 @lru_cache(maxsize=1)
@@ -32,43 +39,74 @@ def _trunk(encoder: Path, depth: int) -> FromTokens:
     return FromTokens(Encoder.read(encoder).load_model(depth))
 
 
-def run_job(job: Job, hardware: Hardware, checkpoint: Callable[[float], None]) -> None:
-    """`checkpoint` hears the share done, often, and may raise to stop."""
-    if isinstance(job, ChunkJob):
-        trunk = _trunk(job.encoder, job.depth)
-        write_chunk(trunk, _tokens(job.tokens), job.chunk, job.trunk, hardware, checkpoint)
-    elif isinstance(job, FoldJob):
-        _trunk.cache_clear()
-        _train_fold(job, hardware, checkpoint)
+def run_job(job: Job, hardware: Hardware, check_in: Callable[[float], None]) -> None:
+    """`check_in` hears the share done, often, and may raise to stop."""
+    with explaining_memory():
+        if isinstance(job, ChunkJob):
+            trunk = _trunk(job.encoder, job.depth)
+            write_chunk(trunk, _tokens(job.tokens), job.chunk, job.trunk, hardware, check_in)
+        elif isinstance(job, FoldJob):
+            _train_fold(job, hardware, check_in)
 
 
-def _train_fold(job: FoldJob, hardware: Hardware, checkpoint: Callable[[float], None]) -> None:
-    started = time.time()
-    sweep, recipe = _sweep(job.sweep), job.recipe
+def _train_fold(job: FoldJob, hardware: Hardware, check_in: Callable[[float], None]) -> None:
+    sweep, recipe, encoder = _sweep(job.sweep), job.recipe, Encoder.read(job.encoder)
     # From the recipe, not the trial's number: a fold is the same whenever and wherever it is trained.
     seed = int(digest(sweep.design.seed, {**recipe.settings(), "encoder": None}, job.fold), 16)
-    torch.manual_seed(seed)
+    # Another torch may keep its generators' state in another form.
+    identity = digest(seed, sweep.design.data_hash, encoder.revision, torch.__version__)
+    progress = Progress(sweep.progress_file(job.trial, job.fold), identity)
     rows = sweep.learnable
     training = usable_rows(recipe, sweep.targets, rows.labels, sweep.training_rows(job.fold))
     if not len(training):
         raise ValueError(f"fold {job.fold} leaves this recipe no labelled row to train on")
-    examples = Examples(_inputs(job), rows.labels, rows.soft_labels, training)
-    network = pretrained_network(recipe, sweep.targets, Encoder.read(job.encoder))
+    examples = Examples(_inputs(job, encoder, hardware, check_in), rows.labels, rows.soft_labels, training)
+    torch.manual_seed(seed)
+    network = pretrained_network(recipe, sweep.targets, encoder)
     hardware = workable(hardware, network, examples)
-    curve = fit(network, recipe, examples, hardware, np.random.default_rng(seed), checkpoint)
-    probabilities = predict(network, examples.inputs, sweep.validation_rows(job.fold), hardware, checkpoint)
-    report = FoldReport(curve, started, time.time() - started, str(hardware), hardware.place)
-    # Copies, since safetensors refuses tensors that share memory, as tied weights do.
-    weights = {
-        name: tensor.to("cpu", copy=True).contiguous() for name, tensor in network.state_dict().items()
-    }
-    sweep.save_fold(job.trial, job.fold, report, probabilities, lambda path: save_file(weights, path))
+    rng = np.random.default_rng(seed)
+    curve = fit(network, recipe, examples, hardware, rng, check_in, Pieces(job.pieces), progress)
+    validation = sweep.validation_rows(job.fold)
+    probabilities = predict(network, examples.inputs, validation, hardware, check_in, Pieces(job.pieces))
+    seconds = progress.seconds
+    report = FoldReport(
+        curve, time.time() - seconds, seconds, str(hardware), hardware.place, progress.resumed_epochs
+    )
+    write = partial(write_arrays, arrays=as_arrays(network.state_dict()))
+    _replace_progress(progress, lambda: sweep.save_fold(job.trial, job.fold, report, probabilities, write))
 
 
-def _inputs(job: FoldJob) -> Inputs:
-    tokens = _tokens(job.tokens)
-    if job.trunk is None:
-        return tokens
-    if job.kind == "head":
-        return PooledStates(job.trunk, tokens, job.recipe.pooling)
-    return TrunkStates(job.trunk, tokens)
+def _replace_progress(progress: Progress, save_fold: Callable[[], None]) -> None:
+    try:
+        save_fold()
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT) or not progress.path.exists():
+            raise
+        # It takes three times the room that the fold needs.
+        progress.discard()
+        save_fold()
+    progress.discard()
+
+
+def _inputs(job: FoldJob, encoder: Encoder, hardware: Hardware, check_in: Callable[[float], None]) -> Inputs:
+    tokens, split, pooling = _tokens(job.tokens), encoder.split(job.recipe), job.recipe.pooling
+    trunk = partial(_trunk, job.encoder, split.frozen)
+    try:
+        if not split.frozen:
+            return tokens
+        if job.trunk is not None:
+            return (
+                TrunkStates(job.trunk, tokens)
+                if split.tuned
+                else PooledStates.read(job.trunk, tokens, pooling)
+            )
+        if split.tuned:
+            return LiveStates(trunk(), tokens, hardware)
+        pooled = _pooled.get(
+            (job.tokens, job.encoder, split.frozen, hardware),
+            lambda: pool_rows(trunk(), tokens, hardware, check_in, Pieces(job.pieces)),
+        )
+        return PooledStates(pooled[pooling])
+    finally:
+        # Training needs the memory.
+        _trunk.cache_clear()

@@ -4,12 +4,11 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import torch
-import transformers
-from huggingface_hub import HfApi, constants, scan_cache_dir
 
 from orchestrator.errors import UserError
 from orchestrator.files import atomic, digest_files, read_json, write_json
@@ -18,8 +17,15 @@ from orchestrator.recipe import Recipe, Split
 # Their layers take hidden states and a mask and nothing else, so they can run apart from each other.
 SPLITTABLE_TYPES = frozenset({"bert", "roberta", "xlm-roberta"})
 
-transformers.logging.set_verbosity_error()
-transformers.logging.disable_progress_bar()
+
+@cache
+def _transformers() -> Any:
+    """Imported on first use: it takes seconds, and a head on a cached trunk does without it."""
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    return transformers
 
 
 @dataclass(frozen=True)
@@ -46,10 +52,10 @@ class Encoder:
         return min(recipe.max_tokens, self.token_limit or recipe.max_tokens)
 
     def load_tokenizer(self) -> Any:
-        return transformers.AutoTokenizer.from_pretrained(self.folder, trust_remote_code=False)
+        return _transformers().AutoTokenizer.from_pretrained(self.folder, trust_remote_code=False)
 
     def load_config(self) -> Any:
-        return transformers.AutoConfig.from_pretrained(self.folder, trust_remote_code=False)
+        return _transformers().AutoConfig.from_pretrained(self.folder, trust_remote_code=False)
 
     def load_model(self, layers: int | None = None) -> Any:
         """The pretrained model, or only its lowest `layers`."""
@@ -61,7 +67,7 @@ class Encoder:
         # A saved copy's configuration has the depth of its trunk, not of the whole encoder.
         if config.num_hidden_layers != (depth := layers or self.layers):
             config.num_hidden_layers = depth
-        return transformers.AutoModel.from_config(config, dtype=torch.float32, trust_remote_code=False)
+        return _transformers().AutoModel.from_config(config, dtype=torch.float32, trust_remote_code=False)
 
     def copy(self, folder: Path, layers: int) -> None:
         """A copy that holds the weights of the lowest `layers` only, or no weights for 0."""
@@ -101,7 +107,7 @@ def preview_encoder(name: str, folder: Path) -> Encoder:
     if folder.exists():
         return Encoder.read(folder)
     with _explained(name):
-        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+        config = _transformers().AutoConfig.from_pretrained(name, trust_remote_code=False)
         return Encoder(
             folder, name, "", config.num_hidden_layers, config.hidden_size, _is_splittable(config), None
         )
@@ -110,7 +116,7 @@ def preview_encoder(name: str, folder: Path) -> Encoder:
 def preview_tokenizer(name: str, folder: Path) -> Any:
     with _explained(name):
         source = folder if folder.exists() else name
-        return transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+        return _transformers().AutoTokenizer.from_pretrained(source, trust_remote_code=False)
 
 
 def _is_splittable(config: Any) -> bool:
@@ -133,8 +139,8 @@ def _download(name: str) -> tuple[Any, Any]:
     # Left on, transformers asks a service outside the hub to convert a model that has no safetensors.
     os.environ["DISABLE_SAFETENSORS_CONVERSION"] = "1"
     with _explained(name):
-        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        config = _transformers().AutoConfig.from_pretrained(name, trust_remote_code=False)
+        tokenizer = _transformers().AutoTokenizer.from_pretrained(name, trust_remote_code=False)
         try:
             model = _from_pretrained(name)
         except OSError:
@@ -152,6 +158,8 @@ def _download(name: str) -> tuple[Any, Any]:
 
 def _converted_revision(name: str) -> str | None:
     """For a model published as a pickle, the hub's own bot keeps a safetensors copy in a pull request."""
+    from huggingface_hub import HfApi, constants
+
     if Path(name).is_dir():
         return None
     if constants.is_offline_mode():
@@ -161,6 +169,8 @@ def _converted_revision(name: str) -> str | None:
 
 
 def _cached_pull_request(name: str) -> str | None:
+    from huggingface_hub import constants, scan_cache_dir
+
     repositories = scan_cache_dir().repos if Path(constants.HF_HUB_CACHE).is_dir() else []
     references = (reference for each in repositories if each.repo_id == name for reference in each.refs)
     return min((reference for reference in references if reference.startswith("refs/pr/")), default=None)
@@ -171,7 +181,7 @@ def _from_pretrained(source: str, **options: Any) -> Any:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         # fp32 whatever was stored: half-precision master weights give NaN under Adam.
-        return transformers.AutoModel.from_pretrained(
+        return _transformers().AutoModel.from_pretrained(
             source, dtype=torch.float32, use_safetensors=True, trust_remote_code=False, **options
         )
 

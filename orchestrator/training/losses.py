@@ -50,15 +50,18 @@ class Loss:
         weights, gamma = LOSSES[recipe.loss](counts, exclusive, recipe)
         return cls(exclusive, weights.to(device), gamma)
 
-    def __call__(self, logits: Tensor, labels: Tensor) -> Tensor:
-        """The mean over the labelled decisions, and zero if there are none."""
+    def __call__(self, logits: Tensor, labels: Tensor, piece: slice = slice(None)) -> Tensor:
+        """The mean over the labelled decisions, and zero if there are none.
+
+        Where `logits` are those of a `piece` of the rows, it is that piece's part of the mean.
+        """
         logits = logits.float()
         if self.exclusive:
             log_p = logits.log_softmax(-1).unsqueeze(1)
         else:
             log_p = torch.stack([logsigmoid(-logits), logsigmoid(logits)], dim=-1)
         truth = _by_class(labels, self.exclusive)
-        terms = -self.weights * truth.nan_to_num(0.0) * log_p
+        terms = -self.weights * truth[piece].nan_to_num(0.0) * log_p
         if self.gamma:
             # The floor keeps the gradient finite for γ < 1, where x^γ is infinitely steep at zero.
             terms = terms * (-log_p.expm1()).clamp_min(1e-12).pow(self.gamma)

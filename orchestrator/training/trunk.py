@@ -1,10 +1,12 @@
 """The frozen lower layers' output: computed once, in chunks, and read back memory-mapped."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from orchestrator.files import atomic
@@ -12,7 +14,10 @@ from orchestrator.targets import Indices
 from orchestrator.training.batching import inference_batches
 from orchestrator.training.hardware import Hardware
 from orchestrator.training.layers import POOLINGS, FromTokens
+from orchestrator.training.memory import Pieces
 from orchestrator.training.tokens import Tokens, padding_mask
+
+Vectors = NDArray[np.float16]
 
 # Small chunks spread over the workers and lose little to a stop; few chunks keep few files open.
 LEAST_CHUNK_ROWS = 400
@@ -34,33 +39,55 @@ def chunk_folder(folder: Path, chunk: int) -> Path:
     return folder / f"chunk-{chunk:02d}"
 
 
+def run_trunk(
+    trunk: FromTokens,
+    tokens: Tokens,
+    rows: Indices,
+    hardware: Hardware,
+    check_in: Callable[[float], None],
+    pieces: Pieces,
+    states: Vectors | None = None,
+) -> dict[str, Vectors]:
+    """The rows' vectors under each pooling. `states` is filled with their tokens' vectors, end to end.
+
+    `check_in` hears the share done after each batch, and may raise to stop.
+    """
+    lengths = tokens.lengths[rows]
+    starts = np.cumsum(lengths) - lengths
+    pooled = {name: np.empty((len(rows), trunk.model.config.hidden_size), np.float16) for name in POOLINGS}
+
+    def fill(batch: Indices, cuts: list[slice]) -> None:
+        for places in (batch[cut] for cut in cuts):
+            ids, mask = tokens.batch(rows[places])
+            output = trunk(ids.to(hardware.device), mask.to(hardware.device)).float().cpu()
+            if states is not None:
+                positions = (starts[places, None] + np.arange(mask.shape[1]))[mask.numpy()]
+                states[positions] = output[mask].half().numpy()
+            for name, pool in POOLINGS.items():
+                pooled[name][places] = pool(output, mask).half().numpy()
+
+    batches = inference_batches(np.arange(len(rows)), lengths)
+    trunk.eval().to(hardware.device)
+    with torch.no_grad(), hardware.autocast():
+        for done, batch in enumerate(batches, 1):
+            pieces.run(lengths[batch], partial(fill, batch))
+            check_in(done / len(batches))
+    return pooled
+
+
 def write_chunk(
     trunk: FromTokens,
     tokens: Tokens,
     chunk: int,
     folder: Path,
     hardware: Hardware,
-    checkpoint: Callable[[float], None],
+    check_in: Callable[[float], None],
 ) -> None:
-    """`checkpoint` hears the share done after each batch, and may raise to stop."""
     rows = chunks_of(tokens)[chunk]
-    lengths = tokens.lengths[rows]
-    starts = np.cumsum(lengths) - lengths
-    width = trunk.model.config.hidden_size
-    pooled = {name: np.empty((len(rows), width), dtype=np.float16) for name in POOLINGS}
-    batches = inference_batches(np.arange(len(rows)), lengths)
-    trunk.eval().to(hardware.device)
-    with atomic(chunk_folder(folder, chunk)) as draft, torch.no_grad(), hardware.autocast():
+    states = np.empty((tokens.lengths[rows].sum(), trunk.model.config.hidden_size), dtype=np.float16)
+    pooled = run_trunk(trunk, tokens, rows, hardware, check_in, Pieces(), states)
+    with atomic(chunk_folder(folder, chunk)) as draft:
         draft.mkdir()
-        states = np.empty((lengths.sum(), width), dtype=np.float16)
-        for done, batch in enumerate(batches, 1):
-            ids, mask = tokens.batch(rows[batch])
-            output = trunk(ids.to(hardware.device), mask.to(hardware.device)).float().cpu()
-            positions = (starts[batch, None] + np.arange(mask.shape[1]))[mask.numpy()]
-            states[positions] = output[mask].half().numpy()
-            for name, pool in POOLINGS.items():
-                pooled[name][batch] = pool(output, mask).half().numpy()
-            checkpoint(done / len(batches))
         for name, array in {"states": states, **pooled}.items():
             np.save(draft / f"{name}.npy", array)
 
@@ -90,11 +117,15 @@ class TrunkStates:
 class PooledStates:
     """A vector per row, for recipes that train the head alone. It passes as a text of one token."""
 
-    def __init__(self, folder: Path, tokens: Tokens, pooling: str) -> None:
+    def __init__(self, vectors: Vectors) -> None:
+        self.vectors = vectors
+        self.lengths = np.ones(len(vectors), dtype=np.int64)
+
+    @classmethod
+    def read(cls, folder: Path, tokens: Tokens, pooling: str) -> "PooledStates":
         chunks = chunks_of(tokens)
         stored = [np.load(chunk_folder(folder, chunk) / f"{pooling}.npy") for chunk in range(len(chunks))]
-        self.vectors = np.concatenate(stored)[np.argsort(np.concatenate(chunks))]
-        self.lengths = np.ones_like(tokens.lengths)
+        return cls(np.concatenate(stored)[np.argsort(np.concatenate(chunks))])
 
     def batch(self, rows: Indices) -> tuple[Tensor, Tensor]:
         return torch.from_numpy(self.vectors[rows]).float().unsqueeze(1), padding_mask(self.lengths[rows])

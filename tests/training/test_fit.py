@@ -8,9 +8,14 @@ from orchestrator.corpus.load import load_corpus
 from orchestrator.errors import UserError
 from orchestrator.recipe import Recipe
 from orchestrator.training.encoders import fetch_encoder
-from orchestrator.training.fit import DivergedError, Examples, fit, predict
+from orchestrator.training.examples import Examples
+from orchestrator.training.fit import fit
 from orchestrator.training.hardware import Hardware
+from orchestrator.training.history import DivergedError
+from orchestrator.training.memory import Pieces
 from orchestrator.training.network import pretrained_network
+from orchestrator.training.prediction import predict
+from orchestrator.training.progress import Progress
 from orchestrator.training.tokens import tokenize
 from tests.sweeping import FP32
 from tests.tiny_encoders import write_encoder
@@ -29,8 +34,10 @@ def train(tmp_path_factory, tiny, made_up_data):
         examples = change(Examples(tokens, corpus.train.labels, corpus.train.soft_labels, TRAINING))
         torch.manual_seed(0)
         network = pretrained_network(recipe, corpus.targets, encoder)
-        curve = fit(network, recipe, examples, hardware, np.random.default_rng(0), lambda share: None)
-        return curve, predict(network, tokens, HELD, hardware, lambda share: None), corpus.train.labels[HELD]
+        rng, progress = np.random.default_rng(0), Progress(tmp_path_factory.mktemp("fit") / "progress", "")
+        curve = fit(network, recipe, examples, hardware, rng, lambda share: None, Pieces(), progress)
+        probabilities = predict(network, tokens, HELD, hardware, lambda share: None, Pieces())
+        return curve, probabilities, corpus.train.labels[HELD]
 
     return run
 

@@ -56,7 +56,9 @@ def test_the_cached_trunk_gives_the_uncached_outputs(
         torch.testing.assert_close(first_only.towers[0](states, mask)[:, 0], wanted, **TOLERANCE)
     for name, pool in POOLINGS.items() if not tuned else ():
         wanted = torch.cat([pool(each, torch.ones(each.shape[:2])) for each in expected])
-        torch.testing.assert_close(pool(*PooledStates(trunk, tokens, name).batch(rows)), wanted, **TOLERANCE)
+        torch.testing.assert_close(
+            pool(*PooledStates.read(trunk, tokens, name).batch(rows)), wanted, **TOLERANCE
+        )
 
 
 def test_trials_share_one_trunk_and_store_only_what_they_trained(tmp_path, tiny, made_up_data):

@@ -1,0 +1,53 @@
+"""A network's probabilities for a fold's rows."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+
+from orchestrator.targets import Indices, Matrix
+from orchestrator.training.batching import inference_batches
+from orchestrator.training.examples import Examples, Inputs
+from orchestrator.training.hardware import Hardware
+from orchestrator.training.history import DivergedError
+from orchestrator.training.memory import Pieces, is_out_of_memory
+from orchestrator.training.network import Network
+
+
+def predict(
+    network: Network,
+    inputs: Inputs,
+    rows: Indices,
+    hardware: Hardware,
+    check_in: Callable[[float], None],
+    pieces: Pieces,
+) -> Matrix:
+    network.to(hardware.device).eval()
+    probabilities = np.empty((len(rows), network.columns), dtype=np.float32)
+    lengths = inputs.lengths[rows]
+
+    def fill(places: Indices, cuts: list[slice]) -> None:
+        for cut in cuts:
+            batch = (part.to(hardware.device) for part in inputs.batch(rows[places[cut]]))
+            probabilities[places[cut]] = network.probabilities(*batch).cpu().numpy()
+
+    with torch.no_grad(), hardware.autocast():
+        for places in inference_batches(np.arange(len(rows)), lengths):
+            pieces.run(lengths[places], partial(fill, places))
+            check_in(1.0)
+    if any(np.isnan(probabilities[:, output.columns]).any() for output in network.outputs):
+        raise DivergedError("the trained model gives NaN; lower the learning rate")
+    return probabilities
+
+
+def workable(hardware: Hardware, network: Network, examples: Examples) -> Hardware:
+    """`hardware`, but in fp32 for an encoder that overflows in half precision, as DeBERTa v1 does."""
+    try:
+        predict(network, examples.inputs, examples.rows[:2], hardware, lambda _: None, Pieces())
+    except (RuntimeError, DivergedError) as error:
+        if is_out_of_memory(error):
+            raise
+        return replace(hardware, precision=torch.float32)
+    return hardware

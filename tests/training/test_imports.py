@@ -1,0 +1,19 @@
+import pickle
+import subprocess
+import sys
+
+WORKER = """
+import pickle, sys
+from orchestrator.search.runner import run_job
+from orchestrator.training.hardware import Hardware
+run_job(pickle.load(sys.stdin.buffer), Hardware.detect(), lambda share: None)
+print(*sys.modules)
+"""
+
+
+def test_a_head_is_trained_without_the_libraries_that_are_slow_to_import(new_fold):
+    job = new_fold(tuned_layers=0)
+    done = subprocess.run([sys.executable, "-c", WORKER], input=pickle.dumps(job), capture_output=True)
+    assert job.output.exists(), done.stderr.decode()
+    slow = {"transformers", "huggingface_hub", "torch._dynamo", "sklearn", "pandas"}
+    assert not slow & set(done.stdout.decode().split())
