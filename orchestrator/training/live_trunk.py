@@ -53,7 +53,7 @@ class KeptVectors:
         self._kept: dict[Hashable, dict[str, Vectors]] = {}
 
     def get(self, key: Hashable, compute: Callable[[], dict[str, Vectors]]) -> dict[str, Vectors]:
-        self._kept[key] = self._kept.pop(key, None) or compute()
+        self._kept[key] = self._kept.pop(key) if key in self._kept else compute()
         while len(self._kept) > 1 and self._size() > MOST_KEPT_BYTES:
             del self._kept[next(iter(self._kept))]
         return self._kept[key]

@@ -1,5 +1,6 @@
 import errno
 import resource
+from functools import partial
 from itertools import count
 
 import pytest
@@ -54,11 +55,12 @@ def kill(job, check_ins, hardware=FP32, each=lambda: None):
         ({"tuned_layers": 0}, FP32),
         ({"tuned_layers": 1, "sampler": "weighted", "pooling": "first"}, FP32),
         ({"tuned_layers": "all"}, FP32),
-        # The loss is large enough that the scaler has to back off in the first epoch.
-        ({"tuned_layers": 0, "batch_size": 1, "rows_per_epoch": 2, "loss": "weighted"}, FP16),
+        ({"tuned_layers": 0, "batch_size": 1, "rows_per_epoch": 2}, FP16),
     ],
 )
-def test_a_fold_killed_twice_ends_as_one_never_stopped(new_fold, long_epochs, fields, hardware):
+def test_a_fold_killed_twice_ends_as_one_never_stopped(new_fold, long_epochs, monkeypatch, fields, hardware):
+    # So large that the first steps in fp16 overflow, and the scaler has something to remember.
+    monkeypatch.setattr(torch.amp, "GradScaler", partial(torch.amp.GradScaler, init_scale=2.0**19))
     whole, job = trained(new_fold(**fields), hardware), new_fold(**fields)
     kill(job, 4, hardware)
     path = kill(job, 3, hardware)
