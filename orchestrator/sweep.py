@@ -7,6 +7,7 @@ from functools import partial
 
 from orchestrator.console.command import TASK_HELP, Parser, at_least, command_line, duration, run
 from orchestrator.console.table_flags import add_table_flags, task_of
+from orchestrator.console.worker_flags import add_worker_flags, address_of
 
 DEFAULT_BUDGET = 30 * 60
 
@@ -38,6 +39,7 @@ def parser() -> Parser:
     )
     parser.add_data()
     parser.add_weak()
+    add_worker_flags(parser)
     add_table_flags(parser)
     return parser
 
@@ -66,21 +68,31 @@ def main(arguments: Namespace) -> None:
     output.say(*target_lines(corpus.targets), *corpus.notes, *fold_warnings(corpus, folds))
 
     from orchestrator.search.adapting import Request, adapt
+    from orchestrator.search.crew import Wishes
     from orchestrator.search.preparation import choose_space, encoder_notes, prepare
     from orchestrator.search.resuming import resume_notes
+    from orchestrator.search.sites import site_at
     from orchestrator.search.sizing import sampled
 
-    space, about_space = choose_space(arguments.space, arguments.model, task.spec.reader == "table")
-    output.say(about_space, *["Only the first fold is validated on."] * space.single_split)
-    log = workspace.log_file(task.name)
-    with workspace.sweeping(task.name), noise_in(log) as output:
+    log, scratch = workspace.log_file(task.name), workspace.ray_folder(task.name)
+    wishes = Wishes(
+        arguments.workers, arguments.cpus_per_worker, arguments.gpus_per_worker, arguments.concurrent_trials
+    )
+    with (
+        workspace.sweeping(task.name),
+        noise_in(log) as output,
+        site_at(address_of(arguments), wishes, scratch, output.say) as site,
+    ):
+        crew, own_table = site.crew(), task.spec.reader == "table"
+        space, about_space = choose_space(arguments.space, arguments.model, crew.gpus_each > 0, own_table)
+        output.say(about_space, *["Only the first fold is validated on."] * space.single_split)
         previous = workspace.latest_sweep(task.name)[0] if workspace.last_call(task.name) else None
-        request = Request(arguments.folds, arguments.seed, budget, arguments.all_rows)
+        request = Request(arguments.folds, arguments.seed, crew, budget, arguments.all_rows)
         space, sample, notes = adapt(workspace, corpus, space, request, previous)
         if sample:
             folds = assign_folds(sampled(corpus, sample), arguments.folds, arguments.seed)
         output.say(*notes, f"Loading {', '.join(space.values('encoder'))}.")
-        planner = prepare(workspace, corpus, folds, arguments.seed, space, arguments.trials, sample)
+        planner = prepare(workspace, corpus, folds, arguments.seed, space, arguments.trials, sample, site)
         output.say(*resume_notes(planner, previous))
         source = workspace.keep_task(task.name, partial(task_file_text, task))
         first_text, *more_texts = corpus.text_columns
@@ -98,16 +110,13 @@ def main(arguments: Namespace) -> None:
 
         from orchestrator.console.progress import SweepProgress
         from orchestrator.search.run import search
-        from orchestrator.tracking.recorder import Recorder
+        from orchestrator.tracking.background import recording
 
-        recorder = Recorder(workspace, planner.sweep, output.say)
         progress = SweepProgress(output, planner, started, deadline)
-        with progress.shown():
-            recorder.catch_up()
-            try:
-                search(planner, deadline, log, [progress.on_trial, recorder.trial], progress.on_activity)
-            finally:
-                recorder.catch_up()
+        with progress.shown(), recording(workspace, planner.sweep, output.say) as record:
+            search(
+                planner, site, deadline, log, [progress.on_trial, record], progress.on_activity, output.say
+            )
         progress.conclude()
         ensemble, ui = (command_line(name, arguments.workspace) for name in ("ensemble", "ui"))
         output.say(f"Next: `{ensemble}`, or `{ui}` to compare.")

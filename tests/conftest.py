@@ -5,11 +5,11 @@ import pytest
 
 # Under another name, so that pytest's workers still find it once it is removed below.
 REAL_DATA = os.environ.setdefault("TESTED_CORPORA", os.environ.get("ORCHESTRATOR_DATA", ""))
-# No command under test may find the hub, or the user's own tracking server, workspace or corpora.
+# No command under test may find the hub, or the user's own cluster, tracking server, workspace or corpora.
 os.environ["HF_HUB_OFFLINE"] = "1"
 # Two tests run at a time, and tiny models gain nothing from threads.
 os.environ["OMP_NUM_THREADS"] = "1"
-for name in ("MLFLOW_TRACKING_URI", "ORCHESTRATOR_WORKSPACE", "ORCHESTRATOR_DATA"):
+for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "ORCHESTRATOR_WORKSPACE", "ORCHESTRATOR_DATA"):
     os.environ.pop(name, None)
 
 

@@ -4,29 +4,22 @@ import argparse
 import errno
 import os
 import shlex
-import signal
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
+from orchestrator.console.stopping import stoppable
 from orchestrator.durations import parse_duration
 from orchestrator.errors import SweepError, UserError
+from orchestrator.files import is_disk_full
 
 TASK_HELP = (
     "a table, with --text and --label; a task file; or a built-in task "
     "(demo, goemotions, olid, pcl_sub1, pcl_sub2)"
 )
 # Faults of the machine that the user can mend.
-MENDABLE = (
-    errno.ENOSPC,
-    errno.EDQUOT,
-    errno.EACCES,
-    errno.EROFS,
-    errno.ENOTDIR,
-    errno.EEXIST,
-    errno.ENAMETOOLONG,
-)
+MENDABLE = (errno.EACCES, errno.EROFS, errno.ENOTDIR, errno.EEXIST, errno.ENAMETOOLONG)
 
 
 class Parser(argparse.ArgumentParser):
@@ -98,19 +91,25 @@ def run(parser: Parser, main: Callable[[argparse.Namespace], None], if_stopped: 
     arguments = parser.parse_args()
     # A label that the terminal's encoding lacks is no reason to stop.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        main(arguments)
+        with stoppable(if_stopped):
+            main(arguments)
     except UserError as error:
         _leave(2, f"error: {error}")
     except SweepError as error:
         _leave(1, f"error: {error}")
-    except KeyboardInterrupt:
-        _leave(130, if_stopped)
-    except OSError as error:
-        if error.errno not in MENDABLE:
+    except Exception as error:
+        if is_disk_full(error):
+            free = command_line("disk", arguments.workspace, "--free")
+            cause = str(error).strip().partition("\n")[0]
+            _leave(
+                2,
+                f"error: The disk is full ({cause}). What was finished is kept. "
+                f"Make room, as with `{free}`, and run the same command again.",
+            )
+        if not isinstance(error, OSError) or error.errno not in MENDABLE:
             raise
-        _leave(2, f"error: {error}. Free some space, or use a folder that you can write to.")
+        _leave(2, f"error: {error}. Use a folder that you can write to.")
     sys.exit(0)
 
 

@@ -30,6 +30,7 @@ class SweepProgress:
         self.last_said = time.monotonic()
         self.finished_before = planner.finished
         self.working_since: float | None = None
+        self.told_of_gpu = False
 
     @contextmanager
     def shown(self) -> Iterator[None]:
@@ -56,7 +57,15 @@ class SweepProgress:
         )
 
     def on_activity(self, activity: Activity) -> None:
-        if activity.ready_at is not None:
+        if activity.idle_gpu and not self.told_of_gpu:
+            self.told_of_gpu = True
+            self._say(
+                f"A worker ({activity.idle_gpu}) has a GPU that its torch cannot use, and trains on CPU. "
+                "Check that node's torch build and driver."
+            )
+        if not activity.workers:
+            self.doing = "waiting for a worker to start"
+        else:
             self.working_since = self.working_since or time.monotonic()
             parts = [
                 f"trial {job.trial} fold {job.fold + 1}/{self.folds} {share:.0%}"

@@ -10,7 +10,7 @@ import numpy as np
 from orchestrator.corpus.cleaning import clean
 from orchestrator.recipe import Recipe
 from orchestrator.rows import Corpus
-from orchestrator.search.crew import plan_crew
+from orchestrator.search.crew import Crew
 from orchestrator.search.languages import for_language
 from orchestrator.search.materials import encoder_source
 from orchestrator.search.sizing import Sizing, take_sample, with_enough_steps
@@ -30,6 +30,7 @@ WORTH_STARTING_AGAIN = 1.9
 class Request:
     folds: int
     seed: int
+    crew: Crew
     # Infinite where only the number of trials is set.
     seconds: float = math.inf
     all_rows: bool = False
@@ -55,7 +56,7 @@ def adapt(
     space = replace(space, unsplittable=frozenset(name for name in names if not encoders[name].splittable))
     tokens = tokenize(tokenizer_of(names[0]), texts, max(space.values("max_tokens") or [Recipe.max_tokens]))
     mean_tokens = float(tokens.lengths.mean())
-    sizing = Sizing(corpus, space, encoders, mean_tokens, request.folds, plan_crew(None), request.seconds)
+    sizing = Sizing(corpus, space, encoders, mean_tokens, request.folds, request.crew, request.seconds)
     share = 1 if request.all_rows else sizing.share()
     earlier = _carried_on(workspace, corpus, request, share, previous)
     share, trials = (earlier.share, earlier.trials()) if earlier else (share, [])

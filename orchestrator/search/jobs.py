@@ -1,6 +1,6 @@
 """The units of work that a worker takes, as plain data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -19,6 +19,10 @@ class Job:
     work: float
     encoder: Path
     tokens: Path
+    # The outputs of other jobs that it reads.
+    needs: tuple[Path, ...] = field(default=(), kw_only=True)
+    # Whether an earlier attempt has left something to carry on from.
+    begun: bool = field(default=False, kw_only=True)
 
 
 @dataclass(frozen=True)

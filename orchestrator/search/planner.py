@@ -1,6 +1,7 @@
 """Which trial runs next, and the record of those that ran."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,7 +15,7 @@ from orchestrator.search.materials import Materials
 from orchestrator.search.pruning import should_prune
 from orchestrator.search.space import Space
 from orchestrator.search.study import Study
-from orchestrator.workspace.records import Trial
+from orchestrator.workspace.records import State, Trial
 
 # Tried when the sampler's proposal is a repeat or too slow for the time left.
 RANDOM_DRAWS = 300
@@ -26,6 +27,8 @@ SHAPE = ("encoder", "tuned_layers", "trunk_share", "pooling")
 # This many failures in a row stop the sweep: before any trial has worked, and after.
 EARLY_FAILURES = 4
 LATE_FAILURES = 10
+# How often a trial's Tune process may end under it before the trial counts as the cause.
+MOST_LOSSES = 5
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,7 @@ class Planner:
         # Of this call only: what failed earlier may work now.
         self.failures: list[Trial] = []
         self._failures_in_a_row = 0
+        self._losses = Counter[int]()
         self.exhausted = False
         self.suspend()
         for trial in self.trials.values():
@@ -68,12 +72,13 @@ class Planner:
         """Start a trial, or None if none is called for while the active ones run."""
         if self.hopeless or (self.wanted is not None and self.finished + len(self.active) >= self.wanted):
             return None
-        trial = self._interrupted() or self._new(seconds_left)
+        trial = self._earlier("waiting") or self._earlier("fail", named=True)
+        trial = trial or self._new(seconds_left) or self._earlier("fail")
         self.exhausted = trial is None
         if trial is None:
             return None
         self.active[trial.number] = self.materials.jobs(trial.number, trial.recipe)
-        return Assignment(self._save(replace(trial, state="running")), self.active[trial.number])
+        return Assignment(self._save(replace(trial, state="running", error=None)), self.active[trial.number])
 
     def record(self, trial: Trial) -> Trial:
         """Store a trial after one of its folds, as pruned if it is behind."""
@@ -84,6 +89,7 @@ class Planner:
         self._save(trial)
         if trial.state != "running":
             del self.active[trial.number]
+        if trial.state not in ("running", "waiting"):
             self.study.tell(trial)
             self._failures_in_a_row = self._failures_in_a_row + 1 if trial.state == "fail" else 0
         if trial.state == "fail":
@@ -91,6 +97,14 @@ class Planner:
         if trial.state in ("pruned", "fail"):
             self.sweep.drop_weights(trial.number)
         return trial
+
+    def lost(self, number: int) -> Trial:
+        """What to record of an active trial whose Tune process has ended."""
+        self._losses[number] += 1
+        if self._losses[number] < MOST_LOSSES:
+            return replace(self.trials[number], state="waiting")
+        reason = f"its Tune process ended {MOST_LOSSES} times; the log has the details"
+        return replace(self.trials[number], state="fail", error=reason)
 
     def suspend(self) -> None:
         """Leave what is unfinished for the next call. No worker may be running."""
@@ -106,9 +120,13 @@ class Planner:
         longest = max((self.pace.worker_seconds([job]) for job in jobs), default=0)
         return max(longest, self.pace.worker_seconds(jobs) / self.crew.workers + longest / 2)
 
-    def _interrupted(self) -> Trial | None:
-        waiting = (trial for trial in self.trials.values() if trial.state == "waiting")
-        return next((trial for trial in waiting if self._belongs(trial)), None)
+    def _earlier(self, state: State, named: bool = False) -> Trial | None:
+        """A trial to take up again, with its finished folds. `named` asks for one that the space names."""
+        for trial in self.trials.values():
+            unnamed = named and not self.space.recipes and trial.origin is None
+            if trial.state == state and not unnamed and trial not in self.failures and self._belongs(trial):
+                return trial
+        return None
 
     def _belongs(self, trial: Trial) -> bool:
         encoder = self.materials.encoders.get(trial.recipe.encoder)
@@ -119,7 +137,7 @@ class Planner:
     def _new(self, seconds_left: float) -> Trial | None:
         """The first proposal that is new and fits in the time left, or else the quickest new one."""
         number = max(self.trials, default=-1) + 1
-        tried = [trial for trial in self.trials.values() if trial.state != "fail"] + self.failures
+        tried = self.trials.values()
         seen = {(trial.recipe, trial.encoder) for trial in tried}
         taken = self.seconds_for(self.active.values())
         too_slow: list[tuple[float, Trial]] = []

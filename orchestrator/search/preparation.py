@@ -6,9 +6,11 @@ from orchestrator.errors import UserError
 from orchestrator.files import digest
 from orchestrator.recipe import Recipe
 from orchestrator.rows import Corpus
-from orchestrator.search.crew import has_gpu, plan_crew
+from orchestrator.search.crew import Wishes
+from orchestrator.search.local_ray import LocalRay
 from orchestrator.search.materials import Materials, fetch_encoders
 from orchestrator.search.planner import Planner
+from orchestrator.search.sites import Site
 from orchestrator.search.space import Space
 from orchestrator.search.space_files import load_space
 from orchestrator.targets import Indices, Targets
@@ -18,10 +20,12 @@ from orchestrator.workspace.records import Design, Sample
 from orchestrator.workspace.sweeps import data_hash
 
 
-def choose_space(name: str | None, encoders: list[str], own_table: bool = False) -> tuple[Space, str]:
+def choose_space(
+    name: str | None, encoders: list[str], gpu: bool, own_table: bool = False
+) -> tuple[Space, str]:
     """The named space or this hardware's default, and a sentence that says which it is."""
     on_cpu = "table" if own_table else "cpu"
-    default, reason = ("gpu", "the default with a GPU") if has_gpu() else (on_cpu, "the default with no GPU")
+    default, reason = ("gpu", "the default with a GPU") if gpu else (on_cpu, "the default with no GPU")
     space = load_space(name or default, encoders)
     chosen = space.name if name else f"{space.name}, {reason}"
     return space, f"Search space: {chosen}. {space.description}".strip()
@@ -35,6 +39,7 @@ def prepare(
     space: Space,
     wanted: int | None,
     sample: Sample | None = None,
+    site: Site | None = None,
 ) -> Planner:
     """Fetches the encoders, and begins the sweep or opens it again. `folds` are of the `sample`, if any."""
     space = space.for_corpus(corpus)
@@ -55,7 +60,7 @@ def prepare(
     )
     sweep = workspace.begin_sweep(corpus, design, folds, sample)
     trials = min(filter(None, [wanted, len(listed)]), default=None)
-    crew = plan_crew(trials and trials * design.validated_folds)
+    crew = (site or LocalRay(Wishes())).crew(trials and trials * design.validated_folds)
     return Planner(Materials(workspace, sweep, encoders), space, crew, wanted)
 
 

@@ -34,6 +34,8 @@ def _watch(scratch: Path) -> None:
         # The pipe closes when the parent leaves the block or dies.
         ended = bool(select.select([sys.stdin], [], [], SECONDS_PER_LOOK)[0])
         started = {process for process in started if process.is_running()}
+        if ended:
+            started.update(_at_home_in(scratch))
         # An orphan is no longer the parent's descendant, but may have started others since the last look.
         for root in [parent, *started] if ended else [parent]:
             with contextlib.suppress(psutil.Error):
@@ -46,6 +48,14 @@ def _watch(scratch: Path) -> None:
     # They are not this process's children, so they linger as zombies until their parent collects them.
     psutil.wait_procs(started - {me}, timeout=0.3)
     shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _at_home_in(scratch: Path) -> Iterator[psutil.Process]:
+    """Finds those that were started, and orphaned, since the last look. Only they have this HOME."""
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            if Path(process.environ().get("HOME", "")).parent == scratch:
+                yield process
 
 
 if __name__ == "__main__":

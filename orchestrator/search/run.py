@@ -1,7 +1,6 @@
 """One call's search: start Ray, run trials until a bound is reached, and leave the rest for the next call."""
 
 import math
-import signal
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -10,8 +9,8 @@ from orchestrator.durations import as_flag
 from orchestrator.errors import SweepError, UserError
 from orchestrator.search.board import Activity
 from orchestrator.search.costs import STARTING_SECONDS
-from orchestrator.search.local_ray import local_ray
 from orchestrator.search.planner import Planner
+from orchestrator.search.sites import Site
 from orchestrator.workspace.records import Trial
 
 # Starting Ray cannot be cut short, so with less time than this it is not begun.
@@ -23,10 +22,12 @@ ADVICE_MARGIN = 1.5
 
 def search(
     planner: Planner,
+    site: Site,
     deadline: float,
     log: Path,
     listeners: Sequence[Callable[[Trial], None]],
     on_activity: Callable[[Activity], None],
+    warn: Callable[[str], None],
 ) -> None:
     """`deadline` is by `time.monotonic`. Raises if the sweep is left with no whole trial."""
 
@@ -38,14 +39,11 @@ def search(
     first = planner.next(deadline - time.monotonic())
     try:
         if first is not None and deadline - time.monotonic() >= LEAST_SECONDS:
-            terminate = signal.getsignal(signal.SIGTERM)
-            with local_ray(planner.crew) as scratch:
-                # Ray has put its own handler in the place of the command's.
-                signal.signal(signal.SIGTERM, terminate)
+            with site.running(planner.crew) as nodes:
                 # Ray may be imported only once its settings are made.
                 from orchestrator.search.tuning import Tuning
 
-                Tuning(planner, scratch, deadline).run(first, on_trial, on_activity)
+                Tuning(planner, nodes, deadline, warn).run(first, on_trial, on_activity)
     finally:
         planner.suspend()
     _check_outcome(planner, log)

@@ -1,14 +1,18 @@
 """One Tune trial: it hands its folds to the Train workers and reports after each."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import ray
 from ray import tune
 
+from orchestrator.search.board import BOARD
 from orchestrator.search.jobs import Job, TrialJobs
 from orchestrator.search.scoring import with_next_fold
+from orchestrator.search.shared_folder import await_files
 from orchestrator.workspace.records import Trial
 from orchestrator.workspace.sweeps import Sweep
 
@@ -17,10 +21,10 @@ _sweep = lru_cache(maxsize=1)(Sweep)
 
 class TrialActor(tune.Trainable):
     def setup(self, config: dict[str, Any]) -> None:
-        self.board = ray.get_actor(config["board"])
+        self.board = ray.get_actor(BOARD)
         self.trial: Trial = config["trial"]
         self.jobs: TrialJobs = config["jobs"]
-        self.posted: set[Job] | None = None
+        self.posted: set[Path] | None = None
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self.setup(new_config)
@@ -28,21 +32,27 @@ class TrialActor(tune.Trainable):
 
     def step(self) -> dict[str, Any]:
         fold = self.jobs.folds[self.trial.folds_done]
-        error = None
+        sweep, error = _sweep(fold.sweep), None
         if self.posted is None:
             error = self._wait(self._post(self.jobs.chunks))
-            self.posted = set() if error else self._post(self.jobs.folds)
-        if error := error or self._wait(self.posted & {fold}):
+            chunks = tuple(chunk.output for chunk in self.jobs.chunks)
+            folds = (
+                replace(job, needs=chunks, begun=sweep.progress_file(job.trial, job.fold).exists())
+                for job in self.jobs.folds
+            )
+            self.posted = set() if error else self._post(folds)
+        if error := error or self._wait(self.posted & {fold.output}):
             self.trial = replace(self.trial, state="fail", error=error)
         else:
-            self.trial = with_next_fold(_sweep(fold.sweep), self.trial)
+            await_files([fold.output])
+            self.trial = with_next_fold(sweep, self.trial)
         return {"trial": self.trial, "score": self.trial.score or 0.0}
 
-    def _post(self, jobs: tuple[Job, ...]) -> set[Job]:
+    def _post(self, jobs: Iterable[Job]) -> set[Path]:
         unfinished = [job for job in jobs if not job.output.exists()]
         ray.get(self.board.post.remote(self.trial.number, unfinished))
-        return set(unfinished)
+        return {job.output for job in unfinished}
 
-    def _wait(self, jobs: set[Job]) -> str | None:
-        errors = ray.get([self.board.outcome.remote(job.output) for job in jobs])
+    def _wait(self, outputs: set[Path]) -> str | None:
+        errors = ray.get([self.board.outcome.remote(output) for output in outputs])
         return next(filter(None, errors), None)

@@ -1,10 +1,10 @@
 """Ray Tune's loop, with the planner as its searcher and its scheduler."""
 
 import contextlib
+import errno
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import ray
@@ -13,14 +13,16 @@ from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from orchestrator.errors import SweepError
-from orchestrator.search.board import Activity, Board
+from orchestrator.search.board import BOARD, Activity, Board
+from orchestrator.search.fleet import NODE_LABEL, Fleet
+from orchestrator.search.nodes import Nodes
 from orchestrator.search.planner import Assignment, Planner
 from orchestrator.search.trial_actor import TrialActor
-from orchestrator.search.workers import Workers
 from orchestrator.workspace.records import Trial
 
-BOARD = "board"
 SECONDS_PER_LOOK = 0.5
+# What Ray raises while it starts a dead board again.
+BOARD_AWAY = ray.exceptions.ActorUnavailableError
 
 
 class _OutOfTime(BaseException):
@@ -28,11 +30,16 @@ class _OutOfTime(BaseException):
 
 
 class Tuning:
-    def __init__(self, planner: Planner, scratch: Path, deadline: float) -> None:
+    def __init__(self, planner: Planner, nodes: Nodes, deadline: float, warn: Callable[[str], None]) -> None:
         """Starts the workers, which get ready in the background. `deadline` is by `time.monotonic`."""
-        self.planner, self.scratch, self.deadline = planner, scratch, deadline
-        self.board = ray.remote(Board).options(name=BOARD, num_cpus=0).remote(planner.pace)
-        self.workers = Workers(self.board, planner.crew, scratch / "train")
+        self.planner, self.scratch, self.deadline = planner, nodes.scratch, deadline
+        # All but the workers stay with the driver, so another node's death takes nothing else with it.
+        self.here = {NODE_LABEL: ray.get_runtime_context().get_node_id()}
+        # A new board is empty. Its death ends the trials' calls, and they post their jobs again.
+        board = ray.remote(Board).options(name=BOARD, num_cpus=0, label_selector=self.here, max_restarts=-1)
+        self.board = board.remote(planner.pace)
+        self.fleet = Fleet(self.board, planner.crew, nodes, warn)
+        self.fleet.tend()
 
     def run(
         self, first: Assignment, on_trial: Callable[[Trial], None], on_activity: Callable[[Activity], None]
@@ -41,28 +48,32 @@ class Tuning:
 
         def record(trial: Trial) -> Trial:
             trial = self.planner.record(trial)
-            if trial.state != "running":
+            if trial.state not in ("running", "waiting"):
                 self.board.cancel.remote(trial.number)
             on_trial(trial)
             return trial
 
         def look() -> None:
-            activity = ray.get(self.board.activity.remote())
-            self.planner.pace = activity.pace
-            on_activity(activity)
-            if self.workers.error:
-                raise SweepError(f"A worker could not be kept running: {self.workers.error}")
             if time.monotonic() >= self.deadline:
                 raise _OutOfTime
+            with contextlib.suppress(BOARD_AWAY, ray.exceptions.GetTimeoutError):
+                activity = ray.get(self.board.activity.remote(), timeout=SECONDS_PER_LOOK)
+                if activity.disk_full:
+                    raise OSError(errno.ENOSPC, activity.disk_full)
+                self.planner.pace = activity.pace
+                on_activity(activity)
+                self.fleet.tend()
+                self.planner.crew = replace(self.planner.crew, workers=max(1, len(self.fleet)))
 
         tuner = tune.Tuner(
             # A trial only waits for the workers: if it held a CPU they might never get theirs.
-            tune.with_resources(TrialActor, {"cpu": 0, "memory": 1}),
+            tune.with_resources(
+                TrialActor, tune.PlacementGroupFactory([{"memory": 1}], bundle_label_selector=[self.here])
+            ),
             tune_config=tune.TuneConfig(
                 search_alg=_PlannerSearch(self.planner, first, self.deadline, record),
                 scheduler=_PlannerScheduler(record),
                 num_samples=-1,
-                max_concurrent_trials=self.planner.crew.concurrent_trials(len(first.jobs.folds)),
                 reuse_actors=True,
                 trial_dirname_creator=lambda trial: trial.trial_id,
             ),
@@ -74,8 +85,13 @@ class Tuning:
                 verbose=0,
             ),
         )
-        with contextlib.suppress(_OutOfTime):
-            tuner.fit()
+        try:
+            with contextlib.suppress(_OutOfTime):
+                tuner.fit()
+        except ray.exceptions.RayError as error:
+            raise SweepError(
+                f"Ray has failed: {error}\nFinished folds are kept: run the same command to carry on."
+            ) from error
 
 
 class _DriverOnly:
@@ -97,21 +113,21 @@ class _PlannerSearch(_DriverOnly, Searcher):
         self.idle = False
 
     def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
-        if self.idle:
+        crew, folds = self.planner.crew, self.planner.sweep.design.validated_folds
+        if self.idle or len(self.numbers) >= crew.concurrent_trials(folds):
             return None
         assignment = self.ready.pop() if self.ready else self.planner.next(self.deadline - time.monotonic())
         if assignment is None:
             self.idle = True
             return None if self.planner.active else Searcher.FINISHED
         self.numbers[trial_id] = assignment.trial.number
-        return {"board": BOARD, "trial": assignment.trial, "jobs": assignment.jobs}
+        return {"trial": assignment.trial, "jobs": assignment.jobs}
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         self.idle = False
         number = self.numbers.pop(trial_id)
         if number in self.planner.active:
-            reason = "its Tune process ended unexpectedly; the log has the details"
-            self.record(replace(self.planner.trials[number], state="fail", error=reason))
+            self.record(self.planner.lost(number))
 
     def save(self, checkpoint_path: str) -> None:
         """The workspace holds all the state."""

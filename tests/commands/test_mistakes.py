@@ -2,12 +2,15 @@
 
 import json
 import math
+import socket
 from dataclasses import replace
 
 import pytest
 
 from orchestrator.durations import as_flag, parse_duration
 from orchestrator.errors import SweepError
+from orchestrator.search.crew import Wishes
+from orchestrator.search.local_ray import LocalRay
 from orchestrator.search.run import search
 from tests.sweeping import LEARNS, plan, run_trials, write_space
 
@@ -15,7 +18,7 @@ from tests.sweeping import LEARNS, plan, run_trials, write_space
 @pytest.fixture(autouse=True)
 def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("orchestrator.search.run.local_ray", lambda crew: pytest.fail("Ray was started"))
+    monkeypatch.setattr(LocalRay, "running", lambda *_: pytest.fail("Ray was started"))
 
 
 @pytest.mark.parametrize(
@@ -30,6 +33,12 @@ def in_an_empty_folder(tmp_path, monkeypatch):
         ("sweep demo --trials 0", ["1 or more"]),
         ("sweep demo --folds 500", ["500 folds"]),
         ("sweep demo --weak std", ["no weakly labelled rows"]),
+        ("sweep demo --workers 5000", ["no room for 5000 workers", "This machine has"]),
+        ("sweep demo --cpus-per-worker 5000", ["no room for 1 worker with", "5000 CPU cores"]),
+        ("sweep demo --gpus-per-worker 5000", ["--gpus-per-worker is 5000"]),
+        ("sweep demo --gpus-per-worker half", ["not a share of a GPU"]),
+        ("sweep demo --address http://127.0.0.1:8265", ["not the HOST:PORT", "ray job submit"]),
+        ("sweep demo --address auto --workspace runtime_resources/runs", ["deletes when the job ends"]),
         ("sweep missing.csv --text body --label queue", ["missing.csv"]),
         ("ensemble", ["Nothing has been swept", "orchestrator.sweep"]),
         ("status demo", ["Nothing has been swept for 'demo'"]),
@@ -43,6 +52,16 @@ def test_the_message_gives_the_cause(here, line, words):
     message = here(*line.split(), expect=2).stderr
     assert message.startswith("error: ") and message.count("error: ") == 1
     assert all(each in message for each in words), message
+
+
+def test_an_address_that_does_not_answer(here, monkeypatch):
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("RAY_ADDRESS", f"127.0.0.1:{silent.getsockname()[1]}")
+        assert "No Ray cluster answers" in here("sweep", "demo", expect=2).stderr
+        assert (
+            "Did you mean" in here("sweep", "demo", "--address", "local", "--space", "cpuu", expect=2).stderr
+        )
 
 
 def test_an_empty_range(here, tmp_path):
@@ -80,4 +99,4 @@ def test_a_listed_recipe_that_failed_is_an_error(tmp_path, tiny, made_up_data):
     planner.record(replace(planner.next().trial, state="fail", error="no memory"))
     run_trials(planner)
     with pytest.raises(SweepError, match=r"lists has failed.*no memory"):
-        search(planner, math.inf, tmp_path / "log", [], print)
+        search(planner, LocalRay(Wishes()), math.inf, tmp_path / "log", [], print, print)

@@ -2,6 +2,8 @@
 
 import contextlib
 import ipaddress
+import json
+import os
 import subprocess
 import tempfile
 import time
@@ -11,6 +13,12 @@ import psutil
 from tests.sweeping import command_line
 
 PATIENCE = 400
+
+
+def folds_in(workspace):
+    """Each finished fold's report, by its path."""
+    paths = workspace.glob("tasks/*/sweeps/*/trials/*/fold-*/fold.json")
+    return {path: json.loads(path.read_text()) for path in paths}
 
 
 class Watched:
@@ -44,8 +52,8 @@ class Watched:
 
     @property
     def output(self):
-        self.file.seek(0)
-        return self.file.read()
+        # Without moving the position, which the command shares.
+        return os.pread(self.file.fileno(), 2**24, 0).decode()
 
     def left_behind(self):
         alive = []

@@ -14,7 +14,6 @@ from orchestrator.corpus.folds import assign_folds
 from orchestrator.ensembling.choice import choose
 from orchestrator.errors import UserError
 from orchestrator.rows import Corpus, Rows
-from orchestrator.search import adapting
 from orchestrator.search.adapting import Request, adapt
 from orchestrator.search.crew import Crew
 from orchestrator.search.languages import for_language
@@ -72,9 +71,9 @@ def test_an_encoder_without_a_stand_in_is_refused(tmp_path):
 
 
 @pytest.fixture
-def table(tmp_path, tiny, monkeypatch):
+def table(tmp_path, tiny):
     """A slow machine, a table with one rare class, and a space whose second encoder is huge."""
-    monkeypatch.setattr(adapting, "plan_crew", lambda jobs: Crew(1, 1, 0, assumed_pace=100))
+    slow = Crew(1, 1, 0, assumed_pace=100)
     classes = np.array([2] * 30 + [0, 1] * ((ROWS - 30) // 2))
     texts = tuple(f"{('pity', 'plain', 'storm')[each]} {row}" for row, each in enumerate(classes))
     corpus = Corpus("big", CLASSES, Rows(texts, texts, np.eye(3, dtype=np.float32)[classes]))
@@ -87,7 +86,11 @@ def table(tmp_path, tiny, monkeypatch):
 
     def adapted(seconds, previous=None, seed=0, rows=corpus.train, **options):
         return adapt(
-            workspace, replace(corpus, train=rows), space, Request(3, seed, seconds, **options), previous
+            workspace,
+            replace(corpus, train=rows),
+            space,
+            Request(3, seed, slow, seconds, **options),
+            previous,
         )
 
     return workspace, corpus, adapted

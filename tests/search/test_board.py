@@ -1,9 +1,10 @@
 import asyncio
 from pathlib import Path
 
-from orchestrator.search.board import ATTEMPTS, Board
+from orchestrator.recipe import Recipe
+from orchestrator.search.board import PIECES, Arrival, Board
 from orchestrator.search.costs import Pace
-from orchestrator.search.jobs import Job
+from orchestrator.search.jobs import FoldJob, Job
 
 
 def job(name, kind="head"):
@@ -33,12 +34,58 @@ def test_pruning_stops_a_trials_folds():
     assert asyncio.run(after_pruning()) == (False, "next")
 
 
-def test_a_dead_workers_job_is_tried_again_and_at_last_fails():
+def test_a_job_that_kills_its_worker_is_tried_in_smaller_steps_and_at_last_fails():
+    deadly = FoldJob(Path("absent/deadly"), "head", 1.0, Path(), Path(), Path(), 0, Recipe(""), 0, None)
+
+    async def deaths():
+        board, pieces = Board(Pace(1)), []
+        await board.post(0, [deadly, job("next")])
+        for _ in PIECES:
+            pieces.append((await board.take(0)).pieces)
+            await board.arrive(0, Arrival(None))
+        return pieces, await board.take(0), await asyncio.wait_for(board.outcome(deadly.output), 1)
+
+    pieces, following, error = asyncio.run(deaths())
+    assert pieces == [1, 1, 4, 16] and following == job("next") and "worker died" in error
+
+
+def test_a_dead_nodes_job_goes_to_another_worker_however_often_nodes_die():
     async def deaths():
         board = Board(Pace(1))
-        await board.post(0, [job("deadly"), job("next")])
-        names = [(await board.take(0)).output.name for _ in range(ATTEMPTS + 1)]
-        return names, await board.outcome(job("deadly").output)
+        await board.post(0, [job("unlucky"), job("next")])
+        for worker in range(10):
+            assert await board.take(worker) == job("unlucky")
+            await board.retire(worker, node_died=True)
+        await board.take(10)
+        # A node that was only cut off may call again.
+        await board.finish(0, "late")
+        assert not await board.still_wanted(0, 0.5) and await board.take(0) is None
+        await board.finish(10, None)
+        return await board.outcome(job("unlucky").output)
 
-    names, error = asyncio.run(deaths())
-    assert names == ["deadly"] * ATTEMPTS + ["next"] and "worker died" in error
+    assert asyncio.run(deaths()) is None
+
+
+def test_no_job_goes_to_a_worker_that_died_waiting():
+    async def waited():
+        board = Board(Pace(1))
+        calls = [asyncio.create_task(board.take(worker)) for worker in range(3)]
+        await asyncio.sleep(0)
+        await board.retire(0, node_died=True)
+        await board.arrive(1, Arrival(None))
+        await board.post(0, [job("only")])
+        return await asyncio.wait_for(asyncio.gather(*calls), 1)
+
+    assert asyncio.run(waited()) == [None, None, job("only")]
+
+
+def test_a_finished_job_that_is_posted_again_is_not_done_again():
+    async def taken():
+        board = Board(Pace(1))
+        await board.post(0, [job("done")])
+        await board.take(0)
+        await board.finish(0, None)
+        await board.post(0, [job("done"), job("next")])
+        return await board.take(0)
+
+    assert asyncio.run(taken()) == job("next")

@@ -7,6 +7,7 @@ import pytest
 from orchestrator.corpus.load import load_corpus
 from orchestrator.errors import UserError
 from orchestrator.recipe import Recipe
+from orchestrator.search.planner import MOST_LOSSES
 from orchestrator.search.pruning import should_prune
 from orchestrator.search.resuming import resume_notes
 from orchestrator.search.scoring import with_next_fold
@@ -84,6 +85,38 @@ def test_failures_in_a_row_end_the_search(tmp_path, made_up_data, heads):
     while assignment := planner.next():
         planner.record(replace(assignment.trial, state="fail", error="no"))
     assert planner.hopeless and len(planner.failures) == 4
+
+
+def test_a_later_call_takes_a_failed_trial_up_again_and_repeats_no_recipe(tmp_path, made_up_data, heads):
+    def planned():
+        return plan(tmp_path, "pcl_sub1", made_up_data, heads, trials=2, start=[{"learning_rate": 0.01}])
+
+    first = planned()
+    named = first.next()
+    do([*named.jobs.chunks, named.jobs.folds[0]])
+    kept = first.sweep.fold_report(0, 0)
+    first.record(replace(with_next_fold(first.sweep, named.trial), state="fail", error="no memory"))
+    first.record(replace(first.next().trial, state="fail", error="no memory"))
+
+    trials = run_trials(planned()).sweep.trials()
+    assert [(t.state, t.error) for t in trials] == [
+        ("complete", None),
+        ("fail", "no memory"),
+        ("complete", None),
+    ]
+    assert len({trial.recipe for trial in trials}) == 3 and first.sweep.fold_report(0, 0) == kept
+
+
+def test_a_trial_whose_tune_process_ends_goes_first_again(tmp_path, made_up_data, heads):
+    planner = plan(tmp_path, "pcl_sub1", made_up_data, heads)
+    states = [planner.record(planner.lost(planner.next().trial.number)).state for _ in range(MOST_LOSSES)]
+    assert states == ["waiting"] * (MOST_LOSSES - 1) + ["fail"] and list(planner.trials) == [0]
+
+
+def test_a_changed_space_adds_trials_to_the_same_sweep(tmp_path, made_up_data, heads):
+    old = run_trials(plan(tmp_path, "pcl_sub1", made_up_data, heads, trials=1)).sweep.trials()
+    new = run_trials(plan(tmp_path, "pcl_sub1", made_up_data, heads | {"epochs": 1}, trials=2)).sweep.trials()
+    assert new[:1] == old and [trial.recipe.epochs for trial in new] == [2, 1]
 
 
 def test_weak_rows_are_trained_on_and_never_validated(tmp_path, made_up_data, heads):

@@ -45,9 +45,8 @@ def test_model_replaces_the_encoders_of_any_space(tmp_path, name):
 
 
 @pytest.mark.parametrize(("gpu", "name"), [(False, "cpu"), (True, "gpu")])
-def test_the_default_follows_the_hardware_and_says_so(monkeypatch, gpu, name):
-    monkeypatch.setattr(preparation, "has_gpu", lambda: gpu)
-    space, sentence = preparation.choose_space(None, [])
+def test_the_default_follows_the_hardware_and_says_so(gpu, name):
+    space, sentence = preparation.choose_space(None, [], gpu)
     assert space.name == name and f"{name}, the default with" in sentence
 
 
