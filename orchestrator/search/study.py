@@ -1,14 +1,15 @@
 """The Optuna study: it hears every finished trial, and proposes the next recipe."""
 
+import heapq
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
-from optuna.trial import TrialState
+from optuna.trial import FrozenTrial, TrialState
 
-from orchestrator.files import digest
+from orchestrator.files import atomic, digest
 from orchestrator.recipe import Recipe
 from orchestrator.search.space import Case, Choice, Domain, Space
 from orchestrator.workspace.layout import sqlite_url
@@ -17,6 +18,8 @@ from orchestrator.workspace.records import Trial
 optuna.logging.set_verbosity(optuna.logging.WARNING)
 
 RANDOM_TRIALS = 8
+# The sampler's work grows with what it reads, so it reads this many trials: the best, and the latest others.
+MOST_READ, BEST_READ = 100, 25
 STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "fail": TrialState.FAIL}
 
 
@@ -29,6 +32,8 @@ class Study:
     def __init__(self, file: Path, space: Space, seed: int) -> None:
         self.space = space
         self.seed = seed
+        if not file.exists():
+            _create_database(file)
         # Optuna refuses a changed list of choices, so each version of a space has its own study.
         self.stored = optuna.create_study(
             storage=sqlite_url(file),
@@ -36,37 +41,54 @@ class Study:
             direction="maximize",
             load_if_exists=True,
         )
-        self.heard = {trial.user_attrs["number"] for trial in self.stored.get_trials(deepcopy=False)}
+        self.heard: dict[int, TrialState] = {}
+        self.scored: list[FrozenTrial] = []
+        for trial in self.stored.get_trials(deepcopy=False):
+            self._note(trial)
 
     def tell(self, trial: Trial) -> None:
         """A trial from another space counts too, if this one could have drawn it."""
-        if trial.state not in STATES or trial.number in self.heard:
+        # A failed trial may be taken up again under its number, and end otherwise.
+        recovered = self.heard.get(trial.number) == TrialState.FAIL and trial.state != "fail"
+        if trial.state not in STATES or (trial.number in self.heard and not recovered):
             return
         draws = [] if self.space.recipes else self.space.locate(trial.recipe)
         if draws is None:
             return
-        self.heard.add(trial.number)
-        self.stored.add_trial(
-            optuna.trial.create_trial(
-                state=STATES[trial.state],
-                value=None if trial.state == "fail" else trial.score,
-                params={case.name: value for case, value in draws},
-                distributions={case.name: _distribution(case.domain) for case, _ in draws},
-                intermediate_values=dict(enumerate(trial.history, 1)),
-                user_attrs={"number": trial.number},
-            )
+        ended = optuna.trial.create_trial(
+            state=STATES[trial.state],
+            value=None if trial.state == "fail" else trial.score,
+            params={case.name: value for case, value in draws},
+            distributions={case.name: _distribution(case.domain) for case, _ in draws},
+            intermediate_values=dict(enumerate(trial.history, 1)),
+            user_attrs={"number": trial.number},
         )
+        self.stored.add_trial(ended)
+        self._note(ended)
 
     def propose(self, number: int, preferred: Mapping[str, Any]) -> Recipe:
         """The sampler's recipe for trial `number`, with the `preferred` values where the space has them."""
         sampler = optuna.samplers.TPESampler(n_startup_trials=RANDOM_TRIALS, seed=self._seed(number))
         scratch = optuna.create_study(direction="maximize", sampler=sampler)
-        scratch.add_trials(self.stored.get_trials(deepcopy=False))
+        scratch.add_trials(self._worth_reading())
         return self._draw(scratch.ask(), preferred)
 
     def at_random(self, number: int, count: int) -> Iterator[Recipe]:
         scratch = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed=self._seed(number) + 1))
         return (self._draw(scratch.ask(), {}) for _ in range(count))
+
+    def _note(self, trial: FrozenTrial) -> None:
+        self.heard[trial.user_attrs["number"]] = trial.state
+        if trial.state != TrialState.FAIL:
+            self.scored.append(trial)
+
+    def _worth_reading(self) -> list[FrozenTrial]:
+        """In the order that they ended, which the sampler weighs them by."""
+        scored, places = self.scored, range(len(self.scored))
+        complete = (place for place in places if scored[place].state == TrialState.COMPLETE)
+        best = set(heapq.nlargest(BEST_READ, complete, key=lambda place: scored[place].values))
+        latest = [place for place in places[-MOST_READ:] if place not in best][len(best) - MOST_READ :]
+        return [scored[place] for place in sorted([*best, *latest])]
 
     def _seed(self, number: int) -> int:
         """One seed for all would propose the same recipes again after a restart."""
@@ -86,6 +108,14 @@ class Study:
             return min(max(value, domain.low), domain.high)
 
         return self.space.draw(pick)
+
+
+def _create_database(file: Path) -> None:
+    """Optuna makes its tables in several steps, and cannot open what a kill between them leaves."""
+    with atomic(file) as draft:
+        storage = optuna.storages.RDBStorage(sqlite_url(draft))
+        storage.remove_session()
+        storage.engine.dispose()
 
 
 def _distribution(domain: Domain) -> BaseDistribution:
