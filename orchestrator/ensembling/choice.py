@@ -9,7 +9,7 @@ from orchestrator.ensembling.tfidf import Tfidf
 from orchestrator.errors import UserError
 from orchestrator.targets import Indices, Mask, Matrix
 from orchestrator.voting.metrics import Scores, mean_score, score_targets
-from orchestrator.voting.selection import Member, Rule, choose_members, cross_fitted_comparison
+from orchestrator.voting.selection import Member, Rule, choose_by_rules, cross_fitted_comparison
 from orchestrator.workspace.sweeps import Sweep
 
 # A single split has one fold to choose on, which is cut into this many parts for cross-fitting.
@@ -55,7 +55,8 @@ def choose(sweep: Sweep, rule: Rule, with_tfidf: bool = True) -> Choice:
     probabilities = {number: candidate.probabilities for number, candidate in candidates.items()}
     validated = sweep.validated
     truth = sweep.train.labels[validated]
-    members = choose_members(targets, truth, probabilities, rule)
+    chosen = choose_by_rules(targets, truth, probabilities, {rule, single})
+    members = chosen[rule]
 
     parts = (
         sweep.folds[validated] if design.validated_folds > 1 else np.arange(len(truth)) % PARTS_OF_ONE_FOLD
@@ -74,7 +75,7 @@ def choose(sweep: Sweep, rule: Rule, with_tfidf: bool = True) -> Choice:
     return Choice(
         rule,
         members,
-        best_single=choose_members(targets, truth, probabilities, single),
+        best_single=chosen[single],
         candidates=candidates,
         validated=validated,
         truth=truth,

@@ -8,7 +8,7 @@ import numpy as np
 
 from orchestrator.targets import Indices, Matrix, Targets
 from orchestrator.voting.metrics import mean_score, score_targets
-from orchestrator.voting.selection import Member, Rule, choose_members
+from orchestrator.voting.selection import Member, Rule, choose_by_rules
 from orchestrator.voting.thresholds import trial_thresholds
 from orchestrator.voting.votes import Tally
 
@@ -56,7 +56,7 @@ def _ensembles(
 ) -> list[tuple[Member, ...]]:
     """What each cap chooses on `rows`. It is a prefix of the largest cap's choice, so one search does."""
     seen = np.sort(np.random.default_rng(0).permutation(rows)[:most_rows])
-    members = choose_members(targets, truth[seen], {n: each[seen] for n, each in candidates.items()}, rule)
+    members = choose_by_rules(targets, truth, candidates, [rule], seen)[rule]
     covered = [len(set(columns)) for columns in accumulate(member.columns for member in members)]
     fewest = covered.index(covered[-1]) + 1
     sizes = [min(max(cap, fewest), len(members)) for cap in range(1, (rule.top or rule.max_members) + 1)]

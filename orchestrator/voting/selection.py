@@ -1,6 +1,6 @@
 """Which trials vote, and what that choice is worth on rows that had no part in it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
@@ -54,8 +54,32 @@ def choose_members(
     targets: Targets, truth: Matrix, candidates: Mapping[int, Matrix], rule: Rule
 ) -> tuple[Member, ...]:
     """The ensemble that `rule` makes of `candidates`: out-of-fold probabilities by trial number."""
-    standings = stand_alone(targets, truth, candidates.items(), rule.threshold)
-    return _Selection(targets, truth, candidates, np.arange(len(truth)), standings).members(rule)
+    return choose_by_rules(targets, truth, candidates, [rule])[rule]
+
+
+def choose_by_rules(
+    targets: Targets,
+    truth: Matrix,
+    candidates: Mapping[int, Matrix],
+    rules: Collection[Rule],
+    rows: Indices | None = None,
+) -> dict[Rule, tuple[Member, ...]]:
+    """`choose_members` for each rule, on `rows` alone if given. Thresholds are fitted once for all."""
+    seen = np.arange(len(truth)) if rows is None else rows
+    standings = {
+        threshold: stand_alone(
+            targets,
+            truth[seen],
+            # One at a time: a copy of them all would double the memory.
+            ((trial, matrix.take(seen, axis=0)) for trial, matrix in candidates.items()),
+            threshold,
+        )
+        for threshold in {rule.threshold for rule in rules}
+    }
+    return {
+        rule: _Selection(targets, truth, candidates, seen, standings[rule.threshold]).members(rule)
+        for rule in rules
+    }
 
 
 def vote_out_of_fold(
@@ -96,20 +120,7 @@ def cross_fitted_comparison(
     for part in np.unique(parts):
         inside, outside = np.flatnonzero(parts == part), np.flatnonzero(parts != part)
         # With one part nothing is learnt from the rows: they only show what each trial predicts.
-        rows = outside if len(outside) else inside
-        standings = {
-            threshold: stand_alone(
-                targets,
-                truth[rows],
-                ((trial, matrix.take(rows, axis=0)) for trial, matrix in candidates.items()),
-                threshold,
-            )
-            for threshold in {rule.threshold for rule in rules}
-        }
-        chosen = {
-            rule: _Selection(targets, truth, candidates, rows, standings[rule.threshold]).members(rule)
-            for rule in rules
-        }
+        chosen = choose_by_rules(targets, truth, candidates, rules, outside if len(outside) else inside)
         for result, (rule, soft) in zip(results, systems, strict=True):
             held = {member.trial: candidates[member.trial][inside] for member in chosen[rule]}
             result[inside] = vote_out_of_fold(targets, chosen[rule], held, soft).decisions

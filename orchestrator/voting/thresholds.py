@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from orchestrator.targets import Mask, Matrix, Target, Targets
+from orchestrator.targets import Indices, Mask, Matrix, Target, Targets
 from orchestrator.voting.class_thresholds import fit_class_thresholds
 from orchestrator.voting.hierarchy import excluded_rows
 from orchestrator.voting.metrics import Scores, f1, score_targets
@@ -78,15 +78,14 @@ def _best_cut(
     support = np.count_nonzero(usable & (gold == 1))
     if excluded is not None:
         usable &= ~excluded
-    positives = np.sort(probabilities[usable & (gold == 1)])
+    ranked, positives = _ranked(probabilities[usable], gold[usable] == 1)
     if not len(positives):
         return UNTUNED
-    ranked = np.sort(probabilities[usable])
 
     # Letting in only negatives never helps, so the best cut is just below a positive or above all rows.
-    cuts = np.append(positives, np.float32(np.inf))
-    rejected = np.searchsorted(ranked, cuts)
-    missed = np.searchsorted(positives, cuts)
+    # A cut between equal probabilities loses positives alone, so it never wins.
+    rejected = np.append(positives, len(ranked))
+    missed = np.arange(len(rejected))
     scores = f1(len(positives) - missed, len(ranked) - rejected, support)
     if macro:
         scores += f1(rejected - missed, rejected, len(ranked) - support)
@@ -97,3 +96,12 @@ def _best_cut(
     # The midpoint of adjacent floats can round down onto the row that it should keep out.
     floor = np.nextafter(below, np.float32(np.inf)) if first_in else below
     return float(max((below + above) / 2, floor))
+
+
+def _ranked(probabilities: Vector, positive: Mask) -> tuple[Vector, Indices]:
+    """The probabilities in rising order, and the positives' places in it: first among equals."""
+    # Floats that are not negative sort as their bits do. A label packed below them rides along in a
+    # plain sort, which is several times quicker than argsort.
+    keys = probabilities.astype(np.float32, copy=False).view(np.uint32) << 1 | ~positive
+    keys.sort()
+    return (keys >> 1).view(np.float32), np.flatnonzero(keys & 1 == 0)
