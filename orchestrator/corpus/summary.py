@@ -61,11 +61,22 @@ def quality_notes(corpus: Corpus) -> list[str]:
         *_common_texts(common),
     ]
     seen = set(texts) - {""}
+    caseless = {text.casefold() for text in seen}
+    if variants := len(seen) - len(caseless):
+        notes.append(
+            f"Only letter case tells {counted(variants, 'training text')} from an earlier one. Such copies "
+            "may be in different folds, or held out, and then flatter the score."
+        )
     for split, rows in corpus.heldout.items():
         name = f"the held-out split {split}"
         notes += _empty_texts(name, rows)
-        if overlap := sum(text in seen for text in identities(rows.texts, corpus.cleaning)):
+        held = identities(rows.texts, corpus.cleaning)
+        if overlap := sum(text in seen for text in held):
             notes.append(f"A training text recurs in {counted(overlap, 'row')} of {name}.")
+        if overlap := sum(text not in seen and text.casefold() in caseless for text in held):
+            notes.append(
+                f"A training text recurs, in another letter case, in {counted(overlap, 'row')} of {name}."
+            )
         notes += _shared_groups(corpus.train, rows, name)
         notes += _ticks_only(corpus.targets, rows, name)
         if unlabelled := int((~rows.labelled).sum()):
