@@ -88,7 +88,7 @@ class Ordeal:
         return len(now)
 
     def _await_moment(self, blow: str) -> None:
-        """Half of the driver's ends come at any moment, its start included, and the rest while folds train."""
+        """Half of the driver's ends come at any moment, its start included. The rest come in training."""
         anywhen, share = blow in ENDS_A_CALL and self.random.random() < 0.5, self.random.random()
         if not anywhen:
             before = self.look()

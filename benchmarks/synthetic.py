@@ -34,7 +34,7 @@ HEADS: dict[str, Any] = {
 
 
 def write_table(path: Path, rows: int, seed: int = 0, shuffled: bool = False) -> Path:
-    """The classes are of one size. `shuffled` deals the labels out again, so no text says anything of them."""
+    """The classes are of one size. `shuffled` deals the labels out again, whatever the texts say."""
     generator = np.random.default_rng(seed)
     classes = generator.permutation(rows) % len(CLASSES)
     pointed = (classes[:, None] + (generator.random((rows, CUES_PER_TEXT)) > FAITHFUL)) % len(CLASSES)

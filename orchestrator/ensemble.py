@@ -1,6 +1,7 @@
 """Build a hard-voting ensemble from a sweep's best trials, score it and save it."""
 
 from argparse import Namespace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -8,7 +9,7 @@ from orchestrator.console.command import Parser, at_least, command_line, path, r
 from orchestrator.errors import SweepError, UserError
 
 if TYPE_CHECKING:
-    from orchestrator.workspace.layout import LastCall
+    from orchestrator.workspace.layout import LastCall, Workspace
     from orchestrator.workspace.sweeps import Sweep
 
 
@@ -41,11 +42,18 @@ def parser() -> Parser:
 def main(arguments: Namespace) -> None:
     # Imported in stages, so that --help and a mistake need not wait for torch.
     from orchestrator.console.lookup import stored_name
-    from orchestrator.console.output import Output, print_json
     from orchestrator.workspace.layout import Workspace
 
-    output, workspace = Output.beside_json(arguments.json), Workspace(arguments.workspace)
+    workspace = Workspace(arguments.workspace)
     sweep, call = workspace.latest_sweep(stored_name(arguments.task))
+    with workspace.working(sweep.task):
+        _build(arguments, workspace, sweep, call)
+
+
+def _build(arguments: Namespace, workspace: "Workspace", sweep: "Sweep", call: "LastCall") -> None:
+    from orchestrator.console.output import Output, print_json
+
+    output = Output.beside_json(arguments.json)
     if arguments.data:
         _read_heldout_again(sweep, call, arguments.data)
 
@@ -59,12 +67,14 @@ def main(arguments: Namespace) -> None:
     with output.status("Fitting TF-IDF and choosing members"):
         choice = choose(sweep, rule, with_tfidf=not arguments.no_tfidf)
 
+    from orchestrator.console.meter import meter
     from orchestrator.console.scoreboard import print_choice, print_split
     from orchestrator.ensembling.heldout import score_split
     from orchestrator.ensembling.result import Result
     from orchestrator.ensembling.saving import save
     from orchestrator.files import write_json
     from orchestrator.reporting.page import write_report
+    from orchestrator.search.retraining import Retrainer
     from orchestrator.serving.ensemble import Ensemble
     from orchestrator.serving.manifest import SCORES
     from orchestrator.tracking.ensembles import record_ensemble
@@ -72,7 +82,9 @@ def main(arguments: Namespace) -> None:
 
     output.say(*filter(None, [choice.verdict]), f"Task: {sweep.task}")
     print_choice(output, sweep.targets, choice)
-    folder = save(workspace, sweep, choice, call.text_column, *call.more_text_columns)
+    retrain = Retrainer(workspace, sweep, output.say, partial(meter, output))
+    columns = call.text_column, *call.more_text_columns
+    folder = save(workspace, sweep, choice, *columns, retrain=retrain, tell=output.say)
     # The folder itself is scored, so the figures are those of what is shipped.
     ensemble, heldout = Ensemble(folder), {}
     for split, rows in sweep.heldout().items():
@@ -81,16 +93,17 @@ def main(arguments: Namespace) -> None:
             heldout[split] = score_split(ensemble, sweep, choice, rows, advance)
         print_split(output, sweep.targets, split, heldout[split])
     result = Result(sweep.task, folder, sweep.targets, choice, heldout)
-    write_json(folder / SCORES, {key: value for key, value in result.to_json().items() if key != "path"})
-    workspace.remember_ensemble(sweep.task, folder)
-    report = workspace.report_file(sweep.task, folder)
-    write_report(report, sweep, result)
-    output.say("", f"Saved in {folder}", f"Report: {report}")
+    with workspace.publishing(sweep.task):
+        write_json(folder / SCORES, {key: value for key, value in result.to_json().items() if key != "path"})
+        workspace.remember_ensemble(sweep.task, folder)
+        report = workspace.report_file(sweep.task, folder)
+        write_report(report, sweep, result)
+        output.say("", f"Saved in {folder}", f"Report: {report}")
 
-    recorder, model = Recorder(workspace, sweep, output.say), None
-    with recorder.guarded():
-        model = record_ensemble(recorder.experiment, result, report, arguments.register)
-        output.say(f"MLflow model: {model}")
+        recorder, model = Recorder(workspace, sweep, output.say), None
+        with recorder.guarded():
+            model = record_ensemble(recorder.experiment, result, report, arguments.register)
+            output.say(f"MLflow model: {model}")
     if arguments.register and model is None:
         raise SweepError(
             f"The ensemble is saved, but not registered as {arguments.register!r}: MLflow failed."

@@ -33,7 +33,7 @@ def atomic(path: Path) -> Iterator[Path]:
         yield draft
         for part in (*draft.rglob("*"), draft):
             _check_whole(part)
-            _sync(part)
+            sync(part)
         try:
             draft.replace(path)
         except OSError:
@@ -41,7 +41,7 @@ def atomic(path: Path) -> Iterator[Path]:
             if not (draft.is_dir() and path.is_dir()):
                 raise
         for named in (path, *made):
-            _sync(named.parent)
+            sync(named.parent)
     finally:
         _delete(draft)
 
@@ -102,7 +102,7 @@ def _check_whole(path: Path) -> None:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path)) from error
 
 
-def _sync(path: Path) -> None:
+def sync(path: Path) -> None:
     try:
         descriptor = os.open(path, os.O_RDONLY)
         try:

@@ -6,6 +6,7 @@ from argparse import Namespace
 from functools import partial
 
 from orchestrator.console.command import TASK_HELP, Parser, at_least, command_line, duration, run
+from orchestrator.console.disk_flags import add_disk_flags
 from orchestrator.console.table_flags import add_table_flags, task_of
 from orchestrator.console.worker_flags import add_worker_flags, address_of
 
@@ -40,6 +41,7 @@ def parser() -> Parser:
     parser.add_data()
     parser.add_weak()
     add_worker_flags(parser)
+    add_disk_flags(parser)
     add_table_flags(parser)
     return parser
 
@@ -86,13 +88,16 @@ def main(arguments: Namespace) -> None:
         crew, own_table = site.crew(), task.spec.reader == "table"
         space, about_space = choose_space(arguments.space, arguments.model, crew.gpus_each > 0, own_table)
         output.say(about_space, *["Only the first fold is validated on."] * space.single_split)
+        workspace.set_limits(task.name, arguments.disk_limit, arguments.trunk_limit)
         previous = workspace.latest_sweep(task.name)[0] if workspace.last_call(task.name) else None
         request = Request(arguments.folds, arguments.seed, crew, budget, arguments.all_rows)
         space, sample, notes = adapt(workspace, corpus, space, request, previous)
         if sample:
             folds = assign_folds(sampled(corpus, sample), arguments.folds, arguments.seed)
         output.say(*notes, f"Loading {', '.join(space.values('encoder'))}.")
-        planner = prepare(workspace, corpus, folds, arguments.seed, space, arguments.trials, sample, site)
+        planner = prepare(
+            workspace, corpus, folds, arguments.seed, space, arguments.trials, sample, site, output.say
+        )
         output.say(*resume_notes(planner, previous))
         source = workspace.keep_task(task.name, partial(task_file_text, task))
         first_text, *more_texts = corpus.text_columns
@@ -107,6 +112,7 @@ def main(arguments: Namespace) -> None:
         )
         workspace.remember(task.name, call)
         output.say(*encoder_notes(planner), f"{planner.crew}. Ray's own output goes to {log}")
+        planner.materials.trim_cache()
 
         from orchestrator.console.progress import SweepProgress
         from orchestrator.search.run import search

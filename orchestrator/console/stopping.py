@@ -18,7 +18,7 @@ HEARING_SECONDS = 0.1
 
 @contextmanager
 def stoppable(message: str) -> Iterator[None]:
-    """After a signal the block ends with `message`, even where a library swallows or rewraps the interrupt."""
+    """After a signal the block ends with `message`, even if a library swallows the interrupt."""
     # A sweep sends standard error to its log.
     terminal = os.dup(2)
     asked, unsaid = threading.Event(), threading.Lock()

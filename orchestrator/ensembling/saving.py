@@ -1,13 +1,13 @@
 """Copying what the members need into a folder that stands alone."""
 
-import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 from orchestrator.ensembling.choice import Choice
 from orchestrator.ensembling.tfidf import tfidf_folder
 from orchestrator.errors import UserError
-from orchestrator.files import atomic, digest
+from orchestrator.files import atomic, digest, link_or_copy
 from orchestrator.recipe import NgramRecipe
 from orchestrator.serving.manifest import (
     Manifest,
@@ -19,10 +19,21 @@ from orchestrator.serving.manifest import (
 )
 from orchestrator.training.encoders import Encoder
 from orchestrator.workspace.layout import Workspace
+from orchestrator.workspace.records import Trial
 from orchestrator.workspace.sweeps import Sweep
 
+# Trains these folds of a trial into a stand-in for its sweep.
+Retrain = Callable[[Sweep, Trial, Sequence[int]], None]
 
-def save(workspace: Workspace, sweep: Sweep, choice: Choice, *text_columns: str) -> Path:
+
+def save(
+    workspace: Workspace,
+    sweep: Sweep,
+    choice: Choice,
+    *text_columns: str,
+    retrain: Retrain | None = None,
+    tell: Callable[[str], None] = lambda note: None,
+) -> Path:
     """Named after its content, so a later ensemble never overwrites one that is in use."""
     manifest, encoders = _manifest(sweep, choice, text_columns)
     folder = workspace.ensemble_folder(sweep.task, digest(sweep.folder.name, manifest.to_json()))
@@ -34,23 +45,46 @@ def save(workspace: Workspace, sweep: Sweep, choice: Choice, *text_columns: str)
                 f"A member's encoder is gone from {workspace.encoder_folder(key)}. "
                 "Run the sweep's command again with --trials 1, which fetches it and trains nothing."
             )
-    with atomic(folder) as draft:
+    # The turn at retraining outlasts the draft, so whoever waits for it finds the folder.
+    with ExitStack() as turn, atomic(folder) as draft:
         manifest.write(draft)
+        # First of all, as a running sweep may drop them at any moment.
+        if lacking := _take_weights(sweep, choice, manifest, draft):
+            if retrain is None:
+                raise UserError(f"Trial {lacking[0][0].number}'s weights are gone. `ensemble` trains them.")
+            waiting = "Waiting for another `ensemble`, which is training members again."
+            stand_in = turn.enter_context(sweep.retraining(lambda: tell(waiting)))
+            if folder.exists():
+                return folder
+            for trial, folds in lacking:
+                retrain(stand_in, trial, folds)
+                for fold in folds:
+                    model = trial.number, fold
+                    link_or_copy(stand_in.weights_file(*model), weights_file(draft, *model))
         for index, key in enumerate(encoders):
             encoder = Encoder.read(workspace.encoder_folder(key))
             own = (saved for saved in manifest.members if saved.encoder == index)
             encoder.copy(encoder_folder(draft, index), max(encoder.split(each.recipe).frozen for each in own))
-        tfidf = tfidf_folder(sweep)
         if manifest.ngram_members:
-            shutil.copyfile(vocabulary_file(tfidf), vocabulary_file(draft))
-        for number, fold in manifest.models:
-            path = weights_file(draft, number, fold)
-            path.parent.mkdir(exist_ok=True)
-            is_trial = choice.candidates[number].trial is not None
-            shutil.copyfile(
-                sweep.weights_file(number, fold) if is_trial else weights_file(tfidf, number, fold), path
-            )
+            link_or_copy(vocabulary_file(tfidf_folder(sweep)), vocabulary_file(draft))
     return folder
+
+
+def _take_weights(
+    sweep: Sweep, choice: Choice, manifest: Manifest, draft: Path
+) -> list[tuple[Trial, list[int]]]:
+    """Returns the trials and folds whose weights are gone."""
+    lacking: dict[int, tuple[Trial, list[int]]] = {}
+    for number, fold in manifest.models:
+        trial, target = choice.candidates[number].trial, weights_file(draft, number, fold)
+        if trial is None:
+            link_or_copy(weights_file(tfidf_folder(sweep), number, fold), target)
+            continue
+        try:
+            link_or_copy(sweep.weights_file(number, fold), target)
+        except FileNotFoundError:
+            lacking.setdefault(number, (trial, []))[1].append(fold)
+    return list(lacking.values())
 
 
 def _manifest(sweep: Sweep, choice: Choice, text_columns: Sequence[str]) -> tuple[Manifest, list[str]]:

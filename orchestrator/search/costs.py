@@ -29,7 +29,9 @@ def fold_work(
     training_rows: int,
     validation_rows: int,
     mean_tokens: float,
+    live_layers: int = 0,
 ) -> float:
+    """`live_layers` are frozen layers that are run for each batch, for want of a cache."""
     drawn = recipe.epochs * recipe.drawn_per_epoch(training_rows)
     layer_weights, head_weights = LAYER_WEIGHTS * width**2 * towers, width**2 * heads
     tokens = split.tuned * mean_tokens
@@ -38,6 +40,7 @@ def fold_work(
         tokens -= mean_tokens - 1
     # A backward pass costs two forward ones.
     flops = 2 * (layer_weights * tokens + head_weights) * (3 * drawn + validation_rows)
+    flops += 2 * LAYER_WEIGHTS * width**2 * live_layers * mean_tokens * (drawn + validation_rows)
     step = STEP_SECONDS + UPDATE_SECONDS_PER_WEIGHT * (layer_weights * split.tuned + head_weights)
     return JOB_SECONDS + flops / REFERENCE_FLOPS + step * drawn / recipe.batch_size
 

@@ -13,6 +13,7 @@ from orchestrator.search.crew import Crew
 from orchestrator.search.jobs import TrialJobs
 from orchestrator.search.materials import Materials
 from orchestrator.search.pruning import should_prune
+from orchestrator.search.retention import Retention
 from orchestrator.search.space import Space
 from orchestrator.search.study import Study
 from orchestrator.workspace.records import State, Trial
@@ -51,6 +52,7 @@ class Planner:
         self._failures_in_a_row = 0
         self._losses = Counter[int]()
         self.exhausted = False
+        self._retention = Retention(self.sweep, materials.limits.weights, materials.tell)
         self.suspend()
         for trial in self.trials.values():
             self.study.tell(trial)
@@ -77,7 +79,7 @@ class Planner:
         self.exhausted = trial is None
         if trial is None:
             return None
-        self.active[trial.number] = self.materials.jobs(trial.number, trial.recipe)
+        self.active[trial.number] = self.materials.start(trial.number, trial.recipe)
         return Assignment(self._save(replace(trial, state="running", error=None)), self.active[trial.number])
 
     def record(self, trial: Trial) -> Trial:
@@ -94,8 +96,7 @@ class Planner:
             self._failures_in_a_row = self._failures_in_a_row + 1 if trial.state == "fail" else 0
         if trial.state == "fail":
             self.failures.append(trial)
-        if trial.state in ("pruned", "fail"):
-            self.sweep.drop_weights(trial.number)
+        self._retention.apply(self.trials.values())
         return trial
 
     def lost(self, number: int) -> Trial:
@@ -112,6 +113,7 @@ class Planner:
         for trial in list(self.trials.values()):
             if trial.state == "running":
                 self._save(replace(trial, state="waiting"))
+        self._retention.apply(self.trials.values())
 
     def seconds_for(self, trials: Iterable[TrialJobs]) -> float:
         """Wall-clock time for what is left of these trials."""

@@ -1,5 +1,6 @@
 """Everything that a sweep checks and stores before Ray starts."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from orchestrator.errors import UserError
@@ -40,6 +41,7 @@ def prepare(
     wanted: int | None,
     sample: Sample | None = None,
     site: Site | None = None,
+    tell: Callable[[str], None] = print,
 ) -> Planner:
     """Fetches the encoders, and begins the sweep or opens it again. `folds` are of the `sample`, if any."""
     space = space.for_corpus(corpus)
@@ -61,7 +63,7 @@ def prepare(
     sweep = workspace.begin_sweep(corpus, design, folds, sample)
     trials = min(filter(None, [wanted, len(listed)]), default=None)
     crew = (site or LocalRay(Wishes())).crew(trials and trials * design.validated_folds)
-    return Planner(Materials(workspace, sweep, encoders), space, crew, wanted)
+    return Planner(Materials(workspace, sweep, encoders, tell, crew.workers), space, crew, wanted)
 
 
 def _check_coverage(space: Space, targets: Targets) -> None:

@@ -1,6 +1,5 @@
 """Doing a job. It needs no Ray, so a fold can be run under a debugger."""
 
-import errno
 import time
 from collections.abc import Callable
 from functools import lru_cache, partial
@@ -9,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from orchestrator.files import digest
+from orchestrator.files import digest, is_disk_full
 from orchestrator.search.jobs import ChunkJob, FoldJob, Job
 from orchestrator.training.encoders import Encoder
 from orchestrator.training.examples import Examples, Inputs
@@ -80,7 +79,7 @@ def _replace_progress(progress: Progress, save_fold: Callable[[], None]) -> None
     try:
         save_fold()
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT) or not progress.path.exists():
+        if not is_disk_full(error) or not progress.path.exists():
             raise
         # It takes three times the room that the fold needs.
         progress.discard()

@@ -12,6 +12,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
+from orchestrator.files import sync
 from orchestrator.training.memory import is_out_of_memory
 from orchestrator.training.tensor_files import Arrays, as_arrays, write_arrays
 
@@ -53,6 +54,7 @@ class Progress:
             with TemporaryDirectory(prefix=".draft-", dir=self.path.parent) as folder:
                 draft = Path(folder) / self.path.name
                 write_arrays(draft, arrays, {"record": record, "checksum": self._checksum(record, arrays)})
+                sync(draft)
                 draft.replace(self.path)
         except Exception as error:
             if not (isinstance(error, OSError) or is_out_of_memory(error)):
@@ -85,7 +87,7 @@ class Progress:
             self.path.unlink()
 
     def _checksum(self, record: str, arrays: Arrays) -> str:
-        """safetensors has none, and a power cut can leave zeros in a file of the right size."""
+        """It ties the file to its fold, and shows damage, which safetensors does not."""
         value = zlib.crc32((self._identity + record).encode())
         for name in sorted(arrays):
             value = zlib.crc32(arrays[name].data, value)

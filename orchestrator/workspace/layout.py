@@ -4,17 +4,20 @@ import os
 import socket
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from urllib.parse import quote
 
 from filelock import FileLock, Timeout
 
 from orchestrator.errors import UserError
-from orchestrator.files import atomic, check_format, digest, read_json, write_json
+from orchestrator.files import atomic, check_format, digest, read_json, remove, write_json
 from orchestrator.rows import Corpus
 from orchestrator.targets import Indices
+from orchestrator.workspace.claims import Claims, is_held
+from orchestrator.workspace.drafts import find_drafts, is_abandoned
+from orchestrator.workspace.limits import Limits
 from orchestrator.workspace.records import Design, Sample
 from orchestrator.workspace.sweeps import Sweep
 
@@ -43,6 +46,7 @@ class Workspace:
         marker = self.root / "workspace.json"
         if marker.exists():
             check_format(marker, read_json(marker).get("format"), FORMAT)
+        self.claims = Claims(self.root)
 
     @classmethod
     def holding(cls, sweep: Sweep) -> "Workspace":
@@ -76,6 +80,10 @@ class Workspace:
     def trunk_folder(self, key: str) -> Path:
         return self.root / "cache" / "trunks" / key
 
+    def cached(self, kind: str) -> list[Path]:
+        """All the encoders, tokens or trunks."""
+        return list(self.root.glob(f"cache/{kind}/[!.]*"))
+
     def ensemble_folder(self, task: str, key: str) -> Path:
         return self._task_folder(task) / "ensembles" / key
 
@@ -107,6 +115,20 @@ class Workspace:
         path = self._task_folder(task) / "last-sweep.json"
         return LastCall(**read_json(path)) if path.exists() else None
 
+    def limits(self, task: str) -> Limits:
+        path = self._task_folder(task) / "limits.json"
+        return Limits(**read_json(path)) if path.exists() else Limits()
+
+    def set_limits(self, task: str, weights: int | None = None, trunks: int | None = None) -> None:
+        """One that is not given stays as it was."""
+        given = {name: size for name, size in (("weights", weights), ("trunks", trunks)) if size is not None}
+        if given:
+            write_json(self._task_folder(task) / "limits.json", asdict(replace(self.limits(task), **given)))
+
+    def tasks(self) -> list[str]:
+        """Also those whose first sweep ended before it was remembered."""
+        return sorted(path.name for path in self.root.glob("tasks/*/"))
+
     def swept_tasks(self) -> list[str]:
         return sorted(path.parent.name for path in self.root.glob("tasks/*/last-sweep.json"))
 
@@ -136,32 +158,48 @@ class Workspace:
     @contextmanager
     def sweeping(self, task: str) -> Iterator[None]:
         """Creates the workspace, and keeps a second sweep of the task out."""
-        write_json(self.root / "workspace.json", {"format": FORMAT})
         holder = self._task_folder(task) / "sweep.holder"
-        lock = self._sweep_lock(task)
-        try:
-            # Long enough for `status` to have its look.
-            lock.acquire(timeout=1)
-        except Timeout:
-            raise UserError(
-                f"A sweep of {task!r} is already running in {self.root} ({read_json(holder)}). "
-                "Wait for it, stop it, or give another --workspace."
-            ) from None
-        try:
-            write_json(holder, f"process {os.getpid()} on {socket.gethostname()}, since {time.ctime()}")
+        with ExitStack() as held:
+            # So a second sweep cannot look between the first one's taking the lock and signing it.
+            with self.claims.frozen:
+                try:
+                    # Long enough for `status` to have its look.
+                    held.enter_context(FileLock(self._sweep_lock(task)).acquire(timeout=1))
+                except Timeout:
+                    first = read_json(holder) if holder.exists() else "in another process"
+                    raise UserError(
+                        f"A sweep of {task!r} is already running in {self.root} ({first}). "
+                        "Wait for it, stop it, or give another --workspace."
+                    ) from None
+                held.enter_context(self.working(task))
+                write_json(self.root / "workspace.json", {"format": FORMAT})
+                write_json(holder, f"process {os.getpid()} on {socket.gethostname()}, since {time.ctime()}")
             yield
-        finally:
-            lock.release()
+
+    @contextmanager
+    def working(self, task: str) -> Iterator[None]:
+        """Keeps what this command reads and writes from being freed, once killed ones' drafts are gone."""
+        # Before anything is written, since they may be what fills the disk.
+        with self.claims.frozen:
+            for draft in self.abandoned_drafts():
+                remove(draft)
+        with self.claims.held(task):
+            yield
+
+    def abandoned_drafts(self) -> list[Path]:
+        with self.claims.frozen:
+            claims = self.claims.live()
+            return [draft for draft in find_drafts(self.root) if is_abandoned(self.root, draft, claims)]
+
+    def publishing(self, task: str) -> FileLock:
+        """Held while an ensemble's scores, report and record are written, which two must do in turn."""
+        return FileLock(self._task_folder(task) / "ensemble.lock")
 
     def is_sweeping(self, task: str) -> bool:
-        try:
-            with self._sweep_lock(task).acquire(blocking=False):
-                return False
-        except Timeout:
-            return True
+        return is_held(self._sweep_lock(task))
 
-    def _sweep_lock(self, task: str) -> FileLock:
-        return FileLock(self._task_folder(task) / "sweep.lock")
+    def _sweep_lock(self, task: str) -> Path:
+        return self._task_folder(task) / "sweep.lock"
 
     def _task_folder(self, task: str) -> Path:
         return self.root / "tasks" / task

@@ -1,21 +1,25 @@
 """One sweep's folder: its copy of the rows, its trials and their folds."""
 
 import json
-import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from filelock import FileLock
 
-from orchestrator.files import atomic, digest, read_json, write_json
+from orchestrator.files import atomic, digest, link_or_copy, read_json, remove, write_json
 from orchestrator.rows import Corpus, Rows
 from orchestrator.targets import Indices, Mask, Matrix, Targets
+from orchestrator.workspace.claims import is_held
 from orchestrator.workspace.records import Design, FoldReport, Sample, Trial
 
 WEIGHTS = "model.safetensors"
+# All that a fold is trained from.
+INPUTS = ("sweep.json", "folds.npy", "train.npz", "weak.npz")
 
 
 def data_hash(corpus: Corpus) -> str:
@@ -139,6 +143,9 @@ class Sweep:
             write_json(draft / "fold.json", asdict(report))
             np.save(draft / "probabilities.npy", probabilities)
             write(draft / WEIGHTS)
+        # A fold may end after its trial has.
+        if self._state(trial) in ("pruned", "fail"):
+            self.drop_weights(trial)
 
     def fold_report(self, trial: int, fold: int) -> FoldReport:
         return FoldReport(**read_json(self.fold_folder(trial, fold) / "fold.json"))
@@ -146,24 +153,85 @@ class Sweep:
     def weights_file(self, trial: int, fold: int) -> Path:
         return self.fold_folder(trial, fold) / WEIGHTS
 
+    def kept_weights(self, trial: int) -> dict[Path, int]:
+        """The trial's weights that have not been dropped, with their bytes."""
+        sizes = {}
+        for fold in range(self.design.validated_folds):
+            with suppress(FileNotFoundError):
+                sizes[self.weights_file(trial, fold)] = self.weights_file(trial, fold).stat().st_size
+        return sizes
+
+    def probabilities(self, trial: int, fold: int) -> Matrix:
+        matrix: Matrix = np.load(self.fold_folder(trial, fold) / "probabilities.npy")
+        return matrix
+
+    def column_scores(self, trial: int) -> list[float] | None:
+        path = self._trial_folder(trial) / "column-scores.json"
+        return read_json(path) if path.exists() else None
+
+    def save_column_scores(self, trial: int, scores: list[float]) -> None:
+        write_json(self._trial_folder(trial) / "column-scores.json", scores)
+
     def out_of_fold(self, trial: int, folds: int) -> Matrix:
         """Probabilities for the training rows that lie in the first `folds` folds, in row order."""
         matrix = np.empty_like(self.train.labels)
         for fold in range(folds):
-            matrix[self.folds == fold] = np.load(self.fold_folder(trial, fold) / "probabilities.npy")
+            matrix[self.folds == fold] = self.probabilities(trial, fold)
         return matrix[self.folds < folds]
 
     def tfidf_folder(self, key: str) -> Path:
         return self.folder / "tfidf" / key
 
+    @property
+    def retraining_folder(self) -> Path:
+        return self.folder / "retraining"
+
+    @contextmanager
+    def retraining(self, on_wait: Callable[[], None]) -> Iterator["Sweep"]:
+        """A stand-in with the same rows and no trials, for one process at a time.
+
+        It is kept if the block fails, so an interrupted retraining carries on.
+        """
+        lock = self.folder / "retraining.lock"
+        if is_held(lock):
+            on_wait()
+        with FileLock(lock):
+            if not self.retraining_folder.exists():
+                with atomic(self.retraining_folder) as draft:
+                    for name in INPUTS:
+                        if (self.folder / name).exists():
+                            link_or_copy(self.folder / name, draft / name)
+            yield Sweep(self.retraining_folder)
+            remove(self.retraining_folder)
+
     def drop_weights(self, trial: int) -> None:
-        for path in self._trial_folder(trial).glob(f"fold-*/{WEIGHTS}"):
-            path.unlink()
+        """Of a trial that has ended."""
+        for path in self.kept_weights(trial):
+            path.unlink(missing_ok=True)
+        self.drop_progress(trial)
+
+    def drop_progress(self, trial: int) -> None:
+        for fold in range(self.design.validated_folds):
+            self.progress_file(trial, fold).unlink(missing_ok=True)
+
+    def stale_progress(self) -> list[Path]:
+        """The progress of folds that are done, or whose trials have ended."""
+        paths = self.folder.glob("trials/*/progress-*.safetensors")
+        found = {path: (int(path.parent.name), int(path.stem.removeprefix("progress-"))) for path in paths}
+        return [
+            path
+            for path, (trial, fold) in found.items()
+            if self.fold_folder(trial, fold).exists() or self._state(trial) in ("complete", "pruned", "fail")
+        ]
 
     def drop_drafts(self) -> None:
-        """Half-written folds of a stopped call. Only safe while no worker runs."""
-        for draft in self.folder.glob("trials/*/.draft-*/"):
-            shutil.rmtree(draft)
+        """Half-written folds of a stopped call, and its stale progress. Only safe while no worker runs."""
+        for path in (*self.folder.glob("trials/*/.draft-*"), *self.stale_progress()):
+            remove(path)
+
+    def _state(self, trial: int) -> str | None:
+        path = self._trial_folder(trial) / "trial.json"
+        return read_json(path)["state"] if path.exists() else None
 
     def _trial_folder(self, trial: int) -> Path:
         return self.folder / "trials" / f"{trial:04d}"

@@ -1,11 +1,16 @@
 """Sweeps that are interrupted, run out of time or fail."""
 
+import contextlib
 import os
 import signal
+import subprocess
+import sys
+
+import psutil
 
 from orchestrator.workspace.layout import Workspace
-from tests.commands.watching import Watched
-from tests.sweeping import LEARNS, ONE_CORE, command, json_of, write_space
+from tests.commands.watching import Watched, folds_in
+from tests.sweeping import LEARNS, ONE_CORE, command, json_of, plan, run_trials, write_space
 
 
 def as_in_a_terminal():
@@ -26,22 +31,53 @@ def arguments_for(folder, data, parameters, **others):
     )
 
 
-def test_ctrl_c_keeps_finished_folds_and_the_same_command_carries_on(tmp_path, tiny, made_up_data):
-    parameters = LEARNS | {"encoder": tiny["bert"], "tuned_layers": 0, "rows_per_epoch": 3000}
-    arguments = arguments_for(tmp_path, made_up_data, parameters)
+def test_ctrl_c_and_kills_cost_no_finished_fold_and_change_no_score(tmp_path, tiny, made_up_data):
+    rates = {"low": 0.003, "high": 0.03}
+    parameters = LEARNS | {"encoder": tiny["bert"], "tuned_layers": 0, "learning_rate": rates}
+    parameters["rows_per_epoch"] = 800
+    workspace = tmp_path / "runs"
+    arguments = (*arguments_for(workspace, made_up_data, parameters), "--workers", 1, "--trials", 100)
     with Watched("sweep", *arguments, env=ONE_CORE, preexec_fn=as_in_a_terminal) as sweep:
-        sweep.until(lambda: any(tmp_path.glob("tasks/*/sweeps/*/trials/0000/fold-0")))
+        sweep.until(lambda: folds_in(workspace))
         # A terminal signals the whole group.
         os.killpg(sweep.process.pid, signal.SIGINT)
         assert sweep.finish() == 130, sweep.output
         assert "run the same command" in sweep.output and "Traceback" not in sweep.output
-        assert not sweep.left_behind()
-    stored, _ = Workspace(tmp_path).latest_sweep(None)
-    kept = stored.fold_report(0, 0)
-    assert [trial["state"] for trial in json_of("status", "--workspace", tmp_path)["trials"]] == ["waiting"]
+        sweep.until_nothing_is_left()
+    stored, _ = Workspace(workspace).latest_sweep(None)
+    kept = folds_in(workspace)
+    assert [trial.state for trial in stored.trials()] == ["waiting"]
 
-    assert "no recipe left" in command("sweep", *arguments, env=ONE_CORE).stdout
-    assert [trial.state for trial in stored.trials()] == ["complete"] and stored.fold_report(0, 0) == kept
+    with Watched("sweep", *arguments, env=ONE_CORE) as sweep:
+        sweep.until(lambda: folds_in(workspace) != kept)
+        for process in sweep.process.children(recursive=True):
+            if process.name().startswith(("ray::RayTrainW", "ray::TrialActor")):
+                process.kill()
+        sweep.until(lambda: "trial 1 complete" in sweep.output)
+        sweep.process.kill()
+        sweep.until_nothing_is_left()
+    assert kept.items() <= folds_in(workspace).items()
+    assert "running" not in {each["state"] for each in json_of("status", "--workspace", workspace)["trials"]}
+
+    undisturbed = run_trials(plan(tmp_path / "calm", "pcl_sub1", made_up_data, parameters, trials=2, folds=5))
+    assert stored.trials()[:2] == undisturbed.sweep.trials()
+
+
+def test_a_process_started_just_before_a_kill_is_ended_too(tmp_path):
+    program = f"""
+import os, pathlib, subprocess
+from orchestrator.search.reaper import reaping
+with reaping(pathlib.Path({str(tmp_path)!r})):
+    home = {{"HOME": {str(tmp_path / "home")!r}}}
+    subprocess.run("sleep 600 >&- 2>&- & echo $!", shell=True, env=os.environ | home)
+    os.kill(os.getpid(), 9)
+"""
+    # The reaper holds the output open until it is done.
+    orphan = int(subprocess.run([sys.executable, "-c", program], capture_output=True).stdout)
+    with contextlib.suppress(psutil.NoSuchProcess):
+        status = psutil.Process(orphan).status()
+        os.kill(orphan, signal.SIGKILL)
+        assert status == psutil.STATUS_ZOMBIE
 
 
 def test_a_budget_too_short_for_a_trial_says_what_would_do(tmp_path, tiny, made_up_data):

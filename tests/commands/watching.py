@@ -50,6 +50,12 @@ class Watched:
         self.until(lambda: self.process.poll() is not None)
         return self.process.returncode
 
+    def until_nothing_is_left(self):
+        give_up = time.monotonic() + 15
+        while self.left_behind():
+            assert time.monotonic() < give_up, self.left_behind()
+            time.sleep(0.1)
+
     @property
     def output(self):
         # Without moving the position, which the command shares.

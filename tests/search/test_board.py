@@ -79,6 +79,19 @@ def test_no_job_goes_to_a_worker_that_died_waiting():
     assert asyncio.run(waited()) == [None, None, job("only")]
 
 
+def test_a_full_disk_fails_no_job_and_starts_no_other():
+    async def halted():
+        board = Board(Pace(1))
+        await board.post(0, [job("large"), job("next")])
+        await board.take(0)
+        await board.halt("no room")
+        calls = [asyncio.create_task(call) for call in (board.take(1), board.outcome(job("large").output))]
+        await asyncio.sleep(0)
+        return [call.done() for call in calls], (await board.activity()).disk_full
+
+    assert asyncio.run(halted()) == ([False, False], "no room")
+
+
 def test_a_finished_job_that_is_posted_again_is_not_done_again():
     async def taken():
         board = Board(Pace(1))

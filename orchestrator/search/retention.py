@@ -1,0 +1,114 @@
+"""Which trials keep their weights: those that could still join the ensemble, while they fit the limit."""
+
+from collections.abc import Callable, Iterable
+from typing import get_args
+
+import numpy as np
+
+from orchestrator.sizes import as_size
+from orchestrator.training.outputs import outputs_of
+from orchestrator.voting.ranking import Per, Standing, contests, cover, rank, stand_alone
+from orchestrator.voting.selection import SHORTLIST
+from orchestrator.workspace.records import Trial
+from orchestrator.workspace.sweeps import Sweep
+
+
+class Retention:
+    def __init__(self, sweep: Sweep, limit: int, tell: Callable[[str], None]) -> None:
+        self._sweep, self._limit, self._tell = sweep, limit, tell
+        [self._questions] = contests(sweep.targets, "task")
+        # The likeliest member first. A trial that falls out cannot return, as its rivals only grow stronger.
+        self._contenders: list[Standing] = []
+        self._judged: set[int] = set()
+        self._told = False
+
+    def apply(self, trials: Iterable[Trial]) -> None:
+        """Given all of the sweep's trials. Only those that are new or keep weights cost anything."""
+        by_number = {trial.number: trial for trial in trials}
+        unfinished = [trial for trial in by_number.values() if trial.state in ("running", "waiting")]
+        self._judged -= {trial.number for trial in unfinished}
+        new = by_number.keys() - self._judged - {trial.number for trial in unfinished}
+        if new:
+            self._judge([by_number[number] for number in sorted(new)])
+            self._judged |= new
+        order = [by_number[standing.trial] for standing in self._contenders]
+        for trial in unfinished:
+            order.insert(_place_among(order, trial), trial)
+        self._fit(order)
+
+    def _judge(self, new: list[Trial]) -> None:
+        listed = self._sweep.design.system is not None
+        voters = [trial for trial in new if trial.state == "complete" and (listed or not trial.collapsed)]
+        entrants = {each.trial for each in self._contenders} | {trial.number for trial in new}
+        if voters:
+            standings = sorted([*self._contenders, *map(self._standing, voters)], key=lambda each: each.trial)
+            self._contenders = self._shortlisted(standings, len(standings) if listed else SHORTLIST - 1)
+        for number in entrants - {each.trial for each in self._contenders}:
+            self._sweep.drop_weights(number)
+        for trial in new:
+            self._sweep.drop_progress(trial.number)
+
+    def _shortlisted(self, standings: list[Standing], others: int) -> list[Standing]:
+        """All that `ensemble` weighs under any --per. Those of the default come first."""
+        answered = {question for standing in standings for question in standing.scores}
+        shortlisted: dict[Standing, None] = {}
+        for per in get_args(Per):
+            lists = []
+            for contest in contests(self._sweep.targets, per):
+                if questions := [question for question in contest if question in answered]:
+                    needed = cover(questions, standings)
+                    lists.append(needed + [s for s in rank(questions, standings) if s not in needed][:others])
+            # Every contest's best before any contest's second.
+            placed = sorted((pair for each in lists for pair in enumerate(each)), key=lambda pair: pair[0])
+            shortlisted |= dict.fromkeys(standing for _, standing in placed)
+        return list(shortlisted)
+
+    def _standing(self, trial: Trial) -> Standing:
+        targets = self._sweep.targets
+        columns = range(targets.width)
+        predicted = {column for out in outputs_of(trial.recipe, targets) for column in columns[out.columns]}
+        questions = [question for question in self._questions if question.columns[0] in predicted]
+        by_column = self._column_scores(trial) if any(each.label is not None for each in questions) else []
+        scores = {
+            each: trial.target_scores.get(each.target.name, 0.0)
+            if each.label is None
+            else by_column[each.columns[0]]
+            for each in questions
+        }
+        # Ranking reads no thresholds.
+        return Standing(trial.number, np.empty(0, dtype=np.float32), scores)
+
+    def _column_scores(self, trial: Trial) -> list[float]:
+        """A trial's record has no score for each label, so they are worked out once and stored."""
+        sweep = self._sweep
+        if (scores := sweep.column_scores(trial.number)) is None:
+            given = [(trial.number, sweep.out_of_fold(trial.number, trial.folds_done))]
+            truth = sweep.train.labels[sweep.validated]
+            [standing] = stand_alone(sweep.targets, truth, given, sweep.design.threshold)
+            found = {question.columns[0]: float(score) for question, score in standing.scores.items()}
+            scores = [found.get(column, 0.0) for column in range(sweep.targets.width)]
+            sweep.save_column_scores(trial.number, scores)
+        return scores
+
+    def _fit(self, order: list[Trial]) -> None:
+        files = [pair for trial in order for pair in self._sweep.kept_weights(trial.number).items()]
+        excess = sum(size for _, size in files) - self._limit
+        if excess > 0 and not self._told:
+            self._told = True
+            self._tell(
+                f"The weights have reached --disk-limit {as_size(self._limit).replace(' ', '')}, so the "
+                "lowest-ranked are dropped. `ensemble` trains a member again if it needs them."
+            )
+        while excess > 0:
+            path, size = files.pop()
+            path.unlink(missing_ok=True)
+            excess -= size
+
+
+def _place_among(order: list[Trial], unfinished: Trial) -> int:
+    """After the last trial that scored at least as well over the same folds."""
+    done, score = unfinished.folds_done, unfinished.score
+    if score is None:
+        return len(order)
+    so_far = (trial.history[:done][-1:] for trial in order)
+    return max((place for place, last in enumerate(so_far, 1) if last >= (score,)), default=0)

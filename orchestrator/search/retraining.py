@@ -1,0 +1,62 @@
+"""Training again, in this process, the folds of a chosen member whose weights were dropped."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+
+import numpy as np
+
+from orchestrator.search.materials import Materials
+from orchestrator.search.runner import run_job
+from orchestrator.training.encoders import Encoder
+from orchestrator.training.hardware import Hardware
+from orchestrator.workspace.layout import Workspace
+from orchestrator.workspace.records import Trial
+from orchestrator.workspace.sweeps import Sweep
+
+# Less than this in a probability is rounding.
+SAME = 1e-4
+
+# Given a title, it yields a function that hears the share done.
+Meter = Callable[[str], AbstractContextManager[Callable[[float], None]]]
+
+
+class Retrainer:
+    def __init__(self, workspace: Workspace, sweep: Sweep, tell: Callable[[str], None], meter: Meter) -> None:
+        self._workspace, self._sweep, self._tell, self._meter = workspace, sweep, tell, meter
+
+    def __call__(self, stand_in: Sweep, trial: Trial, folds: Sequence[int]) -> None:
+        """Leaves the folds in `stand_in`, so the sweep's own predictions and reports stay as they are."""
+        count = f"{len(folds)} fold{'s' * (len(folds) > 1)}"
+        self._tell(f"Trial {trial.number}'s weights were dropped to save disk: training {count} again.")
+        encoder = Encoder.read(self._workspace.encoder_folder(trial.encoder))
+        materials = Materials(self._workspace, stand_in, {trial.recipe.encoder: encoder}, self._tell)
+        jobs, hardware = materials.start(trial.number, trial.recipe), Hardware.detect()
+        wanted = replace(jobs, folds=tuple(jobs.folds[fold] for fold in folds))
+        left = wanted.unfinished() if any(not job.output.exists() for job in wanted.folds) else []
+        total, done = sum(job.work for job in left), 0.0
+        with self._meter(f"Training trial {trial.number} again") as show:
+            for job in left:
+                # A running sweep may have written the chunk since.
+                if not job.output.exists():
+                    run_job(job, hardware, _within(show, done / total, job.work / total))
+                done += job.work
+        self._compare(stand_in, trial.number, folds)
+
+    def _compare(self, stand_in: Sweep, trial: int, folds: Sequence[int]) -> None:
+        gaps = (
+            stand_in.probabilities(trial, fold) - self._sweep.probabilities(trial, fold) for fold in folds
+        )
+        gap = max(float(np.nan_to_num(np.abs(each)).max(initial=0)) for each in gaps)
+        if gap > SAME:
+            self._tell(
+                f"Trial {trial} has come out differently: its out-of-fold probabilities moved by up to "
+                f"{gap:.2g}, as they may on other hardware or another number of threads. The estimate is "
+                "of the first training, and the held-out scores are of what is saved."
+            )
+        else:
+            self._tell(f"Trial {trial} has come out the same as in the sweep.")
+
+
+def _within(show: Callable[[float], None], start: float, width: float) -> Callable[[float], None]:
+    return lambda share: show(start + share * width)

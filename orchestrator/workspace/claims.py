@@ -1,0 +1,68 @@
+"""Which commands are at work in a workspace, so that nothing is deleted from under them."""
+
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from orchestrator.files import read_json, remove, write_json
+
+
+@dataclass(frozen=True)
+class Claim:
+    task: str
+    # In nanoseconds by the file system's clock, which every node's drafts share.
+    since: int
+    # The trunks that it reads, by key, with their bytes when whole.
+    trunks: dict[str, int] = field(default_factory=dict)
+
+
+class Claims:
+    """A claim counts while its lock is held, so it ends with its process, however that ends."""
+
+    def __init__(self, root: Path) -> None:
+        self._folder = root / "claims"
+        self._own: Path | None = None
+        # While it is held no command begins, and none claims a trunk.
+        self.frozen = FileLock(root / "claims.lock")
+
+    @contextmanager
+    def held(self, task: str) -> Iterator[None]:
+        path = self._folder / f"{uuid.uuid4().hex}.json"
+        lock, outer = FileLock(path.with_suffix(".lock")), self._own
+        try:
+            with self.frozen:
+                lock.acquire()
+                write_json(path, asdict(Claim(task, path.with_suffix(".lock").stat().st_ctime_ns)))
+            self._own = path
+            yield
+        finally:
+            self._own = outer
+            lock.release()
+
+    def add_trunk(self, key: str, size: int) -> None:
+        if self._own:
+            with self.frozen:
+                claim = Claim(**read_json(self._own))
+                claim.trunks[key] = size
+                write_json(self._own, asdict(claim))
+
+    def live(self) -> list[Claim]:
+        """Also deletes those that have ended. It writes nothing, so it works on a full disk."""
+        with self.frozen:
+            held = {path.stem for path in self._folder.glob("*.lock") if is_held(path)}
+            for path in list(self._folder.glob("*")):
+                if path.stem not in held:
+                    remove(path)
+            return [Claim(**read_json(path)) for path in self._folder.glob("*.json")]
+
+
+def is_held(lock: Path) -> bool:
+    try:
+        with FileLock(lock).acquire(blocking=False):
+            return False
+    except Timeout:
+        return True
