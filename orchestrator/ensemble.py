@@ -77,8 +77,7 @@ def _build(arguments: Namespace, workspace: "Workspace", sweep: "Sweep", call: "
     from orchestrator.search.retraining import Retrainer
     from orchestrator.serving.ensemble import Ensemble
     from orchestrator.serving.manifest import SCORES
-    from orchestrator.tracking.ensembles import record_ensemble
-    from orchestrator.tracking.recorder import Recorder
+    from orchestrator.tracking.ensembles import record_result
 
     output.say(*filter(None, [choice.verdict]), f"Task: {sweep.task}")
     print_choice(output, sweep.targets, choice)
@@ -99,10 +98,7 @@ def _build(arguments: Namespace, workspace: "Workspace", sweep: "Sweep", call: "
         report = workspace.report_file(sweep.task, folder)
         write_report(report, sweep, result)
         output.say("", f"Saved in {folder}", f"Report: {report}")
-
-        recorder, model = Recorder(workspace, sweep, output.say), None
-        with recorder.guarded():
-            model = record_ensemble(recorder.experiment, result, report, arguments.register)
+        if model := record_result(workspace, sweep, result, report, arguments.register, output.say):
             output.say(f"MLflow model: {model}")
     if arguments.register and model is None:
         raise SweepError(

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TextIO
 
 from rich import box
 from rich.console import Console
@@ -99,6 +99,16 @@ def noise_in(log: Path) -> Iterator[Output]:
             yield Output(user)
     finally:
         for stream, number, descriptor in zip(streams, (1, 2), kept, strict=True):
-            stream.flush()
+            _drain(stream, number)
             os.dup2(descriptor, number)
             os.close(descriptor)
+
+
+def _drain(stream: TextIO, number: int) -> None:
+    """What a log on a full disk cannot take is dropped, or it would fail every later message too."""
+    try:
+        stream.flush()
+    except OSError:
+        with Path(os.devnull).open("wb") as nowhere:
+            os.dup2(nowhere.fileno(), number)
+        stream.flush()

@@ -82,6 +82,11 @@ class Fleet:
                 break
             self._start(min(free, key=taken.__getitem__))
 
+    def dismiss(self) -> None:
+        """On a cluster the workers would otherwise train on until the command has ended."""
+        for worker in self._runs:
+            self._board.retire.remote(worker, False)
+
     def _retire(self, worker: int, node_died: bool) -> BaseException | None:
         """Returns the error if this was its node's last chance."""
         arrival: Arrival | None = ray.get(self._board.retire.remote(worker, node_died))

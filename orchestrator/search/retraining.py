@@ -6,10 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from orchestrator.errors import SweepError
+from orchestrator.search.jobs import Job
 from orchestrator.search.materials import Materials
 from orchestrator.search.runner import run_job
 from orchestrator.training.encoders import Encoder
 from orchestrator.training.hardware import Hardware
+from orchestrator.training.history import DivergedError
+from orchestrator.training.memory import TooLargeError
 from orchestrator.workspace.layout import Workspace
 from orchestrator.workspace.records import Trial
 from orchestrator.workspace.sweeps import Sweep
@@ -39,7 +43,7 @@ class Retrainer:
             for job in left:
                 # A running sweep may have written the chunk since.
                 if not job.output.exists():
-                    run_job(job, hardware, _within(show, done / total, job.work / total))
+                    _run(job, trial, hardware, _within(show, done / total, job.work / total))
                 done += job.work
         self._compare(stand_in, trial.number, folds)
 
@@ -56,6 +60,16 @@ class Retrainer:
             )
         else:
             self._tell(f"Trial {trial} has come out the same as in the sweep.")
+
+
+def _run(job: Job, trial: Trial, hardware: Hardware, check_in: Callable[[float], None]) -> None:
+    try:
+        run_job(job, hardware, check_in)
+    except (TooLargeError, DivergedError) as error:
+        raise SweepError(
+            f"Trial {trial.number} cannot be trained again here, on {hardware}: {error}.\n"
+            "Run `ensemble` on a machine like the sweep's workers."
+        ) from error
 
 
 def _within(show: Callable[[float], None], start: float, width: float) -> Callable[[float], None]:

@@ -1,6 +1,6 @@
 """One Tune trial: it hands its folds to the Train workers and reports after each."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -10,7 +10,7 @@ import ray
 from ray import tune
 
 from orchestrator.search.board import BOARD
-from orchestrator.search.jobs import Job, TrialJobs
+from orchestrator.search.jobs import ChunkJob, FoldJob, Job, TrialJobs
 from orchestrator.search.scoring import with_next_fold
 from orchestrator.search.shared_folder import await_files
 from orchestrator.workspace.records import Trial
@@ -34,12 +34,14 @@ class TrialActor(tune.Trainable):
         fold = self.jobs.folds[self.trial.folds_done]
         sweep, error = _sweep(fold.sweep), None
         if self.posted is None:
-            error = self._wait(self._post(self.jobs.chunks))
+            left = self.jobs.unfinished()
+            error = self._wait(self._post([job for job in left if isinstance(job, ChunkJob)]))
             chunks = tuple(chunk.output for chunk in self.jobs.chunks)
-            folds = (
+            folds = [
                 replace(job, needs=chunks, begun=sweep.progress_file(job.trial, job.fold).exists())
-                for job in self.jobs.folds
-            )
+                for job in left
+                if isinstance(job, FoldJob)
+            ]
             self.posted = set() if error else self._post(folds)
         if error := error or self._wait(self.posted & {fold.output}):
             self.trial = replace(self.trial, state="fail", error=error)
@@ -48,10 +50,9 @@ class TrialActor(tune.Trainable):
             self.trial = with_next_fold(sweep, self.trial)
         return {"trial": self.trial, "score": self.trial.score or 0.0}
 
-    def _post(self, jobs: Iterable[Job]) -> set[Path]:
-        unfinished = [job for job in jobs if not job.output.exists()]
-        ray.get(self.board.post.remote(self.trial.number, unfinished))
-        return {job.output for job in unfinished}
+    def _post(self, jobs: Sequence[Job]) -> set[Path]:
+        ray.get(self.board.post.remote(self.trial.number, jobs))
+        return {job.output for job in jobs}
 
     def _wait(self, outputs: set[Path]) -> str | None:
         errors = ray.get([self.board.outcome.remote(output) for output in outputs])

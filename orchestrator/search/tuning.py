@@ -92,6 +92,8 @@ class Tuning:
             raise SweepError(
                 f"Ray has failed: {error}\nFinished folds are kept: run the same command to carry on."
             ) from error
+        finally:
+            self.fleet.dismiss()
 
 
 class _DriverOnly:

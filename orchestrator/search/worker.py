@@ -64,9 +64,9 @@ def serve(config: dict[str, Any]) -> None:
         except ray.exceptions.RayError:
             raise
         except Exception as failure:  # One recipe's failure is its trial's, and the worker goes on.
-            traceback.print_exc()
             error = f"{type(failure).__name__}: {failure}"
             if is_disk_full(failure):
                 ray.get(board.halt.remote(error))
                 continue
+            traceback.print_exc()
         ray.get(board.finish.remote(worker, error))

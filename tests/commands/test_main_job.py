@@ -24,7 +24,7 @@ TRIALS = 10
 @pytest.fixture(scope="module")
 def job(tmp_path_factory, tiny, made_up_data):
     folder = tmp_path_factory.mktemp("job")
-    home, workspace = folder / "home", folder / "mes données 100%"
+    home, workspace = folder / "home", folder / "mes données 100%20 #?"
     home.mkdir()
     parameters = LEARNS | {
         "tuned_layers": [0, 1],
@@ -44,7 +44,10 @@ def job(tmp_path_factory, tiny, made_up_data):
         tiny["roberta"],
     ]
     arguments += ["--trials", TRIALS, "--data", made_up_data]
-    environment = os.environ | {"HOME": str(home)}
+    # Too long to hold Ray's sockets.
+    temporary = folder / ("long-" * 30)
+    temporary.mkdir()
+    environment = os.environ | {"HOME": str(home), "TMPDIR": str(temporary)}
     with Watched("sweep", *arguments, "--workspace", workspace.name, cwd=folder, env=environment) as sweep:
         assert sweep.finish() == 0, sweep.output
         seen = {"output": sweep.output, "left_behind": sweep.left_behind(), "watched": sweep}
@@ -65,6 +68,10 @@ def test_ray_stays_on_loopback_and_leaves_nothing(job):
     assert any("RayTrainWorker" in title for title in job.watched.titles)
     assert job.watched.addresses and not job.watched.beyond_loopback()
     assert not job.left_behind and not list(job.home.iterdir())
+
+
+def test_only_the_driver_opens_a_database(job):
+    assert job.watched.database_users == {job.watched.process.pid}
 
 
 def test_progress_reads_well_when_piped(job):

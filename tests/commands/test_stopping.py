@@ -8,9 +8,11 @@ import sys
 
 import psutil
 
+from orchestrator.tracking.address import tracking_uri
 from orchestrator.workspace.layout import Workspace
 from tests.commands.watching import Watched, folds_in
-from tests.sweeping import LEARNS, ONE_CORE, command, json_of, plan, run_trials, write_space
+from tests.sweeping import LEARNS, ONE_CORE, command, do, json_of, plan, run_trials, write_space
+from tests.tracking.servers import assert_complete_record
 
 
 def as_in_a_terminal():
@@ -31,7 +33,9 @@ def arguments_for(folder, data, parameters, **others):
     )
 
 
-def test_ctrl_c_and_kills_cost_no_finished_fold_and_change_no_score(tmp_path, tiny, made_up_data):
+def test_ctrl_c_and_kills_cost_no_finished_fold_and_change_no_score(tmp_path, tiny, made_up_data, here):
+    from mlflow import MlflowClient
+
     rates = {"low": 0.003, "high": 0.03}
     parameters = LEARNS | {"encoder": tiny["bert"], "tuned_layers": 0, "learning_rate": rates}
     parameters["rows_per_epoch"] = 800
@@ -54,13 +58,23 @@ def test_ctrl_c_and_kills_cost_no_finished_fold_and_change_no_score(tmp_path, ti
             if process.name().startswith(("ray::RayTrainW", "ray::TrialActor")):
                 process.kill()
         sweep.until(lambda: "trial 1 complete" in sweep.output)
+        assert "Saved in" in here("ensemble", "--workspace", workspace).stdout
         sweep.process.kill()
         sweep.until_nothing_is_left()
+    # It also closes the runs that the kill left open.
+    here("ensemble", "--workspace", workspace)
+    assert_complete_record(MlflowClient(tracking_uri(Workspace(workspace))), stored)
     assert kept.items() <= folds_in(workspace).items()
     assert "running" not in {each["state"] for each in json_of("status", "--workspace", workspace)["trials"]}
 
     undisturbed = run_trials(plan(tmp_path / "calm", "pcl_sub1", made_up_data, parameters, trials=2, folds=5))
     assert stored.trials()[:2] == undisturbed.sweep.trials()
+
+
+def test_a_trial_that_is_taken_up_again_posts_no_finished_fold(tmp_path, tiny, made_up_data):
+    assignment = plan(tmp_path, "pcl_sub1", made_up_data, LEARNS | {"encoder": tiny["bert"]}).next()
+    do([*assignment.jobs.chunks, assignment.jobs.folds[1]])
+    assert assignment.jobs.unfinished() == [assignment.jobs.folds[0], assignment.jobs.folds[2]]
 
 
 def test_a_process_started_just_before_a_kill_is_ended_too(tmp_path):

@@ -28,6 +28,7 @@ class Watched:
             command_line(name, *arguments), stdout=self.file, stderr=subprocess.STDOUT, **options
         )
         self.descendants, self.addresses, self.titles = set(), set(), set()
+        self.database_users = set()
 
     def __enter__(self):
         return self
@@ -80,6 +81,8 @@ class Watched:
         for connection in psutil.net_connections("inet"):
             if connection.pid in own:
                 self.addresses.update(end.ip for end in (connection.laddr, connection.raddr) if end)
-        for process in self.descendants:
+        for process in (self.process, *self.descendants):
             with contextlib.suppress(psutil.Error):
                 self.titles.add(" ".join(process.cmdline()[:1]))
+                if any(file.path.endswith(".db") for file in process.open_files()):
+                    self.database_users.add(process.pid)

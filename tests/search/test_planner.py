@@ -107,6 +107,14 @@ def test_a_later_call_takes_a_failed_trial_up_again_and_repeats_no_recipe(tmp_pa
     assert len({trial.recipe for trial in trials}) == 3 and first.sweep.fold_report(0, 0) == kept
 
 
+def test_no_recipe_is_proposed_twice_however_often_the_sweep_starts(tmp_path, made_up_data, heads):
+    for _ in range(4):
+        planner = plan(tmp_path, "pcl_sub1", made_up_data, heads | {"learning_rate": [0.01, 0.02]})
+        if assignment := planner.next():
+            planner.record(replace(assignment.trial, state="pruned", history=(0.1,)))
+    assert sorted(trial.recipe.learning_rate for trial in planner.sweep.trials()) == [0.01, 0.02]
+
+
 def test_a_trial_whose_tune_process_ends_goes_first_again(tmp_path, made_up_data, heads):
     planner = plan(tmp_path, "pcl_sub1", made_up_data, heads)
     states = [planner.record(planner.lost(planner.next().trial.number)).state for _ in range(MOST_LOSSES)]

@@ -41,6 +41,11 @@ def test_each_saved_model_gives_the_probabilities_it_gave_in_training(saved):
         np.testing.assert_allclose(matrix[own], sweep.out_of_fold(trial, 3)[rows][own], atol=5e-3)
 
 
+def test_the_chosen_thresholds_are_those_loaded(saved):
+    loaded = [each.member.thresholds for each in load_ensemble(saved[1]).manifest.members]
+    np.testing.assert_array_equal(loaded, [each.thresholds for each in choose(saved[0], Rule()).members])
+
+
 def test_members_with_one_trunk_share_a_pass(saved, monkeypatch):
     depths, forward = [], FromTokens.forward
 
