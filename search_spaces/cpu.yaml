@@ -52,3 +52,10 @@ start:
      learning_rate: 5.0e-4}
   - {encoder: FacebookAI/roberta-base, tuned_layers: 1, loss: focal, repeat: 2}
   - {encoder: FacebookAI/roberta-base, tuned_layers: 1, repeat: 2}
+  # A budget too short for RoBERTa's trunk begins here.
+  - {encoder: sentence-transformers/all-MiniLM-L6-v2, tuned_layers: 1, head: mtl, loss: plain,
+     soft_labels: true, auxiliary: true, sampler: weighted, balance: 0.5, rows_per_epoch: 8000, epochs: 2,
+     learning_rate: 8.0e-4}
+  - {encoder: sentence-transformers/all-MiniLM-L6-v2, tuned_layers: 2, head: mtl, loss: plain,
+     soft_labels: true, auxiliary: true, sampler: weighted, balance: 0.5, rows_per_epoch: 3000, epochs: 2,
+     learning_rate: 3.0e-4}

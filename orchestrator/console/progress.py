@@ -31,6 +31,7 @@ class SweepProgress:
         self.finished_before = planner.finished
         self.working_since: float | None = None
         self.told_of_gpu = False
+        self.computing_seconds, self.most_workers = 0.0, 0
 
     @contextmanager
     def shown(self) -> Iterator[None]:
@@ -57,6 +58,8 @@ class SweepProgress:
         )
 
     def on_activity(self, activity: Activity) -> None:
+        self.computing_seconds = activity.computing_seconds
+        self.most_workers = max(self.most_workers, activity.workers)
         if activity.idle_gpu and not self.told_of_gpu:
             self.told_of_gpu = True
             self._say(
@@ -84,6 +87,9 @@ class SweepProgress:
         shown = trials if planner.space.recipes else trials[:LEADERS]
         print_trials(self.output, f"Trials: {self._counts()}. The best, out of fold:", shown, self.folds)
         self.output.say("")
+        if self.most_workers:
+            share = self.computing_seconds / self.most_workers / (time.monotonic() - self.started)
+            self.output.say(f"The workers spent {share:.0%} of this call on the models' arithmetic.")
         if planner.active:
             self.output.say("The time is up. The same command carries on, with the unfinished trials first.")
         elif planner.exhausted and not planner.space.recipes:

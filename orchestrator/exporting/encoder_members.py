@@ -19,7 +19,6 @@ from orchestrator.exporting.tracing import place, trace
 from orchestrator.exporting.vote import Voter
 from orchestrator.serving.manifest import Manifest, SavedMember, encoder_folder, weights_file
 from orchestrator.training.encoders import Encoder
-from orchestrator.training.layers import FromTokens, Layers
 from orchestrator.training.network import Network, blank_network
 from orchestrator.training.tokens import CHARACTERS_PER_TOKEN
 
@@ -76,8 +75,7 @@ def _trunks(
     """The hidden states at each depth. A deeper trunk goes on from where the one below it ends."""
     states, reached = ids, 0
     for depth in depths:
-        model = encoder.load_model(depth)
-        part = Layers(model.encoder.layer[reached:]) if reached else FromTokens(model)
+        part = encoder.above(reached, depth - reached) if reached else encoder.trunk(depth)
         states = place(_traced(part, encoder, reached), part.state_dict(), precision, states, mask)
         reached = depth
         yield depth, states

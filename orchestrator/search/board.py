@@ -47,6 +47,8 @@ class Activity:
     idle_gpu: str | None
     # The error of a worker that found the disk full.
     disk_full: str | None
+    # What all workers have spent on the models' arithmetic.
+    computing_seconds: float
 
 
 class Board:
@@ -62,6 +64,7 @@ class Board:
         self._retired: set[int] = set()
         self._changed = asyncio.Event()
         self._disk_full: str | None = None
+        self._computing_seconds = 0.0
 
     async def post(self, trial: int, jobs: Sequence[Job]) -> None:
         """A job that another trial has posted, as with a shared trunk, is done once."""
@@ -114,12 +117,14 @@ class Board:
         job = posting.job
         return replace(job, pieces=PIECES[posting.deaths]) if isinstance(job, FoldJob) else job
 
-    async def still_wanted(self, worker: int, share: float) -> bool:
+    async def still_wanted(self, worker: int, share: float, computed: float = 0) -> bool:
+        self._computing_seconds += computed
         if posting := self._held.get(worker):
             posting.share = share
         return posting is not None and not posting.cancelled
 
-    async def finish(self, worker: int, error: str | None) -> None:
+    async def finish(self, worker: int, error: str | None, computed: float = 0) -> None:
+        self._computing_seconds += computed
         if posting := self._held.pop(worker, None):
             if error is None and posting.whole:
                 self._pace.observe(posting.job, time.monotonic() - posting.started)
@@ -133,7 +138,8 @@ class Board:
     async def activity(self) -> Activity:
         running = [(each.job, each.share) for each in self._held.values()]
         idle_gpu = next(filter(None, (arrival.idle_gpu for arrival in self._arrivals.values())), None)
-        return Activity(running, self._pace, len(self._arrivals), idle_gpu, self._disk_full)
+        workers = len(self._arrivals)
+        return Activity(running, self._pace, workers, idle_gpu, self._disk_full, self._computing_seconds)
 
     def _retry(self, worker: int, blamed: bool) -> None:
         self._tickets.pop(worker, None)

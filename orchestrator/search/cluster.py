@@ -16,7 +16,7 @@ from orchestrator.search.crew import Crew, Wishes, cluster_crew
 from orchestrator.search.ray_settings import configure_ray
 
 if TYPE_CHECKING:
-    from orchestrator.search.nodes import Nodes
+    from orchestrator.search.nodes import CheckedNodes, Nodes
 
 SECONDS_TO_ANSWER = 5
 # Each worker's Train run has a controller on the driver's node.
@@ -25,7 +25,7 @@ SUBMIT = "Run the command on one of the cluster's nodes, or send it there with `
 
 
 class Cluster:
-    def __init__(self, nodes: "Nodes", wishes: Wishes) -> None:
+    def __init__(self, nodes: "CheckedNodes", wishes: Wishes) -> None:
         self._nodes = nodes
         most = max(1, psutil.virtual_memory().total // DRIVER_BYTES_PER_WORKER)
         self._crew = cluster_crew(list(nodes.alive().values()), wishes, most)

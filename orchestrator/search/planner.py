@@ -24,6 +24,8 @@ RANDOM_DRAWS = 300
 LARGEST_SHARE = 0.65
 # A head alone is worth trying only while it is cheap: on a large table a tuned layer does far better.
 LARGEST_HEAD_SHARE = 0.15
+# A trunk repays its pass only if there is time left for trials on it.
+LARGEST_TRUNK_SHARE = 0.5
 SHAPE = ("encoder", "tuned_layers", "trunk_share", "pooling")
 # This many failures in a row stop the sweep: before any trial has worked, and after.
 EARLY_FAILURES = 4
@@ -150,8 +152,10 @@ class Planner:
             seen.add((recipe, trial.encoder))
             if self.space.recipes or seconds_left == math.inf:
                 return trial
-            seconds = self.seconds_for([*self.active.values(), self.materials.jobs(number, recipe)])
-            if seconds <= taken + self._largest_share(recipe) * (seconds_left - taken):
+            jobs, free = self.materials.jobs(number, recipe), seconds_left - taken
+            seconds = self.seconds_for([*self.active.values(), jobs])
+            trunk = self.seconds_for([*self.active.values(), replace(jobs, folds=())]) - taken
+            if seconds - taken <= self._largest_share(recipe) * free and trunk <= LARGEST_TRUNK_SHARE * free:
                 return trial
             too_slow.append((seconds, trial))
         # Its finished folds are kept for the next call.

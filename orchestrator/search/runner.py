@@ -10,11 +10,11 @@ import torch
 
 from orchestrator.files import digest, is_disk_full
 from orchestrator.search.jobs import ChunkJob, FoldJob, Job
+from orchestrator.training.bert import Bert
 from orchestrator.training.encoders import Encoder
 from orchestrator.training.examples import Examples, Inputs
 from orchestrator.training.fit import fit
 from orchestrator.training.hardware import Hardware
-from orchestrator.training.layers import FromTokens
 from orchestrator.training.live_trunk import KeptVectors, LiveStates, pool_rows
 from orchestrator.training.memory import Pieces, explaining_memory
 from orchestrator.training.network import pretrained_network
@@ -34,8 +34,8 @@ _pooled = KeptVectors()
 
 
 @lru_cache(maxsize=1)
-def _trunk(encoder: Path, depth: int) -> FromTokens:
-    return FromTokens(Encoder.read(encoder).load_model(depth))
+def _trunk(encoder: Path, depth: int) -> Bert:
+    return Encoder.read(encoder).trunk(depth)
 
 
 def run_job(job: Job, hardware: Hardware, check_in: Callable[[float], None]) -> None:

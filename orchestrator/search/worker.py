@@ -20,6 +20,27 @@ class _CancelledError(Exception):
     """The job's trial was pruned, or the job has gone to another worker."""
 
 
+class _CheckIn:
+    """Called after each batch of one job, so the time between two calls is the model's arithmetic."""
+
+    def __init__(self, board: Any, worker: int) -> None:
+        self._board, self._worker = board, worker
+        self._left_at: float | None = None
+        self._answer: Any = None
+        self.untold_seconds = 0.0
+
+    def __call__(self, share: float) -> None:
+        if self._left_at is not None:
+            self.untold_seconds += time.monotonic() - self._left_at
+        if self.untold_seconds > SECONDS_PER_CHECK_IN:
+            # The answer to the call before, which has long been there.
+            if self._answer is not None and not ray.get(self._answer):
+                raise _CancelledError
+            self._answer = self._board.still_wanted.remote(self._worker, share, self.untold_seconds)
+            self.untold_seconds = 0.0
+        self._left_at = time.monotonic()
+
+
 def serve(config: dict[str, Any]) -> None:
     context = ray.get_runtime_context()
     gpus = context.get_accelerator_ids().get("GPU", [])
@@ -33,27 +54,20 @@ def serve(config: dict[str, Any]) -> None:
     import torch
 
     from orchestrator.search.runner import run_job
+    from orchestrator.training.allocator import keep_freed_memory
     from orchestrator.training.hardware import Hardware
 
     board, worker = config["board"], config["worker"]
     torch.set_num_threads(config["threads"])
     # Denormals in Adam's moments and in saturated losses slow a CPU down many times.
     torch.set_flush_denormal(True)
+    keep_freed_memory()
     place = [socket.gethostname(), f"node {context.get_node_id()[:8]}", *(f"GPU {gpu}" for gpu in gpus)]
     hardware = replace(Hardware.detect(), place=", ".join(place))
     idle_gpu = hardware.place if gpus and hardware.device.type != "cuda" else None
     ray.get(board.arrive.remote(worker, Arrival(ray.util.get_current_placement_group(), idle_gpu)))
-    checked_in = time.monotonic()
-
-    def check_in(share: float) -> None:
-        nonlocal checked_in
-        if time.monotonic() - checked_in > SECONDS_PER_CHECK_IN:
-            if not ray.get(board.still_wanted.remote(worker, share)):
-                raise _CancelledError
-            checked_in = time.monotonic()
-
     while job := ray.get(board.take.remote(worker)):
-        error = None
+        error, check_in = None, _CheckIn(board, worker)
         try:
             # Its last worker may have died between storing it and saying so.
             if not job.output.exists():
@@ -69,4 +83,4 @@ def serve(config: dict[str, Any]) -> None:
                 ray.get(board.halt.remote(error))
                 continue
             traceback.print_exc()
-        ray.get(board.finish.remote(worker, error))
+        ray.get(board.finish.remote(worker, error, check_in.untold_seconds))

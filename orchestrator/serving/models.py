@@ -17,7 +17,6 @@ from orchestrator.targets import Indices, Matrix
 from orchestrator.training.batching import inference_batches
 from orchestrator.training.encoders import Encoder
 from orchestrator.training.hardware import Hardware
-from orchestrator.training.layers import FromTokens
 from orchestrator.training.network import blank_network
 from orchestrator.training.tokens import tokenize
 
@@ -62,7 +61,7 @@ class _Group:
         self.folder, self.max_tokens, self.width = folder, max_tokens, manifest.targets.width
         self.device = Hardware.detect().device
         self.tokenizer = encoder.load_tokenizer()
-        self.trunk = FromTokens(encoder.load_model(depth)).eval().to(self.device) if depth else None
+        self.trunk = encoder.trunk(depth).eval().to(self.device) if depth else None
         # A member's folds take turns in one network, so memory does not grow with their number.
         self.networks = [
             (saved, blank_network(saved.recipe, manifest.targets, encoder).eval().to(self.device))

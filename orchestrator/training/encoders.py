@@ -1,6 +1,7 @@
 """Fetching an encoder into a plain folder, and loading it from there."""
 
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -9,12 +10,17 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import SafetensorError, safe_open
+from torch import nn
 
 from orchestrator.errors import UserError
 from orchestrator.files import atomic, digest_files, read_json, write_json
 from orchestrator.recipe import Recipe, Split
+from orchestrator.training.bert import Bert, Layer, Layers, Shape
+from orchestrator.training.tensor_files import as_arrays, write_arrays
 
-# Their layers take hidden states and a mask and nothing else, so they can run apart from each other.
+WEIGHTS = "model.safetensors"
+# Those that `bert.py` implements, whose layers can run apart from each other.
 SPLITTABLE_TYPES = frozenset({"bert", "roberta", "xlm-roberta"})
 
 
@@ -57,23 +63,49 @@ class Encoder:
     def load_config(self) -> Any:
         return _transformers().AutoConfig.from_pretrained(self.folder, trust_remote_code=False)
 
-    def load_model(self, layers: int | None = None) -> Any:
-        """The pretrained model, or only its lowest `layers`."""
-        cut = {} if layers is None else {"num_hidden_layers": layers}
-        return _from_pretrained(str(self.folder), **cut)
+    def load_model(self) -> Any:
+        return _from_pretrained(str(self.folder))
 
-    def blank_model(self, layers: int | None = None) -> Any:
-        config = self.load_config()
-        # A saved copy's configuration has the depth of its trunk, not of the whole encoder.
-        if config.num_hidden_layers != (depth := layers or self.layers):
-            config.num_hidden_layers = depth
-        return _transformers().AutoModel.from_config(config, dtype=torch.float32, trust_remote_code=False)
+    def blank_model(self) -> Any:
+        return _transformers().AutoModel.from_config(
+            self.load_config(), dtype=torch.float32, trust_remote_code=False
+        )
 
     def copy(self, folder: Path, layers: int) -> None:
         """A copy that holds the weights of the lowest `layers` only, or no weights for 0."""
-        (self.load_model(layers) if layers else self.load_config()).save_pretrained(folder)
-        self.load_tokenizer().save_pretrained(folder)
-        self.describe_in(folder)
+        folder.mkdir(parents=True)
+        for path in self.folder.iterdir():
+            if path.is_file() and not path.match("model*.safetensors*"):
+                shutil.copyfile(path, folder / path.name)
+        if layers:
+            config = folder / "config.json"
+            write_json(config, read_json(config) | {"num_hidden_layers": layers})
+            write_arrays(folder / WEIGHTS, as_arrays(self.trunk(layers).model.state_dict()), {"format": "pt"})
+
+    def trunk(self, layers: int, first_token_only: bool = False, blank: bool = False) -> Bert:
+        """A splittable encoder's lowest `layers`. A `blank` one has no weights until some are loaded."""
+        trunk = Bert(Shape.read(self.folder), layers, first_token_only)
+        if not blank:
+            self._fill(trunk.model, "")
+        return trunk
+
+    def above(self, frozen: int, count: int, first_token_only: bool = False, blank: bool = False) -> Layers:
+        """The `count` layers that come after the lowest `frozen`."""
+        layers = [Layer(Shape.read(self.folder)) for _ in range(count)]
+        for number, layer in enumerate([] if blank else layers, frozen):
+            self._fill(layer, f"encoder.layer.{number}.")
+        return Layers(layers, first_token_only)
+
+    def _fill(self, module: nn.Module, prefix: str) -> None:
+        path = self.folder / WEIGHTS
+        try:
+            with safe_open(path, "pt") as file:
+                stored = file.keys()
+                names = {_modern(name): name for name in stored}
+                for name, tensor in module.state_dict().items():
+                    tensor.copy_(file.get_tensor(names[prefix + name]))
+        except (OSError, KeyError, SafetensorError) as error:
+            raise UserError(f"Cannot read {path}: {error}. Restore it from a copy.") from error
 
     def describe_in(self, folder: Path) -> None:
         write_json(folder / "encoder.json", {k: v for k, v in asdict(self).items() if k != "folder"})
@@ -117,6 +149,11 @@ def preview_tokenizer(name: str, folder: Path) -> Any:
     with _explained(name):
         source = folder if folder.exists() else name
         return _transformers().AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+
+
+def _modern(name: str) -> str:
+    """transformers saves an old checkpoint under the names that it came with."""
+    return name.replace("LayerNorm.gamma", "LayerNorm.weight").replace("LayerNorm.beta", "LayerNorm.bias")
 
 
 def _is_splittable(config: Any) -> bool:

@@ -41,12 +41,11 @@ class Gradients:
     def _add_up(self, rows: Indices, pieces: list[slice]) -> Tensor:
         # Here, since an attempt that ran out of memory leaves part of a gradient behind.
         self._network.zero_grad()
-        labels = torch.from_numpy(self._truth[rows]).to(self._hardware.device, non_blocking=True)
+        labels = self._hardware.send(torch.from_numpy(self._truth[rows]))
         return torch.stack([self._backward(rows, labels, piece) for piece in pieces]).sum()
 
     def _backward(self, rows: Indices, labels: Tensor, piece: slice) -> Tensor:
-        device = self._hardware.device
-        inputs, mask = (part.to(device, non_blocking=True) for part in self._inputs.batch(rows[piece]))
+        inputs, mask = map(self._hardware.send, self._inputs.batch(rows[piece]))
         with self._hardware.autocast():
             logits = self._network(inputs, mask)
         parts = zip(self._losses, logits, self._network.outputs, strict=True)

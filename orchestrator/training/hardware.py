@@ -1,5 +1,6 @@
 """The device and precision of the process that does the arithmetic."""
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 import torch
@@ -22,9 +23,14 @@ class Hardware:
         native = bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
         return cls(torch.device("cpu"), torch.bfloat16 if native else torch.float32)
 
-    def autocast(self) -> torch.autocast:
+    def autocast(self) -> AbstractContextManager[object]:
         reduced = self.precision != torch.float32
-        return torch.autocast(self.device.type, self.precision if reduced else None, enabled=reduced)
+        return torch.autocast(self.device.type, self.precision) if reduced else nullcontext()
+
+    def send(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Without waiting for the GPU, which a copy from memory that is not pinned may do."""
+        pinned = tensor.pin_memory() if self.device.type == "cuda" and tensor.is_cpu else tensor
+        return pinned.to(self.device, non_blocking=True)
 
     def __str__(self) -> str:
         return f"{self.device.type} {str(self.precision).removeprefix('torch.')}"

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from orchestrator.training.dropout import Dropout
 from orchestrator.training.outputs import Output
 
 
@@ -36,7 +37,7 @@ class Head(nn.Module):
         self.parents = [position.get(o.target.parent or "") if wiring.chained else None for o in outputs]
         self.hidden = nn.ModuleList(nn.Linear(width if p is None else 2 * width, width) for p in self.parents)
         self.last = nn.ModuleList(nn.Linear(width, output.width) for output in outputs)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
 
     def forward(self, pooled: Sequence[Tensor]) -> list[Tensor]:
         """Each output's logits, from the pooled vector that it reads."""

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from orchestrator.targets import Indices
+from orchestrator.training.bert import Bert
 from orchestrator.training.hardware import Hardware
-from orchestrator.training.layers import POOLINGS, FromTokens
+from orchestrator.training.layers import POOLINGS
 from orchestrator.training.memory import Pieces
 from orchestrator.training.tokens import Tokens
 from orchestrator.training.trunk import Vectors, chunks_of, run_trunk
@@ -19,12 +20,12 @@ MOST_KEPT_BYTES = 512 * 2**20
 class LiveStates:
     """What `TrunkStates` reads, a batch at a time."""
 
-    def __init__(self, trunk: FromTokens, tokens: Tokens, hardware: Hardware) -> None:
+    def __init__(self, trunk: Bert, tokens: Tokens, hardware: Hardware) -> None:
         self.lengths = tokens.lengths
         self._trunk, self._tokens, self._hardware = trunk.eval().to(hardware.device), tokens, hardware
 
     def batch(self, rows: Indices) -> tuple[Tensor, Tensor]:
-        ids, mask = (part.to(self._hardware.device, non_blocking=True) for part in self._tokens.batch(rows))
+        ids, mask = map(self._hardware.send, self._tokens.batch(rows))
         with torch.no_grad(), self._hardware.autocast():
             states = self._trunk(ids, mask)
         # Rounded and padded as the cache is, so that a score does not depend on whether there was room.
@@ -32,10 +33,10 @@ class LiveStates:
 
 
 def pool_rows(
-    trunk: FromTokens, tokens: Tokens, hardware: Hardware, check_in: Callable[[float], None], pieces: Pieces
+    trunk: Bert, tokens: Tokens, hardware: Hardware, check_in: Callable[[float], None], pieces: Pieces
 ) -> dict[str, Vectors]:
     """Every row's vector under each pooling. The batches are the cache's, and so are the values."""
-    shape = len(tokens.lengths), trunk.model.config.hidden_size
+    shape = len(tokens.lengths), trunk.width
     pooled = {name: np.empty(shape, dtype=np.float16) for name in POOLINGS}
     for rows in chunks_of(tokens):
         # None of the fold's training is done yet.

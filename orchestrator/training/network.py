@@ -1,8 +1,6 @@
 """The part of a model that is trained and stored: the layers above the trunk, and the head."""
 
 import copy
-from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -11,7 +9,7 @@ from orchestrator.recipe import Recipe
 from orchestrator.targets import Targets
 from orchestrator.training.encoders import Encoder
 from orchestrator.training.heads import HEADS, Head
-from orchestrator.training.layers import POOLINGS, FromTokens, Layers
+from orchestrator.training.layers import POOLINGS, FromTokens
 from orchestrator.training.outputs import outputs_of
 
 
@@ -43,20 +41,18 @@ class Network(nn.Module):
 
 
 def pretrained_network(recipe: Recipe, targets: Targets, encoder: Encoder) -> Network:
-    return _network(recipe, targets, encoder, encoder.load_model)
+    return Network(recipe, targets, _tower(recipe, encoder, blank=False), encoder.width)
 
 
 def blank_network(recipe: Recipe, targets: Targets, encoder: Encoder) -> Network:
     """The same shape, for stored weights to be loaded into. It needs none of the encoder's own."""
-    return _network(recipe, targets, encoder, encoder.blank_model)
+    return Network(recipe, targets, _tower(recipe, encoder, blank=True), encoder.width)
 
 
-def _network(recipe: Recipe, targets: Targets, encoder: Encoder, model: Callable[..., Any]) -> Network:
-    split = encoder.split(recipe)
-    tower: nn.Module
+def _tower(recipe: Recipe, encoder: Encoder, blank: bool) -> nn.Module:
+    split, first_token_only = encoder.split(recipe), recipe.pooling == "first"
     if split.frozen:
-        layers = model(split.frozen + split.tuned).encoder.layer[split.frozen :] if split.tuned else []
-        tower = Layers(layers, first_token_only=recipe.pooling == "first")
-    else:
-        tower = FromTokens(model())
-    return Network(recipe, targets, tower, encoder.width)
+        return encoder.above(split.frozen, split.tuned, first_token_only, blank)
+    if encoder.splittable:
+        return encoder.trunk(split.tuned, first_token_only, blank)
+    return FromTokens(encoder.blank_model() if blank else encoder.load_model())

@@ -12,8 +12,9 @@ from torch import Tensor
 from orchestrator.files import atomic
 from orchestrator.targets import Indices
 from orchestrator.training.batching import inference_batches
+from orchestrator.training.bert import Bert
 from orchestrator.training.hardware import Hardware
-from orchestrator.training.layers import POOLINGS, FromTokens
+from orchestrator.training.layers import POOLINGS
 from orchestrator.training.memory import Pieces
 from orchestrator.training.tokens import Tokens, padding_mask
 
@@ -40,7 +41,7 @@ def chunk_folder(folder: Path, chunk: int) -> Path:
 
 
 def run_trunk(
-    trunk: FromTokens,
+    trunk: Bert,
     tokens: Tokens,
     rows: Indices,
     hardware: Hardware,
@@ -54,7 +55,7 @@ def run_trunk(
     """
     lengths = tokens.lengths[rows]
     starts = np.cumsum(lengths) - lengths
-    pooled = {name: np.empty((len(rows), trunk.model.config.hidden_size), np.float16) for name in POOLINGS}
+    pooled = {name: np.empty((len(rows), trunk.width), np.float16) for name in POOLINGS}
 
     def fill(batch: Indices, cuts: list[slice]) -> None:
         for places in (batch[cut] for cut in cuts):
@@ -76,7 +77,7 @@ def run_trunk(
 
 
 def write_chunk(
-    trunk: FromTokens,
+    trunk: Bert,
     tokens: Tokens,
     chunk: int,
     folder: Path,
@@ -84,7 +85,7 @@ def write_chunk(
     check_in: Callable[[float], None],
 ) -> None:
     rows = chunks_of(tokens)[chunk]
-    states = np.empty((tokens.lengths[rows].sum(), trunk.model.config.hidden_size), dtype=np.float16)
+    states = np.empty((tokens.lengths[rows].sum(), trunk.width), dtype=np.float16)
     pooled = run_trunk(trunk, tokens, rows, hardware, check_in, Pieces(), states)
     with atomic(chunk_folder(folder, chunk)) as draft:
         draft.mkdir()

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import socket
 import urllib.request
@@ -81,6 +82,7 @@ def test_progress_reads_well_when_piped(job):
         and "(best " in job.output
         and " left]" in job.output
     )
+    assert re.search(r"workers spent [1-9]\d?% of this call", job.output)
     assert "Started a local Ray" in (job.workspace / "tasks" / "pcl_sub1" / "sweep.log").read_text()
 
 

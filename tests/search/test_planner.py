@@ -80,6 +80,17 @@ def test_a_recipe_that_would_outlast_the_budget_gives_way(tmp_path, made_up_data
     assert planner.next().trial.recipe.epochs == 10_000
 
 
+def test_a_trunk_that_would_leave_no_time_for_trials_gives_way(tmp_path, made_up_data, heads, monkeypatch):
+    monkeypatch.setattr(
+        "orchestrator.search.materials.chunk_work", lambda width, layers, tokens: 100 * layers
+    )
+    parameters = heads | {"trunk_share": [0.34, 1]}
+    planner = plan(tmp_path, "pcl_sub1", made_up_data, parameters, start=[{"trunk_share": 1}])
+    deep = planner.seconds_for([planner.materials.jobs(0, Recipe(heads["encoder"], tuned_layers=0))])
+    assert planner.next(seconds_left=1.5 * deep).trial.recipe.trunk_share == 0.34
+    assert planner.next(seconds_left=3 * deep).trial.recipe.trunk_share == 1
+
+
 def test_failures_in_a_row_end_the_search(tmp_path, made_up_data, heads):
     planner = plan(tmp_path, "pcl_sub1", made_up_data, heads, trials=100)
     while assignment := planner.next():

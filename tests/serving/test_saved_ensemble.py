@@ -9,7 +9,7 @@ import pytest
 from orchestrator import UserError, load_ensemble
 from orchestrator.ensembling.choice import choose
 from orchestrator.ensembling.saving import save
-from orchestrator.training.layers import FromTokens
+from orchestrator.training.bert import Bert
 from orchestrator.voting.selection import Rule
 from tests.sweeping import LEARNS, plan, run_trials
 
@@ -47,15 +47,15 @@ def test_the_chosen_thresholds_are_those_loaded(saved):
 
 
 def test_members_with_one_trunk_share_a_pass(saved, monkeypatch):
-    depths, forward = [], FromTokens.forward
+    depths, forward = [], Bert.forward
 
     def counted(self, ids, mask):
-        depths.append(self.model.config.num_hidden_layers)
+        depths.append(len(self.model.encoder.layer))
         return forward(self, ids, mask)
 
-    monkeypatch.setattr(FromTokens, "forward", counted)
+    monkeypatch.setattr(Bert, "forward", counted)
     load_ensemble(saved[1]).predict(["awful weather"])
-    assert sorted(depths) == [1, 2] + [3] * 6
+    assert sorted(depths) == [1, 2] + [3] * 3
 
 
 def test_predict_keeps_rows_and_gates_children(saved):

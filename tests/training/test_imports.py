@@ -11,8 +11,8 @@ print(*sys.modules)
 """
 
 
-def test_a_head_is_trained_without_the_libraries_that_are_slow_to_import(new_fold):
-    job = new_fold(tuned_layers=0)
+def test_layers_are_trained_without_the_libraries_that_are_slow_to_import(new_fold):
+    job = new_fold(tuned_layers="all")
     done = subprocess.run([sys.executable, "-c", WORKER], input=pickle.dumps(job), capture_output=True)
     assert job.output.exists(), done.stderr.decode()
     slow = {"transformers", "huggingface_hub", "torch._dynamo", "sklearn", "pandas"}

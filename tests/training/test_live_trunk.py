@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 
 from orchestrator.training import live_trunk
-from orchestrator.training.layers import FromTokens
+from orchestrator.training.bert import Bert
 from tests.training.folds import assert_alike, assert_identical, trained
 
 
@@ -19,7 +19,7 @@ def test_heads_share_one_pass_and_learn_exactly_the_same(new_fold, monkeypatch):
         return new_fold(tuned_layers=0, pooling=pooling)
 
     assert_identical(trained(replace(job("mean"), trunk=None)), trained(job("mean")))
-    monkeypatch.delattr(FromTokens, "forward")
+    monkeypatch.delattr(Bert, "forward")
     assert_identical(trained(replace(job("first"), trunk=None)), trained(job("first")))
 
 

@@ -7,8 +7,9 @@ import torch
 
 from orchestrator.search.runner import run_job
 from orchestrator.training import fit
+from orchestrator.training.bert import Bert
+from orchestrator.training.dropout import Dropout
 from orchestrator.training.hardware import Hardware
-from orchestrator.training.layers import FromTokens
 from orchestrator.training.memory import Pieces, TooLargeError
 from orchestrator.training.network import Network
 from tests.sweeping import FP32
@@ -47,7 +48,7 @@ def limit_rows(monkeypatch, module, most):
 @pytest.fixture
 def gradients(monkeypatch):
     """Each step's gradient before clipping, which would hide a wrong scale. Dropout is off."""
-    monkeypatch.setattr(torch.nn.Dropout, "forward", lambda self, inputs: inputs)
+    monkeypatch.setattr(Dropout, "forward", lambda self, inputs: inputs)
     update, seen = fit._update, []
 
     def spy(state, step):
@@ -111,7 +112,7 @@ def test_half_a_backward_pass_leaves_nothing_behind(new_fold, gradients, monkeyp
 
 
 def test_the_trunk_is_run_in_pieces(new_fold, monkeypatch):
-    sizes = limit_rows(monkeypatch, FromTokens, 40)
+    sizes = limit_rows(monkeypatch, Bert, 40)
     # A length of its own, so that its trunk is not there yet.
     in_pieces = trained(new_fold(max_tokens=31))
     assert sizes

@@ -4,7 +4,7 @@ import torch
 
 from orchestrator.recipe import Recipe
 from orchestrator.targets import Target, Targets
-from orchestrator.training.layers import Layers
+from orchestrator.training.bert import Layers
 from orchestrator.training.network import Network
 from orchestrator.training.optimizer import AdamW
 
