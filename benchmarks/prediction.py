@@ -1,6 +1,6 @@
 """Rows a second of 15 heads on RoBERTa's 8-layer trunk, beside one roberta-base `transformers` pipeline.
 
-python -m benchmarks.prediction --data DIR --folder NEW_DIR [--rows 400] [--repeats 3]
+python -m benchmarks.prediction --data DIR --folder NEW_DIR [--rows 256] [--repeats 3]
 
 The ensemble is swept on a few of PCL's rows, since only its shape matters. The pipeline's batch size and
 precision are the best on a part of the rows.
@@ -27,7 +27,7 @@ from benchmarks.training import MAX_TOKENS, MODELS
 from orchestrator import load_ensemble
 from orchestrator.training.hardware import Hardware
 
-SWEPT_ROWS, TRIED_ROWS, BATCH_SIZES = 150, 32, (1, 2, 4, 16)
+SWEPT_ROWS, TRIED_ROWS, BATCH_SIZES = 150, 64, (1, 2, 4, 8, 16, 32)
 SPACE = {
     "version": 1,
     "parameters": {"encoder": MODELS["roberta"], "tuned_layers": 0, "trunk_share": 0.67, "pooling": "mean"},
@@ -66,7 +66,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     for flag in ("--data", "--folder"):
         parser.add_argument(flag, type=Path, required=True)
-    for flag, default in {"--rows": 400, "--repeats": 3}.items():
+    for flag, default in {"--rows": 256, "--repeats": 3}.items():
         parser.add_argument(flag, type=int, default=default)
     arguments = parser.parse_args()
     ensemble = load_ensemble(fifteen_heads(arguments.folder, arguments.data))

@@ -1,17 +1,18 @@
 """Real tokens a second in full fine-tuning, beside `transformers.Trainer`, on a CPU or a GPU.
 
-python -m benchmarks.training minilm|roberta [--data DIR] [--rows 1600] [--repeats 3]
+python -m benchmarks.training minilm|roberta [--data DIR] [--rows N] [--repeats 3]
 
 Run it in a checkout. It needs torch and transformers, and the Trainer itself needs accelerate: without that,
 the peer is the stock model in a plain loop with the Trainer's defaults. Without --data nothing is downloaded:
 the weights are random, and so are the rows, with lengths like PCL's.
 
-Each contender runs in a process of its own, in turn, and is timed over one pass after a few steps to warm up.
+Each contender runs in a process of its own, in turn, and is timed over one pass after a warm-up.
 """
 
 import argparse
 import importlib.util
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -28,13 +29,13 @@ import torch
 from benchmarks.pcl_rows import read_split
 from orchestrator.recipe import Recipe
 from orchestrator.targets import Target, Targets
-from orchestrator.training.allocator import keep_freed_memory
 from orchestrator.training.encoders import Encoder, fetch_encoder
 from orchestrator.training.examples import Examples
 from orchestrator.training.fit import fit
 from orchestrator.training.hardware import Hardware
 from orchestrator.training.memory import Pieces
 from orchestrator.training.network import pretrained_network
+from orchestrator.training.process import dedicate_to_training
 from orchestrator.training.progress import Progress
 from orchestrator.training.tokens import Tokens, tokenize
 
@@ -44,12 +45,13 @@ SHAPES = {"minilm": ("bert", 6, 384, 30522), "roberta": ("roberta", 12, 768, 502
 BATCH, WARM_ROWS, MAX_TOKENS, LEARNING_RATE = 16, 48, 256, 5e-5
 # The log-normal law closest to PCL's lengths in tokens.
 MEDIAN_LENGTH, LENGTH_SPREAD = 49, 0.53
-Train = Callable[[int], None]
+ROWS = {"cpu": 800, "cuda": 8000}
+# Given a number of rows, it makes ready the pass that is timed.
+Train = Callable[[int], Callable[[], object]]
 
 
 def ours(encoder: Encoder, tokens: Tokens, labels: np.ndarray, hardware: Hardware) -> Train:
-    keep_freed_memory()
-    torch.set_flush_denormal(True)
+    dedicate_to_training(torch.get_num_threads())
     recipe = Recipe(encoder.name, epochs=1, batch_size=BATCH, learning_rate=LEARNING_RATE)
     network = pretrained_network(recipe, Targets((Target("pcl", "binary", ("0", "1")),)), encoder)
 
@@ -60,7 +62,7 @@ def ours(encoder: Encoder, tokens: Tokens, labels: np.ndarray, hardware: Hardwar
         progress.is_due = lambda size: False
         fit(network, recipe, examples, hardware, np.random.default_rng(0), lambda _: None, Pieces(), progress)
 
-    return train
+    return lambda rows: partial(train, rows)
 
 
 def stock(encoder: Encoder, tokens: Tokens, labels: np.ndarray, hardware: Hardware, sampling: str) -> Train:
@@ -73,7 +75,7 @@ def stock(encoder: Encoder, tokens: Tokens, labels: np.ndarray, hardware: Hardwa
         for ids, label in zip(np.split(tokens.ids, tokens.starts[1:]), labels, strict=True)
     ]
     if not importlib.util.find_spec("accelerate"):
-        return lambda count: plain_loop(model, rows[:count], collate, hardware, sampling)
+        return lambda count: partial(plain_loop, model, rows[:count], collate, hardware, sampling)
     settings = transformers.TrainingArguments(
         encoder.folder.with_name("trainer"),
         num_train_epochs=1,
@@ -86,7 +88,7 @@ def stock(encoder: Encoder, tokens: Tokens, labels: np.ndarray, hardware: Hardwa
         report_to="none",
         disable_tqdm=True,
     )
-    return lambda count: transformers.Trainer(model, settings, collate, rows[:count]).train()
+    return lambda count: transformers.Trainer(model, settings, collate, rows[:count]).train
 
 
 def plain_loop(model: Any, rows: list[Any], collate: Any, hardware: Hardware, sampling: str) -> None:
@@ -126,11 +128,13 @@ def seconds_of(work: Callable[[], object], device: torch.device) -> float:
 
 def compete(folder: Path, contender: str, precision: str, threads: int) -> None:
     torch.set_num_threads(threads)
+    # As in a worker, so that the peer does not pay for a kernel for each shape either.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     hardware = Hardware(Hardware.detect().device, getattr(torch, precision))
     tokens, labels = Tokens.load(folder / "tokens.npz"), np.load(folder / "labels.npy")
     train = CONTENDERS[contender](Encoder.read(folder / "encoder"), tokens, labels, hardware)
-    train(WARM_ROWS)
-    print(len(tokens.ids) / seconds_of(lambda: train(len(labels)), hardware.device))
+    train(len(labels) if hardware.device.type == "cuda" else WARM_ROWS)()
+    print(len(tokens.ids) / seconds_of(train(len(labels)), hardware.device))
 
 
 def prepare(folder: Path, model: str, data: Path | None, rows: int) -> tuple[Encoder, Tokens]:
@@ -182,7 +186,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("model", choices=MODELS)
     parser.add_argument("--data", type=Path)
-    for flag, default in {"--rows": 1600, "--repeats": 3, "--threads": 1}.items():
+    for flag, default in {"--rows": None, "--repeats": 3, "--threads": 1}.items():
         parser.add_argument(flag, type=int, default=default)
     parser.add_argument("--compete", nargs=3, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
@@ -191,11 +195,14 @@ def main() -> None:
         compete(Path(folder), contender, precision, arguments.threads)
         return
 
+    # The Trainer would spread a larger batch over every card that it sees.
+    os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
     torch.set_num_threads(arguments.threads)
     hardware = Hardware.detect()
+    rows = arguments.rows or ROWS[hardware.device.type]
     native = str(hardware.precision).removeprefix("torch.")
     with tempfile.TemporaryDirectory() as folder:
-        encoder, tokens = prepare(Path(folder), arguments.model, arguments.data, arguments.rows)
+        encoder, tokens = prepare(Path(folder), arguments.model, arguments.data, rows)
 
         def rate(contender: str, precision: str) -> float:
             line = [sys.executable, "-m", "benchmarks.training", *sys.argv[1:], "--compete", folder]

@@ -2,8 +2,8 @@
 
 python -m benchmarks.two_workers --data DIR --folder NEW_DIR [--trials 2] [--repeats 3]
 
-Both train the same folds of one MiniLM layer on PCL, above a trunk that is already cached. The time runs from
-the first fold's start to the last one's end, so it leaves out the start of Ray.
+Both train the same folds of one MiniLM layer on PCL. The time runs from the first fold's start to the
+last one's end, so it leaves out the start of Ray and the trunk's pass.
 """
 
 import argparse
@@ -18,7 +18,14 @@ from benchmarks.default_run import command
 from benchmarks.training import MODELS
 from orchestrator.workspace.layout import Workspace
 
-RECIPE = {"encoder": MODELS["minilm"], "tuned_layers": 1, "trunk_share": 0.67, "batch_size": 64, "epochs": 1}
+RECIPE = {
+    "encoder": MODELS["minilm"],
+    "tuned_layers": 1,
+    "trunk_share": 0.67,
+    "pooling": "mean",
+    "rows_per_epoch": 1600,
+    "epochs": 1,
+}
 
 
 def folds_an_hour(folder: Path, data: Path, trials: int, workers: int, seed: int) -> float:
@@ -49,7 +56,7 @@ def main() -> None:
         parser.add_argument(flag, type=int, default=default)
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True)
-    rates: dict[int, list[int]] = {2: [], 1: []}
+    rates: dict[int, list[int]] = {1: [], 2: []}
     for seed, workers in enumerate([*rates] * arguments.repeats):
         rate = folds_an_hour(arguments.folder, arguments.data, arguments.trials, workers, seed)
         rates[workers].append(round(rate))

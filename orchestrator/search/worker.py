@@ -25,20 +25,25 @@ class _CheckIn:
 
     def __init__(self, board: Any, worker: int) -> None:
         self._board, self._worker = board, worker
-        self._left_at: float | None = None
+        self._left_at: tuple[float, float] | None = None
         self._answer: Any = None
         self.untold_seconds = 0.0
 
     def __call__(self, share: float) -> None:
         if self._left_at is not None:
-            self.untold_seconds += time.monotonic() - self._left_at
+            # The lesser, so that waiting for the disk or for a core does not count.
+            self.untold_seconds += min(now - then for now, then in zip(_clocks(), self._left_at, strict=True))
         if self.untold_seconds > SECONDS_PER_CHECK_IN:
             # The answer to the call before, which has long been there.
             if self._answer is not None and not ray.get(self._answer):
                 raise _CancelledError
             self._answer = self._board.still_wanted.remote(self._worker, share, self.untold_seconds)
             self.untold_seconds = 0.0
-        self._left_at = time.monotonic()
+        self._left_at = _clocks()
+
+
+def _clocks() -> tuple[float, float]:
+    return time.monotonic(), time.process_time()
 
 
 def serve(config: dict[str, Any]) -> None:
@@ -54,14 +59,11 @@ def serve(config: dict[str, Any]) -> None:
     import torch
 
     from orchestrator.search.runner import run_job
-    from orchestrator.training.allocator import keep_freed_memory
     from orchestrator.training.hardware import Hardware
+    from orchestrator.training.process import dedicate_to_training
 
     board, worker = config["board"], config["worker"]
-    torch.set_num_threads(config["threads"])
-    # Denormals in Adam's moments and in saturated losses slow a CPU down many times.
-    torch.set_flush_denormal(True)
-    keep_freed_memory()
+    dedicate_to_training(config["threads"])
     place = [socket.gethostname(), f"node {context.get_node_id()[:8]}", *(f"GPU {gpu}" for gpu in gpus)]
     hardware = replace(Hardware.detect(), place=", ".join(place))
     idle_gpu = hardware.place if gpus and hardware.device.type != "cuda" else None
@@ -75,7 +77,8 @@ def serve(config: dict[str, Any]) -> None:
                 run_job(job, hardware, check_in)
         except _CancelledError:
             error = "cancelled"
-        except ray.exceptions.RayError:
+        except (ray.exceptions.RayError, torch.AcceleratorError):
+            # After a fault on a GPU every later job in this process would fail too. Train starts a new one.
             raise
         except Exception as failure:  # One recipe's failure is its trial's, and the worker goes on.
             error = f"{type(failure).__name__}: {failure}"
@@ -83,4 +86,6 @@ def serve(config: dict[str, Any]) -> None:
                 ray.get(board.halt.remote(error))
                 continue
             traceback.print_exc()
+        # Another worker on the same card may need it.
+        torch.cuda.empty_cache()
         ray.get(board.finish.remote(worker, error, check_in.untold_seconds))

@@ -18,6 +18,8 @@ from orchestrator.training.dropout import Dropout
 
 # A CPU's fused kernel has no dropout, and is no faster on texts this short.
 UNFUSED_ATTENTION = ("cpu",)
+# In fp32 torch multiplies with MKL, which is a fifth slower than oneDNN on Zen 4, and faster on Zen 3.
+ONEDNN_IS_FASTER = torch.backends.mkldnn.is_available() and torch.cpu.get_capabilities().get("avx512_bf16")
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,12 @@ class Shape:
 class _Linear(nn.Linear):
     def reset_parameters(self) -> None:
         """Its weights are always loaded."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        if not (ONEDNN_IS_FASTER and values.is_cpu and _predicting_in_fp32()):
+            return super().forward(values)
+        product: Tensor = torch.ops.mkldnn._linear_pointwise(values, self.weight, self.bias, "none", [], "")
+        return product
 
 
 class _Table(nn.Embedding):
@@ -184,6 +192,11 @@ def _through(layers: nn.ModuleList, states: Tensor, mask: Tensor, first_token_on
     for layer in layers:
         states = layer(states, bias, first_token_only and layer is layers[-1])
     return states
+
+
+def _predicting_in_fp32() -> bool:
+    """oneDNN's product has no gradient, ignores autocast, and cannot be exported."""
+    return not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu") or torch.jit.is_tracing())
 
 
 def _for_products(states: Tensor) -> Tensor:

@@ -49,6 +49,16 @@ def test_outputs_and_gradients_are_those_of_transformers(
         torch.testing.assert_close(gradient[rows], theirs.get_parameter(name).grad[rows], atol=1e-3, rtol=0)
 
 
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
+@pytest.mark.parametrize("first_token_only", [False, True])
+def test_predictions_are_the_same_by_either_library(encoder, monkeypatch, first_token_only):
+    monkeypatch.setattr(bert, "ONEDNN_IS_FASTER", True)
+    trunk, batch = encoder.trunk(encoder.layers, first_token_only).eval(), TOKENS.batch(np.arange(3))
+    wanted = trunk(*batch)
+    with torch.no_grad():
+        torch.testing.assert_close(trunk(*batch), wanted, atol=1e-5, rtol=0)
+
+
 def test_a_copy_has_todays_names_and_transformers_loads_it(encoder, tmp_path):
     weights = load_file(path := encoder.folder / "model.safetensors")
     old = {
