@@ -23,10 +23,11 @@ def folds_in(workspace):
 
 class Watched:
     def __init__(self, name, *arguments, **options):
+        self._start(command_line(name, *arguments), **options)
+
+    def _start(self, line, **options):
         self.file = tempfile.TemporaryFile("w+")  # noqa: SIM115
-        self.process = psutil.Popen(
-            command_line(name, *arguments), stdout=self.file, stderr=subprocess.STDOUT, **options
-        )
+        self.process = psutil.Popen(line, stdout=self.file, stderr=subprocess.STDOUT, **options)
         self.descendants, self.addresses, self.titles = set(), set(), set()
         self.database_users = set()
 

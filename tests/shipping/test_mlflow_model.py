@@ -2,9 +2,7 @@ import json
 import os
 import re
 import socket
-import subprocess
 import sys
-import tempfile
 import urllib.error
 import urllib.request
 from contextlib import contextmanager
@@ -34,17 +32,13 @@ class Server(Watched):
         with socket.create_server(("127.0.0.1", 0)) as free:
             port = free.getsockname()[1]
         self.url = f"http://127.0.0.1:{port}"
-        self.file = tempfile.TemporaryFile("w+")  # noqa: SIM115
         # MLflow starts the `uvicorn` that it finds on the path.
         path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])  # noqa: PTH120
-        self.process = psutil.Popen(
+        self._start(
             [sys.executable, "-m", "mlflow", *arguments, "--host", "127.0.0.1", "--port", str(port)],
-            stdout=self.file,
-            stderr=subprocess.STDOUT,
             cwd=cwd,
             env={**os.environ, "PATH": path, **variables},
         )
-        self.descendants, self.addresses, self.titles = set(), set(), set()
 
     def ask(self, route, body=None, kind="application/json"):
         request = urllib.request.Request(self.url + route, body and body.encode(), {"Content-Type": kind})
