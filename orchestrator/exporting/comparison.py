@@ -33,10 +33,10 @@ def compare(ensemble: Path, export: Path, texts: Sequence[str], advance: Callabl
     """`advance` hears of each text twice."""
     exported = ExportedEnsemble(export)
     targets = exported.manifest.targets
-    new, new_speed = _timed(exported, texts, advance)
+    new, new_speed = timed_vote(exported, texts, advance)
     # So that the two are not in memory together.
     del exported
-    old, old_speed = _timed(Ensemble(ensemble), texts, advance)
+    old, old_speed = timed_vote(Ensemble(ensemble), texts, advance)
     return Comparison(
         len(texts),
         agreement(targets, gate(targets, old.decisions), gate(targets, new.decisions)),
@@ -50,7 +50,10 @@ def agreement(targets: Targets, one: Matrix, other: Matrix) -> dict[str, float]:
     return {each.name: float(same[:, targets.columns(each)].all(axis=1).mean()) for each in targets.scored}
 
 
-def _timed(ensemble: Labeller, texts: Sequence[str], advance: Callable[[int], None]) -> tuple[Vote, float]:
+def timed_vote(
+    ensemble: Labeller, texts: Sequence[str], advance: Callable[[int], None]
+) -> tuple[Vote, float]:
+    """With the rows that it labels a second."""
     # The first call pays for reading the weights from disk.
     ensemble.vote(texts[:1])
     started = time.perf_counter()
