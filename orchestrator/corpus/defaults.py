@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-from orchestrator.corpus.headers import column_key
+from orchestrator.corpus.headers import TEXT_NAMES, column_key
 from orchestrator.corpus.label_cells import (
     BRACKETS,
     DEFAULT_SEPARATOR,
@@ -18,9 +18,10 @@ from orchestrator.corpus.label_cells import (
     ticks_in,
 )
 from orchestrator.corpus.readers.table import locate
-from orchestrator.corpus.tables import TEXT_NAMES, Table, read_lines
+from orchestrator.corpus.tables import Table, columns_of
 from orchestrator.corpus.target_building import labels_found
 from orchestrator.corpus.task import TargetSpec, Task, label_key
+from orchestrator.corpus.text_lines import read_lines
 from orchestrator.corpus.typed_cells import ListCell
 from orchestrator.corpus.wording import counted, first_few, quoted
 from orchestrator.errors import UserError
@@ -57,10 +58,6 @@ def with_defaults(task: Task, train: Table, data: Path) -> Task:
         targets[name] = spec
     spec_in_full = task.spec.model_copy(update={"text": text, "targets": targets})
     return replace(task, spec=spec_in_full, notes=tuple(notes))
-
-
-def columns_of(table: Table) -> str:
-    return f"Its columns are {first_few((quoted(name.strip(), 40) for name in table.header), 40)}."
 
 
 def _usual_text_column(task: Task, train: Table, notes: list[str]) -> str:

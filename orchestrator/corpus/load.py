@@ -85,7 +85,7 @@ def _rows(task: Task, targets: Targets, table: Table, notes: list[str]) -> Rows:
             f"{table.path} has no labels for {names}. Add them, give their file with {second_file}, "
             "or take the file out of the task."
         )
-    return Rows(table.ids(task.spec.id)[1], texts, labels, groups=_groups(task, table, notes))
+    return Rows(table.ids(task.spec.id), texts, labels, groups=_groups(task, table, notes))
 
 
 def _groups(task: Task, table: Table, notes: list[str]) -> tuple[str, ...] | None:

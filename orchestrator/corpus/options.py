@@ -6,10 +6,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from orchestrator.corpus.defaults import columns_of
+from orchestrator.corpus.headers import ID_NAMES, TEXT_NAMES
 from orchestrator.corpus.layout import PLAIN, Layout
 from orchestrator.corpus.load import load_task
-from orchestrator.corpus.tables import ID_NAMES, TEXT_NAMES, Table, read_table
+from orchestrator.corpus.tables import Table, columns_of, read_table
 from orchestrator.corpus.target_options import TargetOptions, existing_file, targets_of
 from orchestrator.corpus.task import TABLE_KEYS, Task, TaskSpec
 from orchestrator.corpus.task_names import named_like_a_table, named_like_a_task_file, safe_name

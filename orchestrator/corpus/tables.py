@@ -7,22 +7,10 @@ from typing import NamedTuple
 
 from orchestrator.corpus.fields import split_tsv_line
 from orchestrator.corpus.formats import open_grid
-from orchestrator.corpus.headers import ID_NAMES, TEXT_NAMES, column_key
+from orchestrator.corpus.headers import ID_NAMES, column_key
 from orchestrator.corpus.layout import PLAIN, Layout
-from orchestrator.corpus.text_lines import read_lines
-from orchestrator.corpus.wording import counted
+from orchestrator.corpus.wording import counted, first_few, quoted
 from orchestrator.errors import UserError, suggest
-
-__all__ = [
-    "ID_NAMES",
-    "TEXT_NAMES",
-    "Layout",
-    "Place",
-    "Table",
-    "fixed_table",
-    "read_lines",
-    "read_table",
-]
 
 
 class Place(NamedTuple):
@@ -69,12 +57,18 @@ class Table:
         index = self.header.index(self.require(name))
         return [row[index] for row in self.rows]
 
-    def ids(self, name: str | None) -> tuple[str, tuple[str, ...]]:
-        """The id column's name and cells. With no `name`: a usual one, else row numbers from 1."""
-        found = self.find(ID_NAMES) if name is None else self.require(name)
-        if found is None:
-            return "id", tuple(str(number) for number in range(1, len(self.rows) + 1))
-        return found.strip(), tuple(self.column(found))
+    def id_column(self, name: str | None) -> str | None:
+        """With no `name`, a usual one if there is any."""
+        return self.find(ID_NAMES) if name is None else self.require(name)
+
+    def ids(self, name: str | None) -> tuple[str, ...]:
+        """The id column's cells, or else row numbers from 1."""
+        found = self.id_column(name)
+        return tuple(map(str, range(1, len(self.rows) + 1)) if found is None else self.column(found))
+
+
+def columns_of(table: Table) -> str:
+    return f"Its columns are {first_few((quoted(name.strip(), 40) for name in table.header), 40)}."
 
 
 def read_table(path: Path, expected: Collection[str] = (), layout: Layout = PLAIN) -> Table:

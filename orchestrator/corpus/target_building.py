@@ -3,10 +3,7 @@
 import math
 from collections import Counter, defaultdict
 
-from orchestrator.corpus.label_cells import (
-    as_number,
-    names_in,
-)
+from orchestrator.corpus.label_cells import as_number, names_in
 from orchestrator.corpus.tables import Table
 from orchestrator.corpus.task import TargetSpec, Task, label_key
 from orchestrator.corpus.wording import counted, first_few, quoted

@@ -59,7 +59,7 @@ class TextFile:
             grid = self._open()
             table = Table(path, grid.header, [], [])
         self._texts = [table.header.index(table.require(name)) for name in texts]
-        id_name = _id_name(table, wanted)
+        id_name = table.id_column(wanted.id)
         self.id_name = "id" if id_name is None else id_name.strip()
         self._id = None if id_name is None else table.header.index(id_name)
         named = [table.header.index(table.require(name)) for name in wanted.keep]
@@ -135,7 +135,7 @@ class TextFile:
 
     def _only_text(self, table: Table, grid: Grid, wanted: Wanted) -> str:
         """The only column that can hold the text. The choice is noted, since the header may be a row."""
-        id_name = _id_name(table, wanted)
+        id_name = table.id_column(wanted.id)
         others = [name for name in table.header if name != id_name and name.strip()]
         if len(others) != 1 or (id_name is None and len(table.header) > 1):
             raise UserError(
@@ -160,7 +160,3 @@ class TextFile:
         self._note(f"took {quoted(name)} as the first text. If it is the header, name it with --text.")
         self._layout = replace(self._layout, columns=("text",))
         return "text"
-
-
-def _id_name(table: Table, wanted: Wanted) -> str | None:
-    return table.find(ID_NAMES) if wanted.id is None else table.require(wanted.id)

@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 
 from orchestrator.corpus import table_limits, texts
-from orchestrator.corpus.tables import Layout, read_table
+from orchestrator.corpus.layout import Layout
+from orchestrator.corpus.tables import read_table
 from orchestrator.corpus.texts import TextFile, Wanted
 from orchestrator.errors import UserError
 from tests.corpus.reading import read_texts

@@ -10,7 +10,7 @@ from orchestrator.corpus.load import load_corpus
 from orchestrator.corpus.options import Options, task_with
 from orchestrator.corpus.readers.olid import read_test_file
 from orchestrator.corpus.summary import label_counts
-from orchestrator.corpus.tables import read_lines
+from orchestrator.corpus.text_lines import read_lines
 from orchestrator.voting.metrics import score_targets
 from tests.corpus.reading import read_texts
 

@@ -4,9 +4,10 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from orchestrator.corpus.headers import ID_NAMES
 from orchestrator.corpus.label_cells import NO_LABEL
 from orchestrator.corpus.layout import Layout
-from orchestrator.corpus.tables import ID_NAMES, Place, Table, read_table
+from orchestrator.corpus.tables import Place, Table, read_table
 from orchestrator.corpus.task import Task
 from orchestrator.corpus.wording import counted, first_few, quoted
 from orchestrator.errors import UserError
@@ -37,7 +38,7 @@ def with_labels(texts: Table, path: Path, task: Task) -> Table:
 
 
 def _ids(texts: Table, path: Path, task: Task) -> list[str]:
-    name = texts.require(task.spec.id) if task.spec.id else texts.find(ID_NAMES)
+    name = texts.id_column(task.spec.id)
     if name is None:
         raise UserError(
             f"The labels in {path} are joined by id, but {texts.path} has no id column. "

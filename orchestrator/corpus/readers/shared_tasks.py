@@ -6,8 +6,9 @@ from pathlib import Path
 from orchestrator.corpus.files import missing_files, require_files
 from orchestrator.corpus.readers import olid, pcl
 from orchestrator.corpus.readers.headerless import PCL_COLUMNS, pcl_disclaimer_length
-from orchestrator.corpus.tables import fixed_table, read_lines
+from orchestrator.corpus.tables import fixed_table
 from orchestrator.corpus.task import Task
+from orchestrator.corpus.text_lines import read_lines
 from orchestrator.errors import UserError
 
 # (task, target, texts) to a row of cells for each text: its label, or a 0 or 1 for each label.

@@ -3,10 +3,10 @@
 from dataclasses import replace
 from pathlib import Path
 
-from orchestrator.corpus.headers import column_key
+from orchestrator.corpus.headers import ID_NAMES, TEXT_NAMES, column_key
 from orchestrator.corpus.readers.label_files import with_labels
 from orchestrator.corpus.readers.splits import Splits, split_by_column
-from orchestrator.corpus.tables import ID_NAMES, TEXT_NAMES, Table, read_table
+from orchestrator.corpus.tables import Table, read_table
 from orchestrator.corpus.task import Task
 from orchestrator.errors import UserError
 
