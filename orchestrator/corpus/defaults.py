@@ -5,35 +5,18 @@ from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.corpus.headers import TEXT_NAMES, column_key
-from orchestrator.corpus.label_cells import (
-    BRACKETS,
-    DEFAULT_SEPARATOR,
-    FLAGS,
-    SEPARATORS,
-    TICKS,
-    find_separator,
-    flag_in,
-    names_in,
-    split_cell,
-    ticks_in,
-)
+from orchestrator.corpus.label_cells import BLANKS, FLAGS, TICKS, flag_in, names_in, ticks_in
 from orchestrator.corpus.readers.table import locate
+from orchestrator.corpus.separators import with_separator
 from orchestrator.corpus.tables import Table, columns_of
 from orchestrator.corpus.target_building import labels_found
 from orchestrator.corpus.task import TargetSpec, Task, label_key
 from orchestrator.corpus.text_lines import read_lines
-from orchestrator.corpus.typed_cells import ListCell
-from orchestrator.corpus.wording import counted, first_few, quoted
+from orchestrator.corpus.wording import quoted
 from orchestrator.errors import UserError
 
-# Spellings that often mean "no label". They are classes until the user says otherwise.
-BLANKS = ("null", "na", "n/a", "#n/a", "nan", "<na>", "\\n", "?", "-")
 # A child that is this much rarer under one of its parent's labels than under another is there by mistake.
 STRAY = 0.1
-# Where a smaller share of the filled cells join labels, they may be slips in a column of single labels.
-LEAST_JOINED_SHARE = 0.01
-# The commonest cells are evidence enough, and a column of ids or texts is refused the sooner.
-CELLS_TO_JUDGE = 20_000
 
 
 def with_defaults(task: Task, train: Table, data: Path) -> Task:
@@ -48,7 +31,7 @@ def with_defaults(task: Task, train: Table, data: Path) -> Task:
             )
         spec = _with_blank(name, spec, train, notes)
         if not (spec.columns or spec.blank):
-            spec = _with_separator(task, name, spec, train, notes)
+            spec = with_separator(task, name, spec, train, notes)
         if spec.metric == "f1" and not (spec.positive or spec.multilabel or task.spec.targets[name].labels):
             spec = _with_positive(task, name, spec, train, notes)
         if spec.parent and targets[spec.parent].multilabel:
@@ -120,89 +103,6 @@ def _with_blank(name: str, spec: TargetSpec, train: Table, notes: list[str]) -> 
         return spec
     notes.append(f"{name} has only ticks and blanks, so a blank is a negative, not a missing label.")
     return spec.model_copy(update={"blank": blanks[0]})
-
-
-def _with_separator(task: Task, name: str, spec: TargetSpec, train: Table, notes: list[str]) -> TargetSpec:
-    column = train.column(spec.column or name)
-    every = Counter(cell if isinstance(cell, ListCell) else cell.strip() for cell in column)
-    empty = every.pop("", 0) * ("" not in spec.missing)
-    cells = Counter(dict(every.most_common(CELLS_TO_JUDGE)))
-    for cell in spec.missing:
-        cells.pop(cell, 0)
-    listed = bool(task.spec.targets[name].labels)
-    if not listed:
-        notes += [
-            f"{name}: read {quoted(cell)} as a label ({counted(rows, 'row')}). If it means that there is "
-            f"none, set {task.setting('missing', cell, name)}."
-            for cell, rows in cells.items()
-            if cell.casefold() in BLANKS
-        ]
-    if spec.separator or (not spec.multilabel and (spec.kind or listed)):
-        return spec
-    separator = find_separator(cells, spec)
-    if spec.multilabel and separator == DEFAULT_SEPARATOR:
-        return spec
-    if separator is None:
-        notes += [] if listed else _joined_hint(task, name, spec, cells)
-        return spec
-    example = max(cells, key=lambda cell: (min(len(split_cell(cell, separator)), 2), cells[cell]))
-    if separator == BRACKETS:
-        _refuse_vectors(name, cells, example, train)
-    elif not (spec.multilabel or spec.label_names):
-        _refuse_slips(task, name, cells, separator, empty, train)
-    note = f"{name}: read {quoted(example)} as {counted(len(split_cell(example, separator)), 'label')}"
-    if empty and separator != BRACKETS:
-        note += f", and an empty cell ({counted(empty, 'row')}) as none of the labels"
-        note += f". If those rows are unlabelled, set {task.setting('missing', '', name)}"
-    if not (spec.multilabel or spec.label_names):
-        note += f". For one class a cell, set {task.setting('kind', 'multiclass', name)}"
-    notes.append(f"{note}.")
-    return spec.model_copy(update={"separator": separator})
-
-
-def _joined_hint(task: Task, name: str, spec: TargetSpec, cells: Counter[str]) -> list[str]:
-    for separator in SEPARATORS:
-        for cell in cells:
-            if len(split_cell(cell, separator)) > 1:
-                return [
-                    f"{name}: read {quoted(cell)} as one {'label' if spec.multilabel else 'class'}. "
-                    f"If it lists several labels, set {task.setting('separator', separator, name)}."
-                ]
-    return []
-
-
-def _refuse_slips(
-    task: Task, name: str, cells: Counter[str], separator: str, empty: int, train: Table
-) -> None:
-    """A few cells must not decide the target's kind, and with it what every empty cell means."""
-    joined = Counter({cell: rows for cell, rows in cells.items() if separator in cell})
-    if joined.total() >= LEAST_JOINED_SHARE * cells.total():
-        return
-    column = train.column(task.spec.targets[name].column or name)
-    first = next(place for place, cell in zip(train.places, column, strict=True) if cell.strip() in joined)
-    listed = first_few(f"{quoted(cell)} ({counted(rows, 'row')})" for cell, rows in joined.most_common())
-    one = task.setting("missing", joined.most_common(1)[0][0], name)
-    several = task.setting("separator", separator, name)
-    if empty:
-        several += (
-            f"; an empty cell ({counted(empty, 'row')}) then means none of the labels, unless you add "
-            + task.setting("missing", "", name)
-        )
-    raise UserError(
-        f"{first}: {name} joins labels in only {joined.total():,} of {cells.total():,} filled cells: "
-        f"{listed}. If a row has one class, mend those cells, or leave them unlabelled, as with "
-        f"{one}. If it may have several, set {several}."
-    )
-
-
-def _refuse_vectors(name: str, cells: Counter[str], example: str, train: Table) -> None:
-    """Read as names, [0, 1, 0] would be the two labels 0 and 1."""
-    lists = [[label_key(item) for item in split_cell(cell, BRACKETS)] for cell in cells]
-    if all(len(items) == len(lists[0]) > 1 and set(items) <= set(FLAGS) for items in lists):
-        raise UserError(
-            f"{name} in {train.path} holds lists of flags, such as {quoted(example)}, which name no label. "
-            "Give each flag a column of its own, or list the names of a row's labels."
-        )
 
 
 def _with_positive(task: Task, name: str, spec: TargetSpec, train: Table, notes: list[str]) -> TargetSpec:

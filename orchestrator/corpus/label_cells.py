@@ -1,11 +1,10 @@
-"""The labels in one cell, and telling from a column's cells whether they list several."""
+"""The labels in one cell."""
 
 import ast
 import math
 import re
 import warnings
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from orchestrator.corpus.task import TargetSpec, label_key
 from orchestrator.corpus.typed_cells import ListCell, list_items
@@ -14,15 +13,13 @@ FLAGS = {"0": 0, "false": 0, "no": 0, "1": 1, "true": 1, "yes": 1}
 # Each way to tick a cell, and the name of the class that is left blank beside it.
 TICKS = {"true": "false", "yes": "no", "y": "n"} | dict.fromkeys("1x✓✔☑✅", "0")
 DEFAULT_SEPARATOR = "|"
-SEPARATORS = (DEFAULT_SEPARATOR, ";", ",")
 # Stands for the separator of cells that spell a list as JSON, Python or NumPy do.
 BRACKETS = "[]"
 # The cell of a row that nobody labelled, since an empty one can mean "none of the labels".
 NO_LABEL = "\0"
-# Fewer cells than this that join labels are more likely slips.
-LEAST_JOINED = 3
+# Spellings that often mean "no label". They are classes until the user says otherwise.
+BLANKS = ("null", "na", "n/a", "#n/a", "nan", "<na>", "\\n", "?", "-")
 _ITEM = re.compile(r"""\s*("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[^,]+)""")
-_DECIMAL_COMMA = re.compile(r"-?\d+,(0|5|25|75)")
 
 
 def is_missing(cell: str, spec: TargetSpec) -> bool:
@@ -73,45 +70,6 @@ def split_cell(cell: str, separator: str) -> list[str]:
     else:
         parts = _spelled_items(cell.strip()) if separator == BRACKETS else cell.split(separator)
     return [part.strip() for part in parts if part.strip()]
-
-
-def find_separator(cells: Mapping[str, int], spec: TargetSpec) -> str | None:
-    """`cells` counts the rows of each filled cell. None if they may be single labels."""
-    if has_lists(cells):
-        one_each = all(len(list_items(cell)) == 1 for cell in cells if isinstance(cell, ListCell))
-        return None if one_each and not spec.multilabel else BRACKETS
-    # "[urgent]" alone may be a class's name.
-    if all(map(bracketed, cells)) and any(re.search(r"""[,'"\d]|\[\]""", cell) for cell in cells):
-        return BRACKETS
-    if spec.multilabel and any(DEFAULT_SEPARATOR in cell for cell in cells):
-        return DEFAULT_SEPARATOR
-    for separator in SEPARATORS:
-        if spec.label_names and any(re.fullmatch(rf"\d+( ?[{separator}] ?\d+)+", cell) for cell in cells):
-            return separator
-        if _joins_labels(cells, separator, 1 if spec.multilabel else LEAST_JOINED):
-            return separator
-    return None
-
-
-def _joins_labels(cells: Mapping[str, int], separator: str, least: int) -> bool:
-    """Labels recur in other company and in other places; the parts of "Billing, refunds" do not."""
-    joined = [cell for cell in cells if separator in cell]
-    if sum(cells[cell] for cell in joined) < least or all(map(_DECIMAL_COMMA.fullmatch, joined)):
-        return False
-    combinations: Counter[tuple[str, ...]] = Counter()
-    for cell, rows in cells.items():
-        combinations[tuple(part.casefold() for part in split_cell(cell, separator))] += rows
-    company: Counter[str] = Counter()
-    places: dict[str, set[tuple[int, int]]] = defaultdict(set)
-    for parts in combinations:
-        company.update(set(parts))
-        for place, part in enumerate(parts):
-            places[part].add((place, len(parts)))
-    uses = [(part, rows) for parts, rows in combinations.items() if len(parts) > 1 for part in parts]
-    total = sum(rows for _, rows in uses)
-    recurring = sum(rows for part, rows in uses if company[part] > 1)
-    moving = sum(rows for part, rows in uses if len(places[part]) > 1)
-    return total > 0 and recurring >= 0.75 * total and moving >= 0.5 * total
 
 
 def bracketed(cell: str) -> bool:
