@@ -9,9 +9,9 @@ from orchestrator.corpus.defaults import with_defaults
 from orchestrator.corpus.grades import encode_grades
 from orchestrator.corpus.holdout import hold_out
 from orchestrator.corpus.labels import encode_labels
+from orchestrator.corpus.quality import quality_notes
 from orchestrator.corpus.readers.registry import READERS, WEAK_READERS
 from orchestrator.corpus.readers.table import add_heldout_tables
-from orchestrator.corpus.summary import quality_notes
 from orchestrator.corpus.tables import Table
 from orchestrator.corpus.target_building import build_targets
 from orchestrator.corpus.task import Task, TaskSpec
