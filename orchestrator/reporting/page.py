@@ -13,6 +13,7 @@ from orchestrator.files import atomic
 from orchestrator.reporting.charts import MEMBER_COLOURS, as_image, sizes_chart
 from orchestrator.reporting.costs import candidate_work
 from orchestrator.reporting.evidence import RIVALS, gather_evidence
+from orchestrator.reporting.importance import LEAST_TRIALS
 from orchestrator.reporting.labels import label_tables
 from orchestrator.reporting.plots import trials_plot
 from orchestrator.reporting.settings import what_mattered
@@ -20,7 +21,6 @@ from orchestrator.reporting.sizes import ensemble_sizes, times
 from orchestrator.reporting.suspects import likely_label_errors
 from orchestrator.reporting.thresholds import threshold_panels
 from orchestrator.voting.disputes import LEAST_CONFIDENCE
-from orchestrator.voting.importance import LEAST_TRIALS
 from orchestrator.workspace.sweeps import Sweep
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Any
 
-from orchestrator.voting.importance import Importance, importance, is_number, varied_fields
+from orchestrator.reporting.importance import Importance, importance, is_number, varied_fields
 from orchestrator.workspace.records import Trial
 
 # A numeric field with more values is cut into thirds.

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from orchestrator.targets import Indices, Mask, Matrix, Target, Targets
 from orchestrator.voting.class_thresholds import fit_class_thresholds
 from orchestrator.voting.hierarchy import excluded_rows
-from orchestrator.voting.metrics import Scores, f1, score_targets
+from orchestrator.voting.metrics import f1
 
 Vector = NDArray[np.float32]
 
@@ -52,14 +52,6 @@ def decide(targets: Targets, probabilities: Matrix, thresholds: Vector) -> Matri
         columns = targets.columns(target)
         decisions[:, columns] = _decide_block(target, probabilities[:, columns], thresholds[columns])
     return decisions
-
-
-def trial_scores(
-    targets: Targets, truth: Matrix, probabilities: Matrix, threshold: float | None
-) -> dict[str, Scores]:
-    """One trial's scores. Thresholds fitted here (None) flatter it: use them to rank, not to report."""
-    thresholds = trial_thresholds(targets, truth, probabilities, threshold)
-    return score_targets(targets, truth, decide(targets, probabilities, thresholds))
 
 
 def _decide_block(target: Target, block: Matrix, thresholds: Vector) -> Matrix:

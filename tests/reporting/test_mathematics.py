@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
+from orchestrator.reporting.importance import importance
 from orchestrator.voting.curves import curve, label_curves
 from orchestrator.voting.disputes import disputes
 from orchestrator.voting.growth import growth
-from orchestrator.voting.importance import importance
 from orchestrator.voting.intervals import Difference, interval, paired_draws, paired_test
 from orchestrator.voting.metrics import mean_score, score_targets
 from orchestrator.voting.selection import Rule, choose_members, cross_fitted_comparison

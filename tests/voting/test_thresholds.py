@@ -4,7 +4,7 @@ from hypothesis import given
 
 from orchestrator.voting.collapse import is_collapsed
 from orchestrator.voting.metrics import score_targets
-from orchestrator.voting.thresholds import decide, fit_thresholds, trial_scores
+from orchestrator.voting.thresholds import decide, fit_thresholds, trial_thresholds
 from tests.voting.examples import (
     BINARY,
     BINARY_MACRO,
@@ -21,6 +21,11 @@ from tests.voting.examples import (
     random_labels,
     seeds,
 )
+
+
+def trial_scores(targets, truth, probabilities, threshold):
+    thresholds = trial_thresholds(targets, truth, probabilities, threshold)
+    return score_targets(targets, truth, decide(targets, probabilities, thresholds))
 
 
 @pytest.mark.parametrize(
