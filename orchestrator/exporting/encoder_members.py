@@ -7,8 +7,6 @@ from pathlib import Path
 import onnx
 import torch
 from onnx import TensorProto
-from safetensors import SafetensorError
-from safetensors.torch import load_file
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 
@@ -17,9 +15,11 @@ from orchestrator.exporting.description import TokenInput
 from orchestrator.exporting.precisions import Fp32
 from orchestrator.exporting.tracing import place, trace
 from orchestrator.exporting.vote import Voter
+from orchestrator.files import read_arrays
 from orchestrator.serving.manifest import Manifest, SavedMember, encoder_folder, weights_file
 from orchestrator.training.encoders import Encoder
 from orchestrator.training.network import Network, blank_network
+from orchestrator.training.tensor_files import as_arrays
 from orchestrator.training.tokens import CHARACTERS_PER_TOKEN
 
 
@@ -46,7 +46,8 @@ def add_encoder_members(
             network = _Probabilities(blank_network(saved.recipe, manifest.targets, encoder))
             traced = _traced(network, encoder, depth)
             for fold in saved.folds:
-                weights = _weights(weights_file(ensemble, saved.member.trial, fold))
+                stored = read_arrays(weights_file(ensemble, saved.member.trial, fold))
+                weights = {f"network.{name}": weight for name, weight in stored.items()}
                 probabilities = place(traced, weights, precision, below[depth], mask)
                 voters.append(Voter(saved.member, probabilities, network.columns))
     return tuple(inputs), voters
@@ -76,7 +77,7 @@ def _trunks(
     states, reached = ids, 0
     for depth in depths:
         part = encoder.above(reached, depth - reached) if reached else encoder.trunk(depth)
-        states = place(_traced(part, encoder, reached), part.state_dict(), precision, states, mask)
+        states = place(_traced(part, encoder, reached), as_arrays(part.state_dict()), precision, states, mask)
         reached = depth
         yield depth, states
 
@@ -89,13 +90,6 @@ def _traced(module: nn.Module, encoder: Encoder, depth: int) -> onnx.GraphProto:
             f"The encoder {encoder.name!r} cannot be written as ONNX: {str(error).splitlines()[0]}\n"
             "Use the saved ensemble as it is, or sweep with another --model."
         ) from error
-
-
-def _weights(path: Path) -> dict[str, Tensor]:
-    try:
-        return {f"network.{name}": weight for name, weight in load_file(path).items()}
-    except (OSError, SafetensorError) as error:
-        raise UserError(f"Cannot read {path}: {error}. Restore it from a copy.") from error
 
 
 def _write_tokenizer(encoder: Encoder, max_tokens: int, path: Path) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import onnx
 import torch
 from onnx import helper, numpy_helper
-from torch import Tensor, nn
+from torch import nn
 
 from orchestrator.exporting.graph import OPSET
 from orchestrator.exporting.precisions import Fp32, Weight
@@ -41,13 +41,13 @@ def trace(module: nn.Module, width: int | None) -> onnx.GraphProto:
 
 
 def place(
-    traced: onnx.GraphProto, weights: Mapping[str, Tensor], precision: Fp32, inputs: str, mask: str
+    traced: onnx.GraphProto, weights: Mapping[str, Weight], precision: Fp32, inputs: str, mask: str
 ) -> str:
     """Copies the traced nodes into the graph, and returns the name of their output."""
     copy = _Copy(precision, dict(zip(INPUTS, (inputs, mask), strict=True)))
     for each in traced.input:
         if each.name not in INPUTS:
-            copy.weights[each.name] = weights[each.name].numpy()
+            copy.weights[each.name] = weights[each.name]
     for node in traced.node:
         copy.add(node)
     return copy.name(traced.output[0].name)

@@ -1,6 +1,5 @@
 """A saved ensemble in MLflow's model format: its files, this package's code, a signature and requirements."""
 
-import shutil
 from importlib.metadata import version
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from mlflow.entities import LoggedModel
 from mlflow.models import Model, ModelSignature
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
+from orchestrator.files import link_or_copy
 from orchestrator.serving.columns import as_frame
 from orchestrator.serving.manifest import SCORES, Manifest
 from orchestrator.tracking import model_loader
@@ -56,7 +56,7 @@ def write_model(ensemble: Path, place: Path, logged: LoggedModel) -> None:
         pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in REQUIREMENTS],
     )
     for path in files:
-        _link(path, place / model_loader.ENSEMBLE / path.relative_to(ensemble))
+        link_or_copy(path, place / model_loader.ENSEMBLE / path.relative_to(ensemble))
 
 
 def signature(manifest: Manifest) -> ModelSignature:
@@ -72,12 +72,3 @@ def signature(manifest: Manifest) -> ModelSignature:
 
 def _type_of(column: pd.Series) -> str:
     return {"i": "long", "f": "double"}.get(column.dtype.kind, "string")
-
-
-def _link(source: Path, target: Path) -> None:
-    """A saved ensemble's files are never changed in place, so the two can share their bytes."""
-    target.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        target.hardlink_to(source)
-    except OSError:  # Another file system, or one without links.
-        shutil.copyfile(source, target)
