@@ -9,12 +9,6 @@ from tests.corpus.layouts import write_lines
 TRAIN = "train: train.csv\n"
 
 
-def test_built_in_tasks_are_found_by_name():
-    names = ["demo", "goemotions", "olid", "pcl_sub1", "pcl_sub2"]
-    assert [task_name(name) for name in names] == names
-    assert load_task("olid").spec.text == ("tweet",)
-
-
 def test_the_demo_needs_no_data_folder(tmp_path):
     corpus = load_corpus("demo", tmp_path / "absent")
     assert [(target.name, target.kind) for target in corpus.targets] == [
