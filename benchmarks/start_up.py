@@ -13,7 +13,7 @@ from statistics import median
 
 from benchmarks.default_run import command
 
-COMMANDS = ("describe", "sweep", "status", "disk", "ui", "ensemble", "predict", "export", "submit")
+COMMANDS = ("describe", "sweep", "status", "disk", "ui", "ensemble", "predict", "export", "distill", "submit")
 REPEATS = 3
 
 

@@ -1,6 +1,7 @@
 """An ensemble's members and scores as tables."""
 
 from statistics import fmean
+from typing import TYPE_CHECKING
 
 from orchestrator.console.leaderboard import as_score
 from orchestrator.console.output import Output
@@ -9,6 +10,10 @@ from orchestrator.ensembling.heldout import Measured, SplitResult
 from orchestrator.ensembling.result import SYSTEMS
 from orchestrator.targets import Target, Targets
 
+if TYPE_CHECKING:
+    from orchestrator.distilling.comparison import Comparison
+
+MEASURES = ("", "Precision", "Recall", "F1", "95% interval")
 MOST_LABELS = 30
 
 
@@ -39,7 +44,7 @@ def print_split(output: Output, targets: Targets, split: str, result: SplitResul
         measured = {system: result.systems[system].get(name) for system in SYSTEMS}
         output.table(
             f"Held-out split {split}: {_scored(targets[name])}",
-            ("", "Precision", "Recall", "F1", "95% interval"),
+            MEASURES,
             (_row(SYSTEMS[system], each) for system, each in measured.items() if each),
         )
         if targets[name].kind != "binary" and len(scores.per_label) <= MOST_LABELS:
@@ -49,6 +54,22 @@ def print_split(output: Output, targets: Targets, split: str, result: SplitResul
         output.say(
             "", f"Mean over the targets on {split}: {fmean(s.score for s in result.scores.values()):.3f}"
         )
+
+
+def print_student(output: Output, targets: Targets, comparison: "Comparison") -> None:
+    for split, models in comparison.heldout.items():
+        for name in models["student"]:
+            rows = (_row(model.capitalize(), own[name]) for model, own in models.items())
+            output.table(f"Held-out split {split}: {_scored(targets[name])}", MEASURES, rows)
+        if (kept := comparison.score_kept(split)) is not None:
+            output.say("", f"On {split} the student keeps {kept:.1%} of the ensemble's score.")
+    if not comparison.heldout:
+        output.say("", "The task has no held-out split, so the student's score is not known.")
+    speeds = comparison.rows_per_second
+    output.say(
+        f"It is {comparison.speedup:.1f} times as fast: {speeds['student']:,.1f} rows a second against "
+        f"{speeds['ensemble']:,.1f}."
+    )
 
 
 def _scored(target: Target) -> str:

@@ -56,14 +56,14 @@ def score_split(
         "tfidf": Tfidf(sweep).baseline(rows.texts),
     }
     systems = {
-        name: _measure(targets, rows.labels, each, sweep.design.seed) for name, each in decisions.items()
+        name: measure(targets, rows.labels, each, sweep.design.seed) for name, each in decisions.items()
     }
     systems["one_model"] = _one_model(targets, rows.labels, choice, answers)
     voted = decisions.pop("hard_vote")
     return SplitResult(rows.labels, voted, score_targets(targets, rows.labels, voted), systems, decisions)
 
 
-def _measure(targets: Targets, truth: Matrix, decisions: Matrix, seed: int) -> dict[str, Measured]:
+def measure(targets: Targets, truth: Matrix, decisions: Matrix, seed: int) -> dict[str, Measured]:
     intervals = bootstrap_intervals(targets, truth, decisions, seed)
     return {
         name: Measured(scores.precision, scores.recall, scores.score, *intervals[name])

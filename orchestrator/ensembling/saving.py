@@ -34,9 +34,8 @@ def save(
     retrain: Retrain | None = None,
     tell: Callable[[str], None] = lambda note: None,
 ) -> Path:
-    """Named after its content, so a later ensemble never overwrites one that is in use."""
     manifest, encoders = _manifest(sweep, choice, text_columns)
-    folder = workspace.ensemble_folder(sweep.task, digest(sweep.folder.name, manifest.to_json()))
+    folder = ensemble_folder(workspace, sweep, manifest)
     if folder.exists():
         return folder
     for key in encoders:
@@ -68,6 +67,11 @@ def save(
         if manifest.ngram_members:
             link_or_copy(vocabulary_file(tfidf_folder(sweep)), vocabulary_file(draft))
     return folder
+
+
+def ensemble_folder(workspace: Workspace, sweep: Sweep, manifest: Manifest) -> Path:
+    """Named after its content, so a later ensemble never overwrites one that is in use."""
+    return workspace.ensemble_folder(sweep.task, digest(sweep.folder.name, manifest.to_json()))
 
 
 def _take_weights(

@@ -1,6 +1,7 @@
 """Making a space's choices for one table: encoders for its language, and work that fits its budget."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 
 from orchestrator.corpus.cleaning import clean
 from orchestrator.recipe import Recipe
-from orchestrator.rows import Corpus
+from orchestrator.rows import Corpus, Rows
 from orchestrator.search.crew import Crew
 from orchestrator.search.languages import for_language
 from orchestrator.search.materials import encoder_source
@@ -40,13 +41,7 @@ def adapt(
     workspace: Workspace, corpus: Corpus, space: Space, request: Request, previous: Sweep | None
 ) -> tuple[Space, Sample | None, list[str]]:
     """`previous` is the task's latest sweep. No encoder's weights are fetched."""
-    places = np.random.default_rng(0).permutation(len(corpus.train))[:PROBED_TEXTS]
-    texts = clean(corpus.train.take(places).texts, corpus.cleaning)
-
-    @cache
-    def tokenizer_of(name: str) -> Any:
-        return preview_tokenizer(name, encoder_source(workspace, name))
-
+    texts, tokenizer_of = _probed_texts(corpus.train, corpus.cleaning), _tokenizers(workspace)
     space, notes = for_language(space, texts, tokenizer_of)
     if not space.fit_budget:
         return space, None, notes
@@ -78,6 +73,20 @@ def adapt(
             "takes more rows, and --all-rows every one."
         )
     return with_enough_steps(space, rows - rows // request.folds), sample, notes
+
+
+def in_language_of(
+    workspace: Workspace, space: Space, rows: Rows, cleaning: Sequence[str]
+) -> tuple[Space, list[str]]:
+    return for_language(space, _probed_texts(rows, cleaning), _tokenizers(workspace))
+
+
+def _probed_texts(rows: Rows, cleaning: Sequence[str]) -> list[str]:
+    return clean(rows.take(np.random.default_rng(0).permutation(len(rows))[:PROBED_TEXTS]).texts, cleaning)
+
+
+def _tokenizers(workspace: Workspace) -> Callable[[str], Any]:
+    return cache(lambda name: preview_tokenizer(name, encoder_source(workspace, name)))
 
 
 def _carried_on(

@@ -12,8 +12,10 @@ from orchestrator.search.costs import Pace
 from orchestrator.search.crew import Crew
 from orchestrator.search.jobs import TrialJobs
 from orchestrator.search.materials import Materials
+from orchestrator.search.promotion import Ladder, is_promoted
 from orchestrator.search.pruning import should_prune
 from orchestrator.search.retention import Retention
+from orchestrator.search.scoring import vote_gain
 from orchestrator.search.space import Space
 from orchestrator.search.study import Study
 from orchestrator.workspace.records import State, Trial
@@ -26,6 +28,8 @@ LARGEST_SHARE = 0.65
 LARGEST_HEAD_SHARE = 0.15
 # A trunk repays its pass only if there is time left for trials on it.
 LARGEST_TRUNK_SHARE = 0.5
+# Of the time left, what a promotion may take so that others can follow it; and failing that, as the last.
+PROMOTION_SHARES = (0.45, 0.9)
 SHAPE = ("encoder", "tuned_layers", "trunk_share", "pooling")
 # This many failures in a row stop the sweep: before any trial has worked, and after.
 EARLY_FAILURES = 4
@@ -54,6 +58,7 @@ class Planner:
         self._failures_in_a_row = 0
         self._losses = Counter[int]()
         self.exhausted = False
+        self._ladder = Ladder(self.sweep, space.promote)
         self._retention = Retention(self.sweep, materials.limits.weights, materials.tell)
         self.suspend()
         for trial in self.trials.values():
@@ -77,7 +82,7 @@ class Planner:
         if self.hopeless or (self.wanted is not None and self.finished + len(self.active) >= self.wanted):
             return None
         trial = self._earlier("waiting") or self._earlier("fail", named=True)
-        trial = trial or self._new(seconds_left) or self._earlier("fail")
+        trial = trial or self._promoted(seconds_left) or self._new(seconds_left) or self._earlier("fail")
         self.exhausted = trial is None
         if trial is None:
             return None
@@ -90,6 +95,8 @@ class Planner:
         folds = self.sweep.design.validated_folds
         if searching and should_prune(trial, self.trials.values(), folds, self.space.fit_budget):
             trial = replace(trial, state="pruned")
+        if trial.state == "complete" and not self.space.recipes:
+            trial = replace(trial, vote_gain=vote_gain(self.sweep, trial, self.trials.values()))
         self._save(trial)
         if trial.state != "running":
             del self.active[trial.number]
@@ -127,7 +134,7 @@ class Planner:
     def _earlier(self, state: State, named: bool = False) -> Trial | None:
         """A trial to take up again, with its finished folds. `named` asks for one that the space names."""
         for trial in self.trials.values():
-            unnamed = named and not self.space.recipes and trial.origin is None
+            unnamed = named and not self.space.recipes and (trial.origin is None or is_promoted(trial))
             if trial.state == state and not unnamed and trial not in self.failures and self._belongs(trial):
                 return trial
         return None
@@ -136,7 +143,28 @@ class Planner:
         encoder = self.materials.encoders.get(trial.recipe.encoder)
         if encoder is None or encoder.folder.name != trial.encoder:
             return False
+        if is_promoted(trial):
+            return bool(self.space.promote)
         return bool(self.space.recipes) or self.space.locate(trial.recipe) is not None
+
+    def _promoted(self, seconds_left: float) -> Trial | None:
+        """With no budget there is nothing to size a promotion by."""
+        trials, jobs = self.trials.values(), self.materials.jobs
+        if seconds_left == math.inf or not self._ladder.is_due(trials, seconds_left * self.crew.workers):
+            return None
+        number, tried = max(self.trials) + 1, {(trial.recipe, trial.encoder) for trial in trials}
+        taken = self.seconds_for(self.active.values())
+        options: list[tuple[float, Trial]] = []
+        for parent, recipe, origin in self._ladder.promotions([t for t in trials if self._belongs(t)]):
+            # A rung's learning rate is for layers above a trunk.
+            if (recipe, parent.encoder) in tried or parent.recipe.tuned_layers == "all":
+                continue
+            own = jobs(number, recipe)
+            if own.folds[0].work > jobs(parent.number, parent.recipe).folds[0].work:
+                seconds = self.seconds_for([*self.active.values(), own]) - taken
+                options.append((seconds, Trial(number, recipe, parent.encoder, origin)))
+        limits = (share * (seconds_left - taken) for share in PROMOTION_SHARES)
+        return next((trial for limit in limits for seconds, trial in options if seconds <= limit), None)
 
     def _new(self, seconds_left: float) -> Trial | None:
         """The first proposal that is new and fits in the time left, or else the quickest new one."""

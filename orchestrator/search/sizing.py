@@ -11,7 +11,7 @@ from orchestrator.recipe import Recipe
 from orchestrator.rows import Corpus
 from orchestrator.search.costs import STARTING_SECONDS, chunk_work, fold_work
 from orchestrator.search.crew import Crew
-from orchestrator.search.space import Case, Choice, Space
+from orchestrator.search.space import Space
 from orchestrator.training.encoders import Encoder
 from orchestrator.workspace.records import Sample
 
@@ -62,14 +62,7 @@ class Sizing:
 
     def _first_recipe(self, encoder: str) -> Recipe:
         starts = [start for start in self.space.start if start.get("encoder", encoder) == encoder]
-        preferred = {**next(iter(starts or self.space.start), {}), "encoder": encoder}
-
-        def pick(field: str, case: Case) -> object:
-            if field in preferred and preferred[field] in case.domain:
-                return preferred[field]
-            return case.domain.values[0] if isinstance(case.domain, Choice) else case.domain.low
-
-        return self.space.draw(pick)
+        return self.space.first_recipe({**next(iter(starts or self.space.start), {}), "encoder": encoder})
 
     def _fits(self, recipe: Recipe, share: float, extra_seconds: float = 0) -> bool:
         encoder, rows = self.encoders[recipe.encoder], round(self._rows * share)

@@ -63,6 +63,8 @@ class Space:
     parameters: dict[str, tuple[Case, ...]]
     # Partial recipes that a search tries first.
     start: tuple[Settings, ...] = ()
+    # What a promotion changes in a recipe, from the cheapest to the dearest.
+    promote: tuple[Settings, ...] = ()
     # If there are any, these are the only trials, and all of them vote.
     recipes: tuple[Settings, ...] = ()
     single_split: bool = False
@@ -119,12 +121,16 @@ class Space:
             )
             return Case(case.name, {key: swapped(key, values) for key, values in case.when.items()}, domain)
 
+        def in_partial(recipe: Settings) -> Settings:
+            return {name: swapped(name, (value,))[0] for name, value in recipe.items()}
+
         return replace(
             self,
             parameters={
                 name: tuple(in_case(name, c) for c in cases) for name, cases in self.parameters.items()
             },
-            start=tuple({name: swapped(name, (v,))[0] for name, v in each.items()} for each in self.start),
+            start=tuple(map(in_partial, self.start)),
+            promote=tuple(map(in_partial, self.promote)),
         )
 
     def for_corpus(self, corpus: Corpus) -> "Space":
@@ -161,6 +167,16 @@ class Space:
             elif case and (settings.get("auxiliary") or field not in self.need_auxiliary):
                 settings[field] = pick(field, case)
         return Recipe(**settings)
+
+    def first_recipe(self, preferred: Settings) -> Recipe:
+        """The `preferred` values where the space has them, and otherwise each field's first."""
+
+        def pick(field: str, case: Case) -> Any:
+            if field in preferred and preferred[field] in case.domain:
+                return preferred[field]
+            return case.domain.values[0] if isinstance(case.domain, Choice) else case.domain.low
+
+        return self.draw(pick)
 
     def listed(self) -> list[Recipe]:
         def only_value(field: str, case: Case) -> Any:

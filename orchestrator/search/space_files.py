@@ -48,6 +48,7 @@ class SpaceFile(BaseModel):
     description: str = ""
     parameters: dict[str, Any] = {}
     start: list[dict[str, Any]] = []
+    promote: list[dict[str, Any]] = []
     recipes: list[dict[str, Any]] = []
     split: Literal["folds", "single"] = "folds"
     threshold: OpenShare | None = None
@@ -71,6 +72,7 @@ def load_space(name_or_path: str, encoders: list[str]) -> Space:
             file.description,
             parameters,
             start=tuple(each for given in file.start for each in _starts(given, parameters)),
+            promote=tuple(map(_rung, file.promote)),
             recipes=tuple(_settings(given, "recipes") for given in file.recipes),
             single_split=file.split == "single",
             threshold=file.threshold,
@@ -90,8 +92,8 @@ def load_space(name_or_path: str, encoders: list[str]) -> Space:
 def _check_whole(space: Space) -> None:
     if "encoder" not in space.parameters and not all("encoder" in each for each in space.recipes or [{}]):
         raise _MistakeError("parameters", "there is no `encoder`. Add one, or give --model.")
-    if space.recipes and space.start:
-        raise _MistakeError("start", "a space that lists `recipes` searches nothing. Remove one of the two.")
+    if space.recipes and (key := "start" if space.start else "promote" if space.promote else None):
+        raise _MistakeError(key, "a space that lists `recipes` searches nothing. Remove one of the two.")
     if space.recipes and (space.multilingual or space.fit_budget):
         raise _MistakeError("recipes", "these are trained as listed. Remove `multilingual` and `fit_budget`.")
     if space.multilingual and set(space.multilingual) != set(space.values("encoder")):
@@ -153,6 +155,12 @@ def _starts(given: dict[str, Any], parameters: dict[str, tuple[Case, ...]]) -> l
         if not any(value in case.domain for case in parameters.get(field, ())):
             raise _MistakeError(f"start.{field}", f"{value!r} is outside `parameters`. Add it there.")
     return [settings] * _checked(Annotated[int, Field(ge=1, le=1000)], given.get("repeat", 1), "start.repeat")
+
+
+def _rung(given: dict[str, Any]) -> Settings:
+    for field in given.keys() & {"encoder", "only"}:
+        raise _MistakeError(f"promote.{field}", "a promoted recipe keeps its own. Remove it.")
+    return _settings(given, "promote")
 
 
 def _settings(given: dict[str, Any], place: str) -> Settings:

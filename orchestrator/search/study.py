@@ -57,7 +57,7 @@ class Study:
             return
         ended = optuna.trial.create_trial(
             state=STATES[trial.state],
-            value=None if trial.state == "fail" else trial.score,
+            value=None if trial.state == "fail" else trial.worth,
             params={case.name: value for case, value in draws},
             distributions={case.name: _distribution(case.domain) for case, _ in draws},
             intermediate_values=dict(enumerate(trial.history, 1)),

@@ -29,7 +29,7 @@ def fit(
     rng: np.random.Generator,
     check_in: Callable[[float], None],
     pieces: Pieces,
-    progress: Progress,
+    progress: Progress | None,
 ) -> list[tuple[int, float]]:
     """Train in place, from where `progress` left off, and return the loss curve.
 
@@ -39,14 +39,15 @@ def fit(
     steps = recipe.epochs * steps_per_epoch
     state = State(network, recipe, steps, hardware, rng)
     gradients = Gradients(network, recipe, examples, hardware, state.scaler, pieces)
-    for epoch in range(state.resume(progress), recipe.epochs):
+    for epoch in range(state.resume(progress) if progress else 0, recipe.epochs):
         for step, rows in enumerate(_batches(network, recipe, examples, rng), epoch * steps_per_epoch):
             state.history.record(step, gradients.compute(rows))
             _update(state, step)
             check_in((step + 1) / steps)
         network.zero_grad()
         # After the last epoch too, for a kill during the prediction that follows.
-        state.save_if_due(progress, epoch + 1)
+        if progress:
+            state.save_if_due(progress, epoch + 1)
     return state.history.curve()
 
 

@@ -41,7 +41,7 @@ class Trial:
     recipe: Recipe
     # The fetched encoder's folder name.
     encoder: str
-    # The entry of the space's `start` that it came from, if any.
+    # The entry of the space's `start` that it came from, or the trial that it was promoted from, if any.
     origin: str | None = None
     state: State = "running"
     # The out-of-fold score over the first fold, the first two, and so on.
@@ -49,6 +49,8 @@ class Trial:
     target_scores: dict[str, float] = field(default_factory=dict)
     collapsed_folds: tuple[int, ...] = ()
     error: str | None = None
+    # What it added to the vote of the best trials that were complete before it. It may be below zero.
+    vote_gain: float = 0.0
 
     @property
     def folds_done(self) -> int:
@@ -57,6 +59,11 @@ class Trial:
     @property
     def score(self) -> float | None:
         return self.history[-1] if self.history else None
+
+    @property
+    def worth(self) -> float | None:
+        """What the search seeks."""
+        return self.history[-1] + self.vote_gain if self.history else None
 
     @property
     def collapsed(self) -> bool:

@@ -36,7 +36,7 @@ def test_poor_trials_are_pruned_and_optuna_hears_of_all(tmp_path, made_up_data, 
     assert len({trial.recipe for trial in trials}) == 12
     assert pruned and all(t.folds_done < 3 and not sweep.weights_file(t.number, 0).exists() for t in pruned)
     stored = optuna.load_study(study_name=None, storage=sqlite_url(sweep.study_file)).trials
-    assert [(each.state.name.lower(), each.value) for each in stored] == [(t.state, t.score) for t in trials]
+    assert [(each.state.name.lower(), each.value) for each in stored] == [(t.state, t.worth) for t in trials]
 
 
 def test_a_trial_is_compared_with_others_on_the_same_folds():

@@ -1,0 +1,107 @@
+"""Teach one small encoder what a task's ensemble knows, and compare the two."""
+
+from argparse import Namespace
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING
+
+from orchestrator.console.command import Parser, at_least, command_line, path, run
+from orchestrator.console.layout_flags import add_layout_flags, layout_of
+
+if TYPE_CHECKING:
+    from orchestrator.console.output import Output
+    from orchestrator.distilling.comparison import Comparison
+    from orchestrator.workspace.layout import Workspace
+
+
+def parser() -> Parser:
+    parser = Parser("distill", __doc__)
+    parser.add_argument("task", nargs="?", metavar="TASK", help="default: that of the latest sweep")
+    parser.add_argument("-o", "--output", type=path, required=True, metavar="DIR", help="a new folder")
+    parser.add_argument(
+        "--unlabelled",
+        type=path,
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="more texts, for the ensemble to label; repeats",
+    )
+    parser.add_argument(
+        "--text", action="append", default=[], metavar="COLUMN", help="their text column; repeats"
+    )
+    parser.add_argument("--model", metavar="ID", help="the student's encoder (default: MiniLM)")
+    parser.add_argument("--epochs", type=at_least(1), metavar="N", help="default: 2")
+    parser.add_json()
+    add_layout_flags(parser)
+    return parser
+
+
+def main(arguments: Namespace) -> None:
+    # Imported in stages, so that --help and a mistake need not wait for torch.
+    from orchestrator.console.lookup import stored_name
+    from orchestrator.console.output import Output, print_json
+    from orchestrator.exporting.destination import check_destination
+    from orchestrator.workspace.layout import Workspace
+
+    output, workspace = Output.beside_json(arguments.json), Workspace(arguments.workspace)
+    task = workspace.latest_sweep(stored_name(arguments.task))[0].task
+    check_destination(arguments.output)
+    with workspace.working(task):
+        comparison, for_pipeline = _distill(arguments, workspace, task, output)
+    following = command_line("predict", arguments.workspace, str(arguments.output), "FILE", "-o", "OUT.csv")
+    also = ", or transformers.pipeline('text-classification', model=...)" * for_pipeline
+    output.say("", f"Saved in {arguments.output}", f"Next: `{following}`{also}.")
+    if arguments.json:
+        kept = {split: comparison.score_kept(split) for split in comparison.heldout}
+        folder = {"path": str(arguments.output.resolve()), "pipeline": for_pipeline}
+        print_json({**folder, **asdict(comparison), "score_kept": kept, "speedup": comparison.speedup})
+
+
+def _distill(
+    arguments: Namespace, workspace: "Workspace", task: str, output: "Output"
+) -> tuple["Comparison", bool]:
+    from orchestrator.corpus.texts import TextFile, Wanted
+    from orchestrator.serving.manifest import Manifest
+
+    teacher = workspace.latest_ensemble(task)
+    manifest = Manifest.read(teacher)
+    wanted = Wanted(arguments.text, trained_on=manifest.text_columns)
+    files = [TextFile(file, wanted, layout_of(arguments)) for file in arguments.unlabelled]
+
+    from orchestrator.console.meter import meter
+    from orchestrator.console.scoreboard import print_student
+    from orchestrator.distilling.comparison import compare
+    from orchestrator.distilling.lessons import joined, labelled_lessons, unlabelled_lessons
+    from orchestrator.distilling.saving import save_as_ensemble, save_for_transformers
+    from orchestrator.distilling.sources import teachers_sweep, unlabelled_texts
+    from orchestrator.distilling.student import choose_student, train_student
+    from orchestrator.exporting.destination import drafted
+    from orchestrator.serving.ensemble import Ensemble
+
+    sweep = teachers_sweep(workspace, teacher)
+    texts, left_out = unlabelled_texts(files, sweep)
+    recipe, encoder, about_language = choose_student(workspace, sweep, arguments.model)
+    output.say(*(note for file in files for note in file.notes), *left_out, *about_language)
+
+    lessons = labelled_lessons(sweep, manifest)
+    output.say(f"{recipe.encoder} learns from {len(lessons):,} training rows and {len(texts):,} other texts.")
+    if texts:
+        with output.bar("Labelling the other texts", len(texts)) as advance:
+            lessons = joined([lessons, unlabelled_lessons(Ensemble(teacher), texts, advance)])
+    with meter(output, "Training the student") as show:
+        recipe = replace(recipe, epochs=arguments.epochs or recipe.epochs)
+        student = train_student(recipe, encoder, sweep, lessons, show)
+
+    for_pipeline = len(sweep.targets.scored) == 1
+    with drafted(arguments.output) as draft:
+        save_as_ensemble(draft, student, manifest)
+        if for_pipeline:
+            save_for_transformers(draft, student, sweep.targets)
+    if for_pipeline and sweep.cleaning:
+        output.say(f"A pipeline leaves out the task's cleaning ({', '.join(sweep.cleaning)}): do that first.")
+    comparison = compare(sweep, teacher, arguments.output, output.bar)
+    print_student(output, sweep.targets, comparison)
+    return comparison, for_pipeline
+
+
+if __name__ == "__main__":
+    run(parser(), main)

@@ -1,0 +1,1 @@
+"""Teaching one small encoder what an ensemble knows."""

@@ -1,0 +1,53 @@
+"""The student beside its teacher: the score that is kept, and the speed that is gained."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+
+from orchestrator.ensembling.heldout import Measured, measure
+from orchestrator.exporting.comparison import timed_vote
+from orchestrator.exporting.sample import sample_of_sweep
+from orchestrator.serving.ensemble import Ensemble
+from orchestrator.workspace.sweeps import Sweep
+
+# Given a title and a number of rows, it yields a function that hears how many more are done.
+Bar = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    # By split, then by model, then by target.
+    heldout: dict[str, dict[str, dict[str, Measured]]]
+    # By model.
+    rows_per_second: dict[str, float]
+
+    @property
+    def speedup(self) -> float:
+        return self.rows_per_second["student"] / self.rows_per_second["ensemble"]
+
+    def score_kept(self, split: str) -> float | None:
+        """The student's share of the ensemble's mean score."""
+        means = {name: fmean(m.score for m in own.values()) for name, own in self.heldout[split].items()}
+        return means["student"] / means["ensemble"] if means["ensemble"] else None
+
+
+def compare(sweep: Sweep, teacher: Path, student: Path, bar: Bar) -> Comparison:
+    """Both run as `predict` runs them. With no held-out split they are timed on training rows."""
+    splits = sweep.heldout()
+    texts = {split: rows.texts for split, rows in splits.items()} or {"": sample_of_sweep(sweep).texts}
+    count = sum(map(len, texts.values()))
+    heldout: dict[str, dict[str, dict[str, Measured]]] = {split: {} for split in splits}
+    speeds = {}
+    for name, folder in {"student": student, "ensemble": teacher}.items():
+        model, seconds = Ensemble(folder), 0.0
+        with bar(f"Labelling with the {name}", count) as advance:
+            for split, some in texts.items():
+                vote, speed = timed_vote(model, some, advance)
+                seconds += len(some) / speed
+                if split in splits:
+                    truth = splits[split].labels
+                    heldout[split][name] = measure(sweep.targets, truth, vote.decisions, sweep.design.seed)
+        speeds[name] = count / seconds
+    return Comparison(heldout, speeds)

@@ -1,0 +1,45 @@
+"""Finding the teacher's sweep, and reading the unlabelled texts."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from orchestrator.corpus.cleaning import identities
+from orchestrator.corpus.texts import TextFile
+from orchestrator.corpus.wording import counted
+from orchestrator.ensembling.saving import ensemble_folder
+from orchestrator.errors import UserError
+from orchestrator.serving.manifest import Manifest
+from orchestrator.workspace.layout import Workspace
+from orchestrator.workspace.sweeps import Sweep
+
+MOST_UNLABELLED = 2_000_000
+
+
+def teachers_sweep(workspace: Workspace, folder: Path) -> Sweep:
+    """The one that a saved ensemble was chosen from, which need not be its task's latest."""
+    manifest = Manifest.read(folder)
+    task = manifest.task
+    for sweep in workspace.sweeps_of(task):
+        if ensemble_folder(workspace, sweep, manifest) == folder:
+            return sweep
+    raise UserError(
+        f"The sweep behind the ensemble of {task!r} cannot be found. "
+        f"Run `python -m orchestrator.ensemble {task}` again."
+    )
+
+
+def unlabelled_texts(files: Sequence[TextFile], sweep: Sweep) -> tuple[list[str], list[str]]:
+    """With notes on what is left out."""
+    if (count := sum(file.count for file in files)) > MOST_UNLABELLED:
+        raise UserError(
+            f"--unlabelled has {count:,} rows, and the limit is {MOST_UNLABELLED:,}. Give a sample of them."
+        )
+    texts = [row.text for file in files for batch in file.batches() for row in batch if row.text is not None]
+    heldout = {each for rows in sweep.heldout().values() for each in identities(rows.texts, sweep.cleaning)}
+    pairs = zip(texts, identities(texts, sweep.cleaning), strict=True)
+    kept = [text for text, identity in pairs if identity not in heldout]
+    note = (
+        f"Left out {counted(len(texts) - len(kept), 'unlabelled text')} found in a held-out split: "
+        "learning the ensemble's answers there would flatter the student's score."
+    )
+    return kept, [note] * (len(kept) < len(texts))

@@ -1,0 +1,78 @@
+"""Choosing and training the student."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from orchestrator.corpus.cleaning import clean
+from orchestrator.errors import SweepError, UserError
+from orchestrator.recipe import Recipe
+from orchestrator.rows import Rows
+from orchestrator.search.adapting import in_language_of
+from orchestrator.search.materials import encoder_source
+from orchestrator.search.sizing import LEAST_ROWS_PER_EPOCH
+from orchestrator.search.space_files import load_space
+from orchestrator.training.encoders import Encoder, fetch_encoder, preview_encoder
+from orchestrator.training.examples import Examples
+from orchestrator.training.fit import fit
+from orchestrator.training.hardware import Hardware
+from orchestrator.training.history import DivergedError
+from orchestrator.training.memory import Pieces, TooLargeError, explaining_memory
+from orchestrator.training.network import Network, pretrained_network
+from orchestrator.training.prediction import predict, workable
+from orchestrator.training.tokens import tokenize
+from orchestrator.voting.thresholds import Vector, fit_thresholds
+from orchestrator.workspace.layout import Workspace
+from orchestrator.workspace.sweeps import Sweep
+
+# The space whose one recipe is the student's.
+SPACE = "student"
+MOST_THRESHOLD_ROWS = 20_000
+
+
+@dataclass(frozen=True)
+class Student:
+    recipe: Recipe
+    encoder: Encoder
+    network: Network
+    thresholds: Vector
+
+
+def choose_student(
+    workspace: Workspace, sweep: Sweep, model: str | None
+) -> tuple[Recipe, Encoder, list[str]]:
+    space = load_space(SPACE, [model] if model else [])
+    space, notes = in_language_of(workspace, space, sweep.train, sweep.cleaning)
+    recipe = space.first_recipe({})
+    folder = encoder_source(workspace, recipe.encoder)
+    if not preview_encoder(recipe.encoder, folder).splittable:
+        raise UserError(
+            f"{recipe.encoder} cannot be a student. Give --model a BERT, RoBERTa or XLM-RoBERTa encoder, "
+            "as MiniLM and DistilRoBERTa are."
+        )
+    return recipe, fetch_encoder(recipe.encoder, folder), notes
+
+
+def train_student(
+    recipe: Recipe, encoder: Encoder, sweep: Sweep, lessons: Rows, show: Callable[[float], None]
+) -> Student:
+    """`show` hears the share done."""
+    recipe = replace(recipe, rows_per_epoch=max(len(lessons), LEAST_ROWS_PER_EPOCH))
+    texts = clean(lessons.texts, sweep.cleaning)
+    tokens = tokenize(encoder.load_tokenizer(), texts, encoder.max_tokens(recipe))
+    examples = Examples(tokens, lessons.labels, lessons.soft_labels, np.arange(len(lessons)))
+    torch.manual_seed(sweep.design.seed)
+    rng = np.random.default_rng(sweep.design.seed)
+    try:
+        with explaining_memory():
+            network = pretrained_network(recipe, sweep.targets, encoder)
+            hardware = workable(Hardware.detect(), network, examples)
+            fit(network, recipe, examples, hardware, rng, show, Pieces(), progress=None)
+            rows = rng.permutation(len(lessons))[:MOST_THRESHOLD_ROWS]
+            probabilities = predict(network, tokens, rows, hardware, show, Pieces())
+    except (TooLargeError, DivergedError) as error:
+        raise SweepError(f"The student could not be trained: {error}.") from error
+    thresholds = fit_thresholds(sweep.targets, lessons.labels[rows], probabilities)
+    return Student(recipe, encoder, network.cpu(), thresholds)

@@ -1,0 +1,67 @@
+"""Spending a long budget: the best cheap recipes are trained again with more layers and rows."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+
+from orchestrator.recipe import Recipe
+from orchestrator.search.space import Settings
+from orchestrator.voting.selection import Rule, choose_members
+from orchestrator.workspace.records import Trial
+from orchestrator.workspace.sweeps import Sweep
+
+# Drawn recipes get this share of the workers' time, and at least this many trials, before any is promoted.
+SETTLING_SHARE = 0.15
+SETTLING_TRIALS = 8
+MOST_PARENTS = 6
+ORIGIN = "promoted-"
+
+
+def is_promoted(trial: Trial) -> bool:
+    return (trial.origin or "").startswith(ORIGIN)
+
+
+class Ladder:
+    def __init__(self, sweep: Sweep, rungs: Sequence[Settings]) -> None:
+        """`rungs` go from the cheapest to the dearest."""
+        self._sweep, self._rungs = sweep, rungs
+        self._seconds: dict[int, float] = {}
+
+    def is_due(self, trials: Collection[Trial], worker_seconds_left: float) -> bool:
+        """Earlier calls count, so a sweep that is run in parts does not settle again in each."""
+        finished = [trial for trial in trials if trial.state in ("complete", "pruned")]
+        drawn = [trial for trial in finished if not is_promoted(trial)]
+        if not self._rungs or len(drawn) < SETTLING_TRIALS:
+            return False
+        whole = sum(map(self._seconds_of, finished)) + worker_seconds_left
+        return sum(map(self._seconds_of, drawn)) >= SETTLING_SHARE * whole
+
+    def promotions(self, trials: Collection[Trial]) -> Iterator[tuple[Trial, Recipe, str]]:
+        """Each parent with a recipe and its origin. Parents take turns, and each tries the top rung first."""
+        turns = Counter(trial.origin for trial in trials)
+        for parent in sorted(self._parents(trials), key=lambda each: turns[_origin(each)]):
+            for rung in reversed(self._rungs):
+                # As it will be stored: a field that has no effect takes its default.
+                yield parent, Recipe(**replace(parent.recipe, **rung).settings()), _origin(parent)
+
+    def _parents(self, trials: Collection[Trial]) -> list[Trial]:
+        """Those that a vote of the drawn trials would take, in the order that it takes them, then the rest."""
+        sweep = self._sweep
+        usable = (t for t in trials if t.state == "complete" and not t.collapsed and not is_promoted(t))
+        best = {t.number: t for t in sorted(usable, key=lambda t: -(t.worth or 0))[:MOST_PARENTS]}
+        if not best:
+            return []
+        candidates = {number: sweep.out_of_fold(number, trial.folds_done) for number, trial in best.items()}
+        rule = Rule(threshold=sweep.design.threshold)
+        members = choose_members(sweep.targets, sweep.train.labels[sweep.validated], candidates, rule)
+        return [best[number] for number in dict.fromkeys([*(member.trial for member in members), *best])]
+
+    def _seconds_of(self, trial: Trial) -> float:
+        if trial.number not in self._seconds:
+            reports = (self._sweep.fold_report(trial.number, fold) for fold in range(trial.folds_done))
+            self._seconds[trial.number] = sum(report.seconds for report in reports)
+        return self._seconds[trial.number]
+
+
+def _origin(parent: Trial) -> str:
+    return f"{ORIGIN}{parent.number}"

@@ -1,0 +1,121 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import transformers
+import yaml
+
+from orchestrator import load_ensemble
+from orchestrator.corpus.load import load_corpus
+from orchestrator.distilling import sources
+from orchestrator.ensembling.choice import choose
+from orchestrator.ensembling.saving import save
+from orchestrator.search import space_files
+from orchestrator.voting.selection import Rule
+from orchestrator.workspace.layout import Workspace
+from tests.corpus.layouts import CATEGORY_CUES, DAYS, PLACES
+from tests.sweeping import LEARNS, plan, run_trials
+
+
+@pytest.fixture(scope="module")
+def taught(tmp_path_factory, tiny, made_up_data):
+    """Given a task, a workspace with its ensemble."""
+    folder = tmp_path_factory.mktemp("teachers")
+    workspace = Workspace(folder / "runs")
+
+    def make(task):
+        if task not in workspace.swept_tasks():
+            planner = plan(folder, task, made_up_data, LEARNS | {"encoder": tiny["bert"]}, trials=1)
+            sweep = run_trials(planner).sweep
+            workspace.remember_ensemble(sweep.task, save(workspace, sweep, choose(sweep, Rule()), "text"))
+        return workspace.root
+
+    return make
+
+
+@pytest.fixture
+def distill(here, taught, tiny, tmp_path, monkeypatch):
+    # A random encoder needs a far higher rate than a pretrained one.
+    built_in = yaml.safe_load(space_files.find_yaml("student", "search_spaces").read_text())
+    built_in["parameters"] |= {"learning_rate": 0.003}
+    (tmp_path / "student.yaml").write_text(yaml.safe_dump(built_in))
+    monkeypatch.setattr("orchestrator.distilling.student.SPACE", str(tmp_path / "student.yaml"))
+
+    def run(task, *more, kind="bert", **options):
+        where = ("-o", tmp_path / "out", "--workspace", taught(task))
+        return here("distill", task, *where, "--model", tiny[kind], *more, **options)
+
+    return run
+
+
+def three_classes(folder):
+    cues = list(CATEGORY_CUES)[:3]
+    rows = [(f"{cue} at the {place} on {day}", cue) for cue in cues for place in PLACES for day in DAYS]
+    pd.DataFrame(rows, columns=["text", "kind"]).to_csv(folder / "kinds.csv", index=False)
+    (folder / "kinds.yaml").write_text("train: kinds.csv\ntargets: {kind: }\n")
+    return str(folder / "kinds.yaml")
+
+
+@pytest.mark.parametrize(("task", "kind"), [("pcl_sub1", "bert"), ("pcl_sub2", "roberta"), (None, "roberta")])
+def test_a_pipeline_gives_the_labels_that_were_scored(distill, made_up_data, tmp_path, task, kind):
+    task = task or three_classes(tmp_path)
+    report = json.loads(distill(task, "--json", kind=kind).stdout)
+    corpus = load_corpus(task, made_up_data)
+    [target], [(split, rows)] = corpus.targets.scored, corpus.heldout.items()
+    scores = {model: own[target.name]["score"] for model, own in report["heldout"][split].items()}
+    assert scores["student"] > max(0.5, 0.9 * scores["ensemble"]) and report["pipeline"]
+    assert report["score_kept"][split] == pytest.approx(scores["student"] / scores["ensemble"])
+
+    student = load_ensemble(tmp_path / "out")
+    ours, [(_, answers)] = student.predict(rows.texts), student.answers(rows.texts[:1])
+    theirs = transformers.pipeline("text-classification", model=str(tmp_path / "out"), top_k=None)(
+        list(rows.texts), truncation=True
+    )
+    shares = pd.DataFrame([{each["label"]: each["score"] for each in row} for row in theirs])
+    [probabilities], thresholds = answers[0, 0], student.manifest.members[0].member.thresholds
+    probabilities, thresholds = (each[corpus.targets.columns(target)] for each in (probabilities, thresholds))
+    strength = probabilities / thresholds
+    if target.kind == "multilabel":
+        assert (ours[list(target.labels)].to_numpy() == (shares[list(target.labels)] >= 0.5).to_numpy()).all()
+    else:
+        assert list(ours[target.name]) == list(shares.idxmax(axis=1))
+    against = (
+        strength.sum() - strength if target.kind == "multiclass" else (1 - probabilities) / (1 - thresholds)
+    )
+    labels = list(target.labels[-target.width :])
+    np.testing.assert_allclose(shares.loc[0, labels], strength / (strength + against), atol=1e-4)
+
+
+def test_several_targets_make_a_folder_for_predict_and_export(distill, here, made_up_data, tmp_path):
+    texts = [*load_corpus("olid", made_up_data).heldout["2019"].texts[:2], "=report", "", "on fire"]
+    pd.DataFrame({"id": range(5), "tweet": texts}).to_csv(tmp_path / "more.csv", sep=";", index=False)
+    said = distill("olid", "--unlabelled", tmp_path / "more.csv", "--epochs", 1).stdout
+    assert "Left out 2 unlabelled texts found in a held-out split" in said and "and 3 other texts" in said
+    assert "the student keeps" in said and "times as fast" in said and "pipeline" not in said
+    here("predict", tmp_path / "out", tmp_path / "more.csv", "-o", tmp_path / "labels.csv")
+    assert set(pd.read_csv(tmp_path / "labels.csv").subtask_a) <= {"NOT", "OFF"}
+    exported = here(
+        "export", tmp_path / "out", "-o", tmp_path / "onnx", "--rows", tmp_path / "more.csv", "--json"
+    )
+    assert set(json.loads(exported.stdout)["agreement"].values()) == {1}
+
+
+def test_the_teachers_own_sweep_is_used_after_another_has_begun(tmp_path, tiny, made_up_data):
+    def planned(seed):
+        return plan(tmp_path, "pcl_sub1", made_up_data, LEARNS | {"encoder": tiny["bert"]}, 1, seed=seed)
+
+    workspace, sweep = Workspace(tmp_path / "runs"), run_trials(planned(0)).sweep
+    folder = save(workspace, sweep, choose(sweep, Rule(), with_tfidf=False), "text")
+    assert planned(1).sweep.folder != sweep.folder == sources.teachers_sweep(workspace, folder).folder
+
+
+def test_mistakes_are_named_and_write_nothing(distill, here, tiny, made_up_data, tmp_path, monkeypatch):
+    assert "cannot be a student" in distill("pcl_sub1", kind="deberta", expect=2).stderr
+    assert "absent.csv" in distill("pcl_sub1", "--unlabelled", tmp_path / "absent.csv", expect=2).stderr
+    monkeypatch.setattr(sources, "MOST_UNLABELLED", 2)
+    (tmp_path / "more.csv").write_text("text\na\nb\nc\n")
+    assert "the limit is 2" in distill("pcl_sub1", "--unlabelled", tmp_path / "more.csv", expect=2).stderr
+    plan(tmp_path, "olid", made_up_data, {"encoder": tiny["bert"]})
+    unbuilt = here("distill", "-o", tmp_path / "out", "--workspace", tmp_path / "runs", expect=2)
+    assert "has no ensemble yet" in unbuilt.stderr and not (tmp_path / "out").exists()

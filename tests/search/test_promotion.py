@@ -1,0 +1,109 @@
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from orchestrator.errors import UserError
+from orchestrator.recipe import Recipe
+from orchestrator.search import promotion
+from orchestrator.search.promotion import is_promoted
+from orchestrator.search.scoring import vote_gain
+from orchestrator.search.space_files import load_space
+from orchestrator.targets import Target, Targets
+from orchestrator.workspace.records import Trial
+from tests.sweeping import plan, run_trials, write_space
+
+RUNGS = [{"tuned_layers": 1, "epochs": 40}, {"tuned_layers": 2, "epochs": 400}]
+
+
+@pytest.fixture
+def settled(tmp_path, tiny, made_up_data, monkeypatch):
+    """Plans a sweep of heads that has had its settling trials."""
+    monkeypatch.setattr(promotion, "SETTLING_TRIALS", 3)
+    monkeypatch.setattr(promotion, "SETTLING_SHARE", 0)
+    heads = {"encoder": tiny["bert"], "tuned_layers": 0, "trunk_share": 0.34, "pooling": "mean", "epochs": 4}
+    heads["learning_rate"] = {"low": 0.01, "high": 0.03}
+
+    def planned(trials=None, promote=RUNGS):
+        return plan(tmp_path, "pcl_sub1", made_up_data, heads, trials, promote=promote)
+
+    run_trials(planned(3))
+    return planned
+
+
+def seconds_of(planner, rung):
+    return planner.seconds_for([planner.materials.jobs(99, replace(planner.trials[0].recipe, **rung))])
+
+
+def test_the_best_recipes_take_turns_on_the_highest_rung_that_leaves_room(settled):
+    planner = settled()
+    ample = 10 * seconds_of(planner, RUNGS[1])
+    first, second = planner.next(ample).trial, planner.next(ample).trial
+    best = max(planner.trials[number].score for number in range(3))
+    parents = [planner.trials[int(each.origin.removeprefix("promoted-"))] for each in (first, second)]
+    assert parents[0].score == best and parents[0] != parents[1]
+    assert [first.recipe, second.recipe] == [replace(parent.recipe, **RUNGS[1]) for parent in parents]
+
+
+@pytest.mark.parametrize(("rung", "times", "layers"), [(1, 2.3, 2), (1, 2.1, 1), (0, 1.2, 1), (0, 1.05, 0)])
+def test_a_shorter_budget_buys_a_lower_rung_or_none(settled, rung, times, layers):
+    planner = settled()
+    assert planner.next(times * seconds_of(planner, RUNGS[rung])).trial.recipe.tuned_layers == layers
+
+
+def test_drawn_recipes_first_get_their_trials_and_their_share_of_the_time(settled, monkeypatch):
+    assert not is_promoted(settled().next().trial)
+    planner = settled()
+    spent = sum(planner.sweep.fold_report(n, f).seconds for n in range(3) for f in range(3))
+    trials, ladder = planner.trials.values(), promotion.Ladder(planner.sweep, RUNGS)
+    monkeypatch.setattr(promotion, "SETTLING_SHARE", 0.2)
+    assert ladder.is_due(trials, 3.9 * spent) and not ladder.is_due(trials, 4.1 * spent)
+    monkeypatch.setattr(promotion, "SETTLING_TRIALS", 4)
+    assert not ladder.is_due(trials, 0)
+
+
+def test_an_interrupted_promotion_is_finished_first_and_never_repeated(settled):
+    rungs = [{"tuned_layers": "all", "epochs": 5}]
+    begun = settled(promote=rungs).next(1e6).trial
+    finished = run_trials(settled(4, rungs)).sweep.trials()[3]
+    assert (finished.recipe, finished.state) == (begun.recipe, "complete")
+    planner = settled(promote=rungs)
+    later = [planner.next(1e6).trial for _ in range(3)]
+    assert [is_promoted(trial) for trial in later] == [True, True, False]
+    assert len({trial.recipe for trial in planner.trials.values()}) == 7
+
+
+def test_a_rung_that_is_no_step_up_is_not_taken(settled):
+    assert not is_promoted(settled(promote=[{"epochs": 1}]).next(1e6).trial)
+
+
+@pytest.mark.parametrize(
+    ("others", "message"),
+    [
+        ({"promote": [{"encoder": "other"}]}, "promote.encoder: a promoted recipe keeps its own"),
+        ({"promote": [{"tuned_layer": 2}]}, "Did you mean 'tuned_layers'"),
+        ({"promote": [{"epochs": 2}], "recipes": [{"epochs": 1}]}, "promote: a space that lists `recipes`"),
+    ],
+)
+def test_a_mistake_in_a_rung_is_named(tmp_path, others, message):
+    with pytest.raises(UserError, match=message):
+        load_space(write_space(tmp_path, {"encoder": "any"}, **others), [])
+
+
+def test_a_trial_that_mends_the_leaders_mistakes_is_worth_more_than_a_copy_of_it():
+    truth = np.float32([[1], [1], [1], [0], [0], [0]])
+    # Each ranks one positive below every negative.
+    leader = np.float32([[0.9], [0.9], [0.1], [0.2], [0.2], [0.2]])
+    answers = [leader, leader, leader[[2, 0, 1, 3, 4, 5]]]
+    sweep = SimpleNamespace(
+        targets=Targets((Target("a", "binary", ("n", "y"), "f1"),)),
+        train=SimpleNamespace(labels=truth),
+        validated=np.ones(6, dtype=bool),
+        design=SimpleNamespace(threshold=0.4),
+        out_of_fold=lambda number, folds: answers[number],
+    )
+    trials = [Trial(number, Recipe(""), "", state="complete", history=(0.8,)) for number in range(3)]
+    gains = [vote_gain(sweep, trial, trials[:1]) for trial in trials[1:]]
+    assert gains == pytest.approx([0, 0.2]) and vote_gain(sweep, trials[0], []) == 0
+    assert replace(trials[2], vote_gain=gains[1]).worth == pytest.approx(1)
