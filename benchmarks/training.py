@@ -29,8 +29,9 @@ import torch
 from benchmarks.pcl_rows import read_split
 from orchestrator.recipe import Recipe
 from orchestrator.targets import Target, Targets
-from orchestrator.training.encoders import Encoder, fetch_encoder
+from orchestrator.training.encoders import Encoder
 from orchestrator.training.examples import Examples
+from orchestrator.training.fetching import fetch_encoder
 from orchestrator.training.fit import fit
 from orchestrator.training.hardware import Hardware
 from orchestrator.training.memory import Pieces

@@ -13,17 +13,17 @@ class Recipe:
     tuned_layers: int | Literal["all"] = "all"
     trunk_share: float | None = None
     max_tokens: int = 256
-    pooling: Literal["first", "mean"] = "first"
+    pooling: str = "first"
     auxiliary: bool = False
-    head: Literal["single", "mtl", "hmtl"] = "mtl"
+    head: str = "mtl"
     dropout: float = 0.1
-    loss: Literal["plain", "focal", "weighted"] = "plain"
+    loss: str = "plain"
     alpha: float = 0.25
     gamma: float = 2.0
     soft_labels: bool = False
     only: str | None = None
     rows: Literal["all", "positive"] = "all"
-    sampler: Literal["shuffle", "weighted"] = "shuffle"
+    sampler: str = "shuffle"
     balance: float = 1.0
     rows_per_epoch: int | Literal["all"] = "all"
     epochs: int = 3
@@ -47,6 +47,7 @@ class Recipe:
         """The fields that most often tell two trials apart."""
         layers = {"all": "all layers", 0: "head only", 1: "1 layer"}.get(self.tuned_layers)
         rows = "" if self.rows_per_epoch == "all" else f" of {self.rows_per_epoch}"
+        sampler = f"WRS {self.balance:g}" if self.sampler == "weighted" else self.sampler
         parts = [
             self.only and f"only {self.only}",
             Path(self.encoder).name,
@@ -54,7 +55,7 @@ class Recipe:
             self.pooling,
             self.head != Recipe.head and self.head,
             f"focal α {self.alpha:g} γ {self.gamma:g}" if self.loss == "focal" else f"{self.loss} loss",
-            self.sampler == "weighted" and f"WRS {self.balance:g}",
+            self.sampler != Recipe.sampler and sampler,
             self.soft_labels and "soft",
             self.auxiliary and "aux",
             f"lr {self.learning_rate:g}",
@@ -104,3 +105,8 @@ class Split:
             return cls(frozen=0, tuned=layers)
         wanted = layers if recipe.trunk_share is None else max(1, round(recipe.trunk_share * layers))
         return cls(frozen=min(wanted, layers - recipe.tuned_layers), tuned=recipe.tuned_layers)
+
+    def tuned_passes(self, recipe: Recipe, tokens: float) -> float:
+        """Tuned layers times tokens, for a text of this length. The last may run at the first token alone."""
+        at_first_token = bool(self.frozen and self.tuned) and recipe.pooling == "first"
+        return self.tuned * tokens - at_first_token * (tokens - 1)

@@ -1,7 +1,6 @@
 """Show a sweep's leaderboard, also while it runs."""
 
 from argparse import Namespace
-from dataclasses import replace
 
 from orchestrator.console.command import Parser, run
 
@@ -22,10 +21,8 @@ def main(arguments: Namespace) -> None:
 
     workspace = Workspace(arguments.workspace)
     sweep, _ = workspace.latest_sweep(stored_name(arguments.task))
-    running, trials = workspace.is_sweeping(sweep.task), sweep.trials()
-    if not running:
-        # A killed sweep had no chance to say so.
-        trials = [replace(t, state="waiting") if t.state == "running" else t for t in trials]
+    running = workspace.is_sweeping(sweep.task)
+    trials = sweep.trials() if running else sweep.trials_at_rest()
     if arguments.json:
         listed = [
             {

@@ -9,15 +9,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
+from orchestrator.bundled_files import bundled_folder
 from orchestrator.console.stopping import stoppable
 from orchestrator.durations import parse_duration
 from orchestrator.errors import SweepError, UserError
 from orchestrator.files import is_disk_full
 
-TASK_HELP = (
-    "a table, with --text and --label; a task file; or a built-in task "
-    "(demo, goemotions, olid, pcl_sub1, pcl_sub2)"
-)
+BUILT_IN_TASKS = ", ".join(sorted(file.stem for file in bundled_folder("tasks").glob("*.yaml")))
+TASK_HELP = f"a table, with --text and --label; a task file; or a built-in task ({BUILT_IN_TASKS})"
 # Faults of the machine that the user can mend.
 MENDABLE = (errno.EACCES, errno.EROFS, errno.ENOTDIR, errno.EEXIST, errno.ENAMETOOLONG)
 

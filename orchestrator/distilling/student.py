@@ -14,8 +14,9 @@ from orchestrator.search.adapting import in_language_of
 from orchestrator.search.materials import encoder_source
 from orchestrator.search.sizing import LEAST_ROWS_PER_EPOCH
 from orchestrator.search.space_files import load_space
-from orchestrator.training.encoders import Encoder, fetch_encoder, preview_encoder
+from orchestrator.training.encoders import Encoder
 from orchestrator.training.examples import Examples
+from orchestrator.training.fetching import fetch_encoder, preview_encoder
 from orchestrator.training.fit import fit
 from orchestrator.training.hardware import Hardware
 from orchestrator.training.history import DivergedError

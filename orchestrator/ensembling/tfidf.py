@@ -12,12 +12,12 @@ import psutil
 from orchestrator.corpus.cleaning import clean
 from orchestrator.ensembling.candidates import Candidate
 from orchestrator.files import atomic, digest
+from orchestrator.ngrams.baseline import tfidf_decisions
 from orchestrator.ngrams.features import Sparse, Vocabulary
 from orchestrator.ngrams.linear import Linear
 from orchestrator.recipe import NgramRecipe
 from orchestrator.serving.manifest import vocabulary_file, weights_file
 from orchestrator.targets import Mask, Matrix, Targets
-from orchestrator.voting.baseline import tfidf_decisions
 from orchestrator.voting.collapse import is_collapsed
 from orchestrator.voting.metrics import mean_score, score_targets
 from orchestrator.voting.thresholds import decide, trial_thresholds

@@ -60,9 +60,6 @@ def trial_work(recipe: Recipe, encoder: Encoder, targets: Targets, models: int, 
     split, limit, outputs = encoder.split(recipe), encoder.max_tokens(recipe), outputs_of(recipe, targets)
     tokens = fmean(min(size / BYTES_PER_TOKEN + 2, limit) for size in sizes)
     layer = LAYER_WEIGHTS * encoder.width**2
-    tuned = split.tuned * tokens
-    if split.frozen and split.tuned and recipe.pooling == "first":
-        # The last layer is run at the first token alone.
-        tuned -= tokens - 1
+    tuned = split.tuned_passes(recipe, tokens)
     model = layer * tuned * HEADS[recipe.head].towers(outputs) + encoder.width**2 * len(outputs)
     return Work((encoder.folder, limit, split.frozen), layer * split.frozen * tokens, models * model)

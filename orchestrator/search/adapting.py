@@ -16,7 +16,7 @@ from orchestrator.search.languages import for_language
 from orchestrator.search.materials import encoder_source
 from orchestrator.search.sizing import Sizing, take_sample, with_enough_steps
 from orchestrator.search.space import Space
-from orchestrator.training.encoders import preview_encoder, preview_tokenizer
+from orchestrator.training.fetching import preview_encoder, preview_tokenizer
 from orchestrator.training.tokens import tokenize
 from orchestrator.workspace.layout import Workspace
 from orchestrator.workspace.records import Sample

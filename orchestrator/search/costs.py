@@ -34,10 +34,7 @@ def fold_work(
     """`live_layers` are frozen layers that are run for each batch, for want of a cache."""
     drawn = recipe.epochs * recipe.drawn_per_epoch(training_rows)
     layer_weights, head_weights = LAYER_WEIGHTS * width**2 * towers, width**2 * heads
-    tokens = split.tuned * mean_tokens
-    if split.frozen and split.tuned and recipe.pooling == "first":
-        # The last layer is run at the first token alone.
-        tokens -= mean_tokens - 1
+    tokens = split.tuned_passes(recipe, mean_tokens)
     # A backward pass costs two forward ones.
     flops = 2 * (layer_weights * tokens + head_weights) * (3 * drawn + validation_rows)
     flops += 2 * LAYER_WEIGHTS * width**2 * live_layers * mean_tokens * (drawn + validation_rows)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from orchestrator.corpus.wording import counted
 from orchestrator.errors import UserError
 
 # Enough to fine-tune a base-sized encoder in full.
@@ -53,7 +54,7 @@ class Crew:
         return self.trials_at_once or (1 if self.workers == 1 else -(-self.workers // folds) + 1)
 
     def __str__(self) -> str:
-        share = _count(self.cpus_each, "CPU core")
+        share = counted(self.cpus_each, "CPU core")
         if self.gpus_each:
             share = f"{'' if self.gpus_each == 1 else f'{self.gpus_each:g} of '}a GPU and {share}"
         return f"1 worker with {share}" if self.workers == 1 else f"{self.workers} workers with {share} each"
@@ -110,13 +111,9 @@ def _crew(
     room = sum(map(wanted.room_on, machines))
     if room < wanted.workers:
         sizes = dict.fromkeys((machine.cores, machine.gpus) for machine in machines)
-        have = "; ".join(f"{_count(cores, 'CPU core')} and {_count(gpus, 'GPU')}" for cores, gpus in sizes)
+        have = "; ".join(f"{counted(cores, 'CPU core')} and {counted(gpus, 'GPU')}" for cores, gpus in sizes)
         raise UserError(
             f"There is no room for {wanted}. {they_have} {have}, which is room for {room}. "
             "Lower --workers, --cpus-per-worker or --gpus-per-worker."
         )
     return Crew(int(min(room, most)), cpus_each, gpus_each, 1 / speed, most, wishes.concurrent_trials)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"

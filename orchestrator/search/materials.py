@@ -10,7 +10,8 @@ from orchestrator.search.costs import chunk_work, fold_work
 from orchestrator.search.jobs import ChunkJob, FoldJob, TrialJobs
 from orchestrator.search.trunk_cache import Trunk, TrunkCache
 from orchestrator.sizes import as_size
-from orchestrator.training.encoders import Encoder, fetch_encoder
+from orchestrator.training.encoders import Encoder
+from orchestrator.training.fetching import fetch_encoder
 from orchestrator.training.heads import HEADS
 from orchestrator.training.layers import POOLINGS
 from orchestrator.training.outputs import outputs_of, usable_rows

@@ -45,7 +45,7 @@ class Ladder:
                 yield parent, Recipe(**replace(parent.recipe, **rung).settings()), _origin(parent)
 
     def _parents(self, trials: Collection[Trial]) -> list[Trial]:
-        """Those that a vote of the drawn trials would take, in the order that it takes them, then the rest."""
+        """The best drawn trials. First come those that a vote of them takes, in the order that it does."""
         sweep = self._sweep
         usable = (t for t in trials if t.state == "complete" and not t.collapsed and not is_promoted(t))
         best = {t.number: t for t in sorted(usable, key=lambda t: -(t.worth or 0))[:MOST_PARENTS]}

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from orchestrator.corpus.wording import counted
 from orchestrator.errors import SweepError
 from orchestrator.search.jobs import Job
 from orchestrator.search.materials import Materials
@@ -31,7 +32,7 @@ class Retrainer:
 
     def __call__(self, stand_in: Sweep, trial: Trial, folds: Sequence[int]) -> None:
         """Leaves the folds in `stand_in`, so the sweep's own predictions and reports stay as they are."""
-        count = f"{len(folds)} fold{'s' * (len(folds) > 1)}"
+        count = counted(len(folds), "fold")
         self._tell(f"Trial {trial.number}'s weights were dropped to save disk: training {count} again.")
         encoder = Encoder.read(self._workspace.encoder_folder(trial.encoder))
         materials = Materials(self._workspace, stand_in, {trial.recipe.encoder: encoder}, self._tell)

@@ -8,6 +8,10 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 from orchestrator.errors import UserError, suggest
 from orchestrator.recipe import Recipe
 from orchestrator.search.space import FIELDS, Case, Choice, Domain, Range, Settings, Space
+from orchestrator.training.heads import HEADS
+from orchestrator.training.layers import POOLINGS
+from orchestrator.training.losses import LOSSES
+from orchestrator.training.samplers import SAMPLERS
 from orchestrator.yaml_files import find_yaml, load_yaml
 
 Count = Annotated[int, Field(ge=1, le=10**9)]
@@ -31,9 +35,11 @@ FRACTIONS: dict[str, Any] = {
     "head_learning_rate": Positive,
     "weight_decay": NotNegative,
 }
+NAMED: dict[str, dict[str, Any]] = {"pooling": POOLINGS, "head": HEADS, "loss": LOSSES, "sampler": SAMPLERS}
 # `max_tokens` takes no range: each of its values costs a tokenization and a trunk pass.
 TYPES: dict[str, Any] = {
     **get_type_hints(Recipe),
+    **{field: Literal[tuple(entries)] for field, entries in NAMED.items()},
     **WHOLE_NUMBERS,
     **FRACTIONS,
     "max_tokens": Annotated[int, Field(ge=8, le=8192)],

@@ -125,7 +125,7 @@ class _Writer:
         return True
 
     def _follow(self) -> None:
-        from orchestrator.tracking.task_record import TaskRecord, at_rest
+        from orchestrator.tracking.task_record import TaskRecord
 
         # An `ensemble` may be filling in the record.
         self._lock.acquire(timeout=STALLED_SECONDS)
@@ -142,7 +142,7 @@ class _Writer:
                 record.runs.record(trial)
             if self._unsure and self._hurried_at == math.inf:
                 record = TaskRecord(self._workspace, self._sweep)
-        trials, closed = at_rest(self._sweep), False
+        trials, closed = self._sweep.trials_at_rest(), False
         for _ in record.catch_up(trials):
             self._advanced_at = time.monotonic()
             if self._hurried_at < math.inf and not closed:

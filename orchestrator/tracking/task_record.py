@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import replace
 
 from filelock import Timeout
 from mlflow.entities import Run
@@ -29,7 +28,7 @@ class TaskRecord:
         for other in self._workspace.sweeps_of(self._sweep.task):
             if other.folder != self._sweep.folder:
                 runs = TrialRuns(Experiment(self._workspace, other), other)
-                yield from _record(runs, at_rest(other))
+                yield from _record(runs, other.trials_at_rest())
         # Every fold has its finished run by now, so these are second ones.
         for run in _left_running(self._experiment, "fold"):
             self._experiment.discard(run)
@@ -40,15 +39,10 @@ def fill_in(workspace: Workspace, sweep: Sweep) -> None:
     """For a command other than `sweep`. While one of those runs, the trials are left to it."""
     if not workspace.is_sweeping(sweep.task):
         with suppress(Timeout), writing(workspace, sweep.task, "trial").acquire(blocking=False):
-            for _ in TaskRecord(workspace, sweep).catch_up(at_rest(sweep)):
+            for _ in TaskRecord(workspace, sweep).catch_up(sweep.trials_at_rest()):
                 pass
             return
     close_killed_ensembles(Experiment(workspace, sweep))
-
-
-def at_rest(sweep: Sweep) -> list[Trial]:
-    """The trials of a sweep that no process runs. A kill leaves some stored as running."""
-    return [replace(each, state="waiting") if each.state == "running" else each for each in sweep.trials()]
 
 
 def close_killed_ensembles(experiment: Experiment) -> None:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -124,6 +124,10 @@ class Sweep:
     def trials(self) -> list[Trial]:
         trials = (Trial.from_json(read_json(path)) for path in self.folder.glob("trials/*/trial.json"))
         return sorted(trials, key=lambda trial: trial.number)
+
+    def trials_at_rest(self) -> list[Trial]:
+        """For a sweep that no process runs. A kill leaves some trials stored as running."""
+        return [replace(each, state="waiting") if each.state == "running" else each for each in self.trials()]
 
     def save_trial(self, trial: Trial) -> None:
         write_json(self._trial_folder(trial.number) / "trial.json", trial.to_json())

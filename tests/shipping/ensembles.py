@@ -20,7 +20,7 @@ from orchestrator.serving.manifest import (
     weights_file,
 )
 from orchestrator.targets import Target, Targets
-from orchestrator.training.encoders import fetch_encoder
+from orchestrator.training.fetching import fetch_encoder
 from orchestrator.training.network import pretrained_network
 from orchestrator.voting.selection import Member
 from orchestrator.workspace.layout import LastCall, Workspace

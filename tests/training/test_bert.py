@@ -10,8 +10,8 @@ from orchestrator.files import read_json, write_json
 from orchestrator.recipe import Recipe
 from orchestrator.targets import Target, Targets
 from orchestrator.training import bert, dropout
-from orchestrator.training.encoders import fetch_encoder
 from orchestrator.training.examples import Examples
+from orchestrator.training.fetching import fetch_encoder
 from orchestrator.training.gradients import Gradients
 from orchestrator.training.hardware import Hardware
 from orchestrator.training.memory import Pieces

@@ -5,7 +5,7 @@ import torch
 
 from orchestrator.errors import UserError
 from orchestrator.search.runner import run_job
-from orchestrator.training.encoders import fetch_encoder
+from orchestrator.training.fetching import fetch_encoder
 from orchestrator.training.hardware import Hardware
 from tests.sweeping import LEARNS, plan
 

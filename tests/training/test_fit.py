@@ -7,8 +7,8 @@ import torch
 from orchestrator.corpus.load import load_corpus
 from orchestrator.errors import UserError
 from orchestrator.recipe import Recipe
-from orchestrator.training.encoders import fetch_encoder
 from orchestrator.training.examples import Examples
+from orchestrator.training.fetching import fetch_encoder
 from orchestrator.training.fit import fit
 from orchestrator.training.hardware import Hardware
 from orchestrator.training.history import DivergedError

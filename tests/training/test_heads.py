@@ -4,6 +4,7 @@ from torch import nn
 
 from orchestrator.recipe import Recipe
 from orchestrator.targets import Target, Targets
+from orchestrator.training.heads import HEADS
 from orchestrator.training.network import Network
 
 # Deeper than OLID, and with a second branch.
@@ -36,6 +37,15 @@ def reached(head, level):
         ]
         for layers in (network.towers, network.head.hidden, network.head.last)
     ]
+
+
+@pytest.mark.parametrize("head", HEADS)
+def test_every_head_answers_every_column_and_trains_all_of_its_weights(head):
+    network = Network(Recipe("", head=head, dropout=0), TARGETS, Tower(4, 4), 4)
+    matrix = network.probabilities(torch.randn(2, 3, 4), torch.ones(2, 3, dtype=torch.bool))
+    matrix.log().sum().backward()
+    assert matrix.shape == (2, TARGETS.width) and ((matrix > 0) & (matrix < 1)).all()
+    assert all(parameter.grad.any() for parameter in network.parameters())
 
 
 @pytest.mark.parametrize(("level", "hidden"), list(enumerate([[0], [0, 1], [0, 1, 2], [0, 1, 2, 3], [0, 4]])))

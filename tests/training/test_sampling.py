@@ -22,6 +22,15 @@ def draw(targets, labels, count=DRAWS, **fields):
     )
 
 
+@pytest.mark.parametrize("sampler", SAMPLERS)
+@pytest.mark.parametrize("count", [1, 7, 500])
+def test_every_sampler_draws_so_many_of_its_rows_and_the_same_for_a_seed(sampler, count):
+    labels = [[1], [0], [0], [np.nan], [0]]
+    drawn = draw(BINARY, labels, count, sampler=sampler)
+    assert len(drawn) == count and set(drawn) <= set(range(len(labels)))
+    assert drawn.tolist() == draw(BINARY, labels, count, sampler=sampler).tolist()
+
+
 @pytest.mark.parametrize(("balance", "share"), [(1, 0.5), (0.5, 0.25), (0, 0.1)])
 def test_weighted_sampling_draws_the_rare_class_as_often_as_asked(balance, share):
     drawn = draw(BINARY, [[1]] * 10 + [[0]] * 90, sampler="weighted", balance=balance)
