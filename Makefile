@@ -3,6 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 
 .PHONY: install demo test lint
+.PHONY: results-papers results-methods results-student results-tasks results-tables results-onnx results-claims
 
 install: $(INSTALLED)
 
@@ -23,3 +24,49 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# One target for each table of docs/results.md. DATA holds the corpora, and RUNS gets the workspaces.
+DATA ?= data
+RUNS ?= runs/results
+MEASURE = $(BIN)/python -m benchmarks.default_run
+TURKISH = $(DATA)/offenseval2020_da_tr/turkish
+DANISH = $(DATA)/offenseval2020_da_tr/danish
+EMOTIONS = $(DATA)/goemotions
+
+results-papers: $(RUNS)/120m/pcl_sub1.json $(RUNS)/120m/pcl_sub2.json $(RUNS)/120m/olid.json
+results-tasks: $(RUNS)/30m/pcl_sub1.json $(RUNS)/30m/pcl_sub2.json $(RUNS)/30m/olid.json
+results-tables: $(RUNS)/turkish.json $(RUNS)/danish.json $(RUNS)/goemotions.json
+
+results-methods: $(INSTALLED)
+	$(BIN)/python -m benchmarks.methods --data $(DATA) --workspace $(RUNS)/methods
+
+results-student: $(RUNS)/120m/pcl_sub1.json
+	$(BIN)/python -m orchestrator.distill --workspace $(basename $<) -o $(RUNS)/student \
+		--unlabelled $(DATA)/pcl/task4_test.tsv --columns id,article,keyword,country,text --text text
+
+results-onnx: $(RUNS)/goemotions.json
+	$(BIN)/python -m orchestrator.export train --workspace $(basename $<) -o $(RUNS)/onnx
+	$(BIN)/python -m orchestrator.export train --workspace $(basename $<) -o $(RUNS)/onnx-int8 --int8
+
+results-claims: $(INSTALLED)
+	for claim in losses heads solid; do \
+		$(BIN)/python -m benchmarks.paper_claims $$claim --data $(DATA) --workspace $(RUNS)/claims || exit; \
+	done
+
+.DELETE_ON_ERROR:
+
+$(RUNS)/turkish.json: TABLE = $(TURKISH)/offenseval-tr-training-v1.tsv --text tweet --label subtask_a \
+	--test $(TURKISH)/test.tsv --test-labels $(TURKISH)/turkish-goldlabels.tsv
+$(RUNS)/danish.json: TABLE = $(DANISH)/offenseval-da-training-v1.tsv --text tweet --label subtask_a \
+	--test $(DANISH)/test.tsv --test-labels $(DANISH)/danish-goldlabels.csv --skip-bad-lines
+$(RUNS)/goemotions.json: TABLE = $(EMOTIONS)/train.tsv --columns text,emotions,id --text text --label emotions \
+	--label-names $(EMOTIONS)/labels.txt --test $(EMOTIONS)/test.tsv
+
+$(RUNS)/turkish.json $(RUNS)/danish.json $(RUNS)/goemotions.json: | $(INSTALLED)
+	mkdir -p $(@D)
+	$(MEASURE) $(TABLE) --time-budget 15m --workspace $(basename $@) > $@
+
+# The stem is BUDGET/TASK.
+$(RUNS)/%.json: | $(INSTALLED)
+	mkdir -p $(@D)
+	$(MEASURE) $(*F) --data $(DATA) --time-budget $(*D) --workspace $(basename $@) > $@

@@ -1,6 +1,6 @@
 """Run `sweep TASK` with its defaults and then `ensemble` in an empty workspace, and measure both.
 
-python benchmarks/default_run.py pcl_sub1 --data DIR --workspace NEW_DIR
+python -m benchmarks.default_run pcl_sub1 --data DIR --workspace NEW_DIR
 
 All other arguments go to `sweep`.
 """
@@ -22,6 +22,10 @@ SECONDS_PER_SAMPLE = 3
 
 def command(name: str, *arguments: object) -> list[str]:
     return [sys.executable, "-m", f"orchestrator.{name}", *map(str, arguments)]
+
+
+def run(name: str, *arguments: object) -> None:
+    subprocess.run(command(name, *arguments), check=True)
 
 
 def measure(line: list[str], stdout: IO[str]) -> dict[str, float]:

@@ -1,6 +1,6 @@
 """Kill a sweep's driver, workers and nodes at seeded random moments, and count what that cost.
 
-python benchmarks/kills.py NEW_DIR [--kills 30] [--stops 6] [--seed 0]
+python -m benchmarks.kills NEW_DIR [--kills 30] [--stops 6] [--seed 0]
 
 A stop is Ctrl-C or SIGTERM. Calls in which a node is to die run on two loopback nodes, and the others on
 the sweep's own Ray.
@@ -22,9 +22,10 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-import synthetic
-from default_run import command
-from loopback_cluster import LoopbackCluster
+
+from benchmarks import synthetic
+from benchmarks.default_run import command
+from benchmarks.loopback_cluster import LoopbackCluster
 
 PATIENCE = 400
 STARTING_SECONDS, TRAINING_SECONDS = 40, 4

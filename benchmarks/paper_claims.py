@@ -1,15 +1,14 @@
 """Test the papers' claims at a size that two cores allow, with the systems in benchmarks/claims/.
 
-python benchmarks/paper_claims.py losses|heads|solid --data DIR --workspace DIR
+python -m benchmarks.paper_claims losses|heads|solid --data DIR --workspace DIR
 """
 
 import argparse
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 
+from benchmarks.default_run import run
 from orchestrator.voting.intervals import paired_draws, paired_test
 from orchestrator.voting.metrics import mean_score, score_targets
 from orchestrator.voting.selection import Rule, cross_fitted_decisions
@@ -19,10 +18,6 @@ SPACES = Path(__file__).parent / "claims"
 # Each system's trials, by their place in the space's `recipes`.
 LOSSES = {"plain": [0], "focal": [1], "WRS": [2]}
 HEADS = {"single": [0, 1, 2], "MTL": [3], "HMTL": [4]}
-
-
-def command(name: str, *arguments: object) -> None:
-    subprocess.run([sys.executable, "-m", f"orchestrator.{name}", *map(str, arguments)], check=True)
 
 
 def compare(workspace: Path, task: str, systems: dict[str, list[int]]) -> None:
@@ -58,20 +53,20 @@ def main() -> None:
 
     def sweep(task: str, space: str, trials: int, *more: str) -> None:
         listed = ("--space", SPACES / f"{space}.yaml", "--trials", trials)
-        command("sweep", task, *listed, "--data", arguments.data, *where, *more)
+        run("sweep", task, *listed, "--data", arguments.data, *where, *more)
 
     if arguments.claim == "losses":
         sweep("pcl_sub1", "losses", 3)
         compare(arguments.workspace, "pcl_sub1", LOSSES)
         # The best of the three out of fold: its five-fold vote, beside its models one at a time.
-        command("ensemble", "pcl_sub1", "--top", 1, *where)
+        run("ensemble", "pcl_sub1", "--top", 1, *where)
     elif arguments.claim == "heads":
         sweep("olid", "heads", 5)
         compare(arguments.workspace, "olid", HEADS)
     else:
         for weak in ((), ("--weak", "balanced")):
             sweep("olid", "hmtl", 1, *weak)
-            command("ensemble", "olid", *where)
+            run("ensemble", "olid", *where)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Compare the peak memory of `predict` on a short file and a long one.
 
-python benchmarks/predict_memory.py ENSEMBLE_FOLDER
+python -m benchmarks.predict_memory ENSEMBLE_FOLDER
 """
 
 import argparse

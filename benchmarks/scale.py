@@ -1,6 +1,6 @@
 """Sweep ten times the rows and ten times the trials, and measure how time, memory and disk grow.
 
-python benchmarks/scale.py --folder NEW_DIR
+python -m benchmarks.scale --folder NEW_DIR
 
 The start-up is the time of a sweep of one trial on a few rows. A ratio is larger run over smaller.
 """
@@ -14,9 +14,8 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from default_run import command, measure
-from synthetic import write_encoder, write_space, write_task
-
+from benchmarks.default_run import command, measure
+from benchmarks.synthetic import write_encoder, write_space, write_task
 from orchestrator.ensembling.choice import choose
 from orchestrator.voting.selection import Rule
 from orchestrator.workspace.layout import Workspace

@@ -1,6 +1,6 @@
 """Sweep labels that no text says anything of, and compare `estimate` and the naive scores with chance.
 
-python benchmarks/shuffled_labels.py --folder NEW_DIR
+python -m benchmarks.shuffled_labels --folder NEW_DIR
 
 The metric is macro-F1 on two classes of one size. Decisions that do not depend on the labels, with a share q
 for one class, score q / (2q + 1) + (1 - q) / (3 - 2q) on many rows. Chance is the most that this can be: 0.5.
@@ -13,9 +13,8 @@ import sys
 from pathlib import Path
 from statistics import fmean, stdev
 
-from default_run import command
-from synthetic import TARGET, write_encoder, write_space, write_task
-
+from benchmarks.default_run import command
+from benchmarks.synthetic import TARGET, write_encoder, write_space, write_task
 from orchestrator.ensembling.choice import choose
 from orchestrator.voting.metrics import score_targets
 from orchestrator.voting.selection import Rule, vote_out_of_fold

@@ -1,6 +1,6 @@
 """Time and peak memory of SOLID selection on generated files, beside a plain pandas read of them.
 
-    python benchmarks/solid_selection.py [--rows 9000000] [--levels abc]
+    python -m benchmarks.solid_selection [--rows 9000000] [--levels abc]
 
 The files have SOLID's layout and proportions. At full size they take about 1.2 GB of temporary disk.
 """

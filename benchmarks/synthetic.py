@@ -1,6 +1,6 @@
 """A made-up table, and a tiny encoder with random weights that can learn it. Nothing is downloaded.
 
-python benchmarks/synthetic.py NEW_DIR --rows 1000
+python -m benchmarks.synthetic NEW_DIR --rows 1000
 
 It prints the arguments for `sweep`.
 """

@@ -1,6 +1,6 @@
 """Everything that decides one model."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -25,6 +25,7 @@ class Recipe:
     rows: Literal["all", "positive"] = "all"
     sampler: str = "shuffle"
     balance: float = 1.0
+    head_start: int | None = None
     rows_per_epoch: int | Literal["all"] = "all"
     epochs: int = 3
     batch_size: int = 16
@@ -35,6 +36,21 @@ class Recipe:
 
     def drawn_per_epoch(self, training_rows: int) -> int:
         return training_rows if self.rows_per_epoch == "all" else self.rows_per_epoch
+
+    def for_head_start(self) -> "Recipe | None":
+        """The recipe that the top of the network follows first, with rates that suit so few weights."""
+        if not self.head_start or not takes_effect("head_start", asdict(self)):
+            return None
+        return replace(
+            self,
+            tuned_layers=int(self.pooling == "first"),
+            head_start=None,
+            rows_per_epoch=self.head_start,
+            epochs=1,
+            batch_size=64,
+            learning_rate=5e-4,
+            head_learning_rate=1e-3,
+        )
 
     def settings(self) -> dict[str, Any]:
         """The fields that take effect, as stored and shown."""
@@ -58,6 +74,7 @@ class Recipe:
             self.sampler != Recipe.sampler and sampler,
             self.soft_labels and "soft",
             self.auxiliary and "aux",
+            self.for_head_start() and "head start",
             f"lr {self.learning_rate:g}",
             f"{self.epochs} epoch{'s' * (self.epochs > 1)}{rows}",
         ]
@@ -89,6 +106,9 @@ def takes_effect(field: str, others: dict[str, Any]) -> bool:
         return others.get("sampler", Recipe.sampler) == "weighted"
     if field == "trunk_share":
         return others.get("tuned_layers", Recipe.tuned_layers) != "all"
+    if field == "head_start":
+        layers = others.get("tuned_layers", Recipe.tuned_layers)
+        return bool(layers != "all" and layers > (others.get("pooling", Recipe.pooling) == "first"))
     return True
 
 

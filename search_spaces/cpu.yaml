@@ -1,10 +1,11 @@
 version: 1
-description: A head, or a layer or two, above a frozen trunk. Sized for 30 minutes on two cores.
+description: A head or a layer above a frozen trunk. As the budget allows, a larger encoder and more layers.
 multilingual:
   sentence-transformers/all-MiniLM-L6-v2: sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2
   FacebookAI/roberta-base: FacebookAI/xlm-roberta-base
+  FacebookAI/roberta-large: FacebookAI/xlm-roberta-base
 parameters:
-  encoder: [FacebookAI/roberta-base, sentence-transformers/all-MiniLM-L6-v2]
+  encoder: [FacebookAI/roberta-base, sentence-transformers/all-MiniLM-L6-v2, FacebookAI/roberta-large]
   tuned_layers:
     - {when: {encoder: sentence-transformers/all-MiniLM-L6-v2}, values: [0, 1, 2]}
     - {values: [0, 1]}
@@ -50,6 +51,13 @@ start:
   - {encoder: FacebookAI/roberta-base, tuned_layers: 1, head: hmtl, loss: weighted,
      soft_labels: true, auxiliary: true, sampler: shuffle, rows_per_epoch: 8000, epochs: 3,
      learning_rate: 5.0e-4}
+  - {encoder: FacebookAI/roberta-large, tuned_layers: 1, head: mtl, loss: plain,
+     soft_labels: true, auxiliary: true, sampler: weighted, balance: 0.5, rows_per_epoch: 8000, epochs: 2,
+     learning_rate: 5.0e-4}
+  - {encoder: FacebookAI/roberta-large, tuned_layers: 1, head: mtl, loss: plain,
+     soft_labels: true, auxiliary: false, sampler: weighted, balance: 0.5, rows_per_epoch: 8000, epochs: 3,
+     learning_rate: 3.0e-4}
+  - {encoder: FacebookAI/roberta-large, tuned_layers: 1, repeat: 2}
   - {encoder: FacebookAI/roberta-base, tuned_layers: 1, loss: focal, repeat: 2}
   - {encoder: FacebookAI/roberta-base, tuned_layers: 1, repeat: 2}
   # A budget too short for RoBERTa's trunk begins here.
@@ -59,3 +67,10 @@ start:
   - {encoder: sentence-transformers/all-MiniLM-L6-v2, tuned_layers: 2, head: mtl, loss: plain,
      soft_labels: true, auxiliary: true, sampler: weighted, balance: 0.5, rows_per_epoch: 3000, epochs: 2,
      learning_rate: 3.0e-4}
+promote:
+  - {tuned_layers: 2, pooling: first, head_start: 8000, rows_per_epoch: 2400, epochs: 2, batch_size: 32,
+     learning_rate: 2.0e-4, head_learning_rate: 1.0e-3}
+  - {tuned_layers: 2, pooling: first, head_start: 8000, rows_per_epoch: 4000, epochs: 2, batch_size: 32,
+     learning_rate: 1.5e-4, head_learning_rate: 1.0e-3}
+  - {tuned_layers: 4, pooling: first, head_start: 8000, rows_per_epoch: 8000, epochs: 2, batch_size: 32,
+     learning_rate: 8.0e-5, head_learning_rate: 1.0e-3}

@@ -36,7 +36,7 @@ class Comparison:
 def compare(sweep: Sweep, teacher: Path, student: Path, bar: Bar) -> Comparison:
     """Both run as `predict` runs them. With no held-out split they are timed on training rows."""
     splits = sweep.heldout()
-    texts = {split: rows.texts for split, rows in splits.items()} or {"": sample_of_sweep(sweep).texts}
+    texts = {split: list(rows.texts) for split, rows in splits.items()} or {"": sample_of_sweep(sweep).texts}
     count = sum(map(len, texts.values()))
     heldout: dict[str, dict[str, dict[str, Measured]]] = {split: {} for split in splits}
     speeds = {}

@@ -50,7 +50,7 @@ def unlabelled_lessons(teacher: Ensemble, texts: Sequence[str], advance: Callabl
 
 def consensus(targets: Targets, cast: Iterable[Ballot]) -> Matrix:
     """The mean probability, once each voter's thresholds have been moved to one half."""
-    total, voters = np.float32(0), np.float32(0)
+    total = voters = np.zeros((1, targets.width), dtype=np.float32)
     for ballot in cast:
         centred = _centred(targets, ballot)
         total, voters = total + np.nan_to_num(centred), voters + ~np.isnan(centred)

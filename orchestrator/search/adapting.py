@@ -43,24 +43,26 @@ def adapt(
     """`previous` is the task's latest sweep. No encoder's weights are fetched."""
     texts, tokenizer_of = _probed_texts(corpus.train, corpus.cleaning), _tokenizers(workspace)
     space, notes = for_language(space, texts, tokenizer_of)
-    if not space.fit_budget:
+    names = space.values("encoder")
+    may_choose = len(names) > 1 and not (space.recipes or space.encoders_given) and request.seconds < math.inf
+    if not space.fit_budget and not may_choose:
         return space, None, notes
 
-    names = space.values("encoder")
     encoders = {name: preview_encoder(name, encoder_source(workspace, name)) for name in names}
     space = replace(space, unsplittable=frozenset(name for name in names if not encoders[name].splittable))
     tokens = tokenize(tokenizer_of(names[0]), texts, max(space.values("max_tokens") or [Recipe.max_tokens]))
     mean_tokens = float(tokens.lengths.mean())
     sizing = Sizing(corpus, space, encoders, mean_tokens, request.folds, request.crew, request.seconds)
+    if not space.fit_budget:
+        slow = sizing.not_worth_fetching()
+        return space.without_encoders(slow), None, notes + _left_out(slow)
     share = 1 if request.all_rows else sizing.share()
     earlier = _carried_on(workspace, corpus, request, share, previous)
     share, trials = (earlier.share, earlier.trials()) if earlier else (share, [])
 
     in_use = {trial.recipe.encoder for trial in trials}
     slow = [] if space.encoders_given else [name for name in sizing.too_slow(share) if name not in in_use]
-    if slow:
-        space = space.without_encoders(slow)
-        notes.append(f"Too slow for this many rows in this budget, and so left out: {', '.join(slow)}.")
+    space, notes = space.without_encoders(slow), notes + _left_out(slow)
     sample = take_sample(corpus, share, request.folds, request.seed)
     labelled = int(corpus.train.labelled.sum())
     rows = labelled if sample is None else int(sample.rows.sum())
@@ -79,6 +81,11 @@ def in_language_of(
     workspace: Workspace, space: Space, rows: Rows, cleaning: Sequence[str]
 ) -> tuple[Space, list[str]]:
     return for_language(space, _probed_texts(rows, cleaning), _tokenizers(workspace))
+
+
+def _left_out(encoders: list[str]) -> list[str]:
+    note = f"Too slow for this many rows in this budget, and so left out: {', '.join(encoders)}."
+    return [note] if encoders else []
 
 
 def _probed_texts(rows: Rows, cleaning: Sequence[str]) -> list[str]:

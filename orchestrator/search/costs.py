@@ -14,6 +14,8 @@ UPDATE_SECONDS_PER_WEIGHT = 3e-9
 JOB_SECONDS = 0.3
 # From the command's start to a worker's first job, on a slow machine.
 STARTING_SECONDS = 60.0
+# Of the time left: a trunk repays its pass only if there is time for trials on it.
+LARGEST_TRUNK_SHARE = 0.5
 
 
 def chunk_work(width: int, layers: int, tokens: int) -> float:
@@ -39,7 +41,11 @@ def fold_work(
     flops = 2 * (layer_weights * tokens + head_weights) * (3 * drawn + validation_rows)
     flops += 2 * LAYER_WEIGHTS * width**2 * live_layers * mean_tokens * (drawn + validation_rows)
     step = STEP_SECONDS + UPDATE_SECONDS_PER_WEIGHT * (layer_weights * split.tuned + head_weights)
-    return JOB_SECONDS + flops / REFERENCE_FLOPS + step * drawn / recipe.batch_size
+    work = JOB_SECONDS + flops / REFERENCE_FLOPS + step * drawn / recipe.batch_size
+    if split.frozen and (first := recipe.for_head_start()):
+        top = Split(split.frozen, int(first.tuned_layers))
+        work += fold_work(first, width, top, towers, heads, training_rows, 0, mean_tokens, live_layers)
+    return work
 
 
 @dataclass

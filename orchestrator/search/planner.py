@@ -8,7 +8,7 @@ from typing import Any
 
 from orchestrator.files import digest
 from orchestrator.recipe import Recipe
-from orchestrator.search.costs import Pace
+from orchestrator.search.costs import LARGEST_TRUNK_SHARE, Pace
 from orchestrator.search.crew import Crew
 from orchestrator.search.jobs import TrialJobs
 from orchestrator.search.materials import Materials
@@ -26,8 +26,6 @@ RANDOM_DRAWS = 300
 LARGEST_SHARE = 0.65
 # A head alone is worth trying only while it is cheap: on a large table a tuned layer does far better.
 LARGEST_HEAD_SHARE = 0.15
-# A trunk repays its pass only if there is time left for trials on it.
-LARGEST_TRUNK_SHARE = 0.5
 # Of the time left, what a promotion may take so that others can follow it; and failing that, as the last.
 PROMOTION_SHARES = (0.45, 0.9)
 SHAPE = ("encoder", "tuned_layers", "trunk_share", "pooling")

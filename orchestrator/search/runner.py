@@ -15,6 +15,7 @@ from orchestrator.training.encoders import Encoder
 from orchestrator.training.examples import Examples, Inputs
 from orchestrator.training.fit import fit
 from orchestrator.training.hardware import Hardware
+from orchestrator.training.head_start import top_alone
 from orchestrator.training.live_trunk import KeptVectors, LiveStates, pool_rows
 from orchestrator.training.memory import Pieces, explaining_memory
 from orchestrator.training.network import pretrained_network
@@ -64,6 +65,10 @@ def _train_fold(job: FoldJob, hardware: Hardware, check_in: Callable[[float], No
     network = pretrained_network(recipe, sweep.targets, encoder)
     hardware = workable(hardware, network, examples)
     rng = np.random.default_rng(seed)
+    if (first := recipe.for_head_start()) and encoder.split(recipe).frozen:
+        # Too short to store: a fold that resumes does it again, and then takes the stored state.
+        with top_alone(network):
+            fit(network, first, examples, hardware, rng, lambda _: check_in(0.0), Pieces(job.pieces), None)
     curve = fit(network, recipe, examples, hardware, rng, check_in, Pieces(job.pieces), progress)
     validation = sweep.validation_rows(job.fold)
     probabilities = predict(network, examples.inputs, validation, hardware, check_in, Pieces(job.pieces))

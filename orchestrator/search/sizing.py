@@ -9,7 +9,7 @@ import numpy as np
 from orchestrator.corpus.folds import bundle_counts, bundles, stratified_bundles
 from orchestrator.recipe import Recipe
 from orchestrator.rows import Corpus
-from orchestrator.search.costs import STARTING_SECONDS, chunk_work, fold_work
+from orchestrator.search.costs import LARGEST_TRUNK_SHARE, STARTING_SECONDS, chunk_work, fold_work
 from orchestrator.search.crew import Crew
 from orchestrator.search.space import Space
 from orchestrator.training.encoders import Encoder
@@ -56,6 +56,14 @@ class Sizing:
         others = self.space.values("encoder")[1:]
         return [name for name in others if not self._fits(self._first_recipe(name), share, FETCHING_SECONDS)]
 
+    def not_worth_fetching(self) -> list[str]:
+        """The encoders, other than the quickest, whose trunks the planner would pass over."""
+        seconds = {name: self._trunk_seconds(self._first_recipe(name), self._rows) for name in self.encoders}
+        most = max(min(seconds.values()), LARGEST_TRUNK_SHARE * (self.seconds - STARTING_SECONDS))
+        return [
+            name for name, each in self.encoders.items() if seconds[name] > most and not each.folder.exists()
+        ]
+
     @cached_property
     def _rows(self) -> int:
         return int(self.corpus.train.labelled.sum())
@@ -68,11 +76,15 @@ class Sizing:
         encoder, rows = self.encoders[recipe.encoder], round(self._rows * share)
         split, held = encoder.split(recipe), rows // self.folds
         heads = len(self.corpus.targets.members)
-        trunk = chunk_work(encoder.width, split.frozen, round(rows * self.mean_tokens))
         fold = fold_work(recipe, encoder.width, split, 1, heads, rows - held, held, self.mean_tokens)
         rounds = -(-self.folds // self.crew.workers)
-        seconds = self.crew.assumed_pace * (trunk / self.crew.workers + rounds * FOLD_MARGIN * fold)
+        seconds = self._trunk_seconds(recipe, rows) + self.crew.assumed_pace * rounds * FOLD_MARGIN * fold
         return seconds + extra_seconds <= FIRST_TRIAL_SHARE * (self.seconds - STARTING_SECONDS)
+
+    def _trunk_seconds(self, recipe: Recipe, rows: int) -> float:
+        encoder = self.encoders[recipe.encoder]
+        work = chunk_work(encoder.width, encoder.split(recipe).frozen, round(rows * self.mean_tokens))
+        return self.crew.assumed_pace * work / self.crew.workers
 
 
 def take_sample(corpus: Corpus, share: float, folds: int, seed: int) -> Sample | None:

@@ -105,6 +105,8 @@ class Space:
         )
 
     def without_encoders(self, encoders: Sequence[str]) -> "Space":
+        if not encoders:
+            return self
         cases = tuple(reduce(Case.without, encoders, case) for case in self.parameters["encoder"])
         start = tuple(each for each in self.start if each.get("encoder") not in encoders)
         return replace(self, parameters={**self.parameters, "encoder": cases}, start=start)

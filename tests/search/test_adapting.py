@@ -113,6 +113,21 @@ def test_a_longer_budget_takes_more_rows_and_encoders(table):
     )
 
 
+def test_an_encoder_whose_trunk_would_not_fit_is_not_fetched(table, tiny, tmp_path):
+    workspace, corpus, _ = table
+    huge, slow = str(tmp_path / "huge"), Crew(1, 1, 0, assumed_pace=100)
+    space = load_space(write_space(tmp_path, {"encoder": [huge, tiny["bert"]], "tuned_layers": 0}), [])
+
+    def encoders(seconds, space=space):
+        adapted, sample, _ = adapt(workspace, corpus, space, Request(3, 0, slow, seconds), None)
+        assert sample is None
+        return adapted.values("encoder")
+
+    assert encoders(1) == encoders(1000) == [tiny["bert"]]
+    assert encoders(1e6) == encoders(math.inf) == [huge, tiny["bert"]]
+    assert encoders(1, space.with_encoders([huge, tiny["bert"]])) == [huge, tiny["bert"]]
+
+
 def test_a_sampled_sweep_is_carried_on_and_tfidf_learns_from_every_row(table):
     workspace, corpus, adapted = table
     space, sample, _ = adapted(100)

@@ -71,6 +71,15 @@ def test_a_fold_killed_twice_ends_as_one_never_stopped(new_fold, long_epochs, mo
     assert list(path.parent.iterdir()) == [job.output]
 
 
+def test_a_fold_with_a_head_start_resumes_as_one_never_stopped(new_fold, long_epochs):
+    fields = {"tuned_layers": 2, "pooling": "first", "head_start": 64}
+    job = new_fold(**fields)
+    kill(job, 6)
+    resumed = trained(job)
+    assert resumed.report.resumed_epochs
+    assert_identical(resumed, trained(new_fold(**fields)))
+
+
 def test_a_kill_during_the_prediction_costs_no_training(new_fold, long_epochs):
     job = new_fold(tuned_layers=0)
     kill(job, 7)
