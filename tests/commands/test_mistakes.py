@@ -34,7 +34,7 @@ def in_an_empty_folder(tmp_path, monkeypatch):
         ("sweep demo --folds 500", ["500 folds"]),
         ("sweep demo --weak std", ["no weakly labelled rows"]),
         ("sweep demo --workers 5000", ["no room for 5000 workers", "This machine has"]),
-        ("sweep demo --cpus-per-worker 5000", ["no room for 1 worker with", "5000 CPU cores"]),
+        ("sweep demo --cpus-per-worker 5000", ["no room for 1 worker with", "5,000 CPU cores"]),
         ("sweep demo --gpus-per-worker 5000", ["--gpus-per-worker is 5000"]),
         ("sweep demo --gpus-per-worker half", ["not a share of a GPU"]),
         ("sweep demo --address http://127.0.0.1:8265", ["not the HOST:PORT", "ray job submit"]),

@@ -60,7 +60,7 @@ def three_classes(folder):
 @pytest.mark.parametrize(("task", "kind"), [("pcl_sub1", "bert"), ("pcl_sub2", "roberta"), (None, "roberta")])
 def test_a_pipeline_gives_the_labels_that_were_scored(distill, made_up_data, tmp_path, task, kind):
     task = task or three_classes(tmp_path)
-    report = json.loads(distill(task, "--json", kind=kind).stdout)
+    report = json.loads(distill(task, "--json", "--epochs", 6, kind=kind).stdout)
     corpus = load_corpus(task, made_up_data)
     [target], [(split, rows)] = corpus.targets.scored, corpus.heldout.items()
     scores = {model: own[target.name]["score"] for model, own in report["heldout"][split].items()}
