@@ -36,23 +36,26 @@ EMOTIONS = $(DATA)/goemotions
 results-papers: $(RUNS)/120m/pcl_sub1.json $(RUNS)/120m/pcl_sub2.json $(RUNS)/120m/olid.json
 results-tasks: $(RUNS)/30m/pcl_sub1.json $(RUNS)/30m/pcl_sub2.json $(RUNS)/30m/olid.json
 results-tables: $(RUNS)/turkish.json $(RUNS)/danish.json $(RUNS)/goemotions.json
+results-student: $(RUNS)/student
+results-onnx: $(RUNS)/onnx $(RUNS)/onnx-int8
 
 results-methods: $(INSTALLED)
 	$(BIN)/python -m benchmarks.methods --data $(DATA) --workspace $(RUNS)/methods
 
-results-student: $(RUNS)/120m/pcl_sub1.json
-	$(BIN)/python -m orchestrator.distill --workspace $(basename $<) -o $(RUNS)/student \
+$(RUNS)/student: $(RUNS)/120m/pcl_sub1.json
+	$(BIN)/python -m orchestrator.distill --workspace $(basename $<) -o $@ \
 		--unlabelled $(DATA)/pcl/task4_test.tsv --columns id,article,keyword,country,text --text text
 
-results-onnx: $(RUNS)/goemotions.json
-	$(BIN)/python -m orchestrator.export train --workspace $(basename $<) -o $(RUNS)/onnx
-	$(BIN)/python -m orchestrator.export train --workspace $(basename $<) -o $(RUNS)/onnx-int8 --int8
+$(RUNS)/onnx $(RUNS)/onnx-int8: $(RUNS)/goemotions.json
+	$(BIN)/python -m orchestrator.export train --workspace $(basename $<) -o $@ $(if $(findstring int8,$(@F)),--int8)
 
 results-claims: $(INSTALLED)
 	for claim in losses heads solid; do \
 		$(BIN)/python -m benchmarks.paper_claims $$claim --data $(DATA) --workspace $(RUNS)/claims || exit; \
 	done
 
+# A timed run needs the cores to itself.
+.NOTPARALLEL:
 .DELETE_ON_ERROR:
 
 $(RUNS)/turkish.json: TABLE = $(TURKISH)/offenseval-tr-training-v1.tsv --text tweet --label subtask_a \

@@ -52,6 +52,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--workspace", type=Path, required=True)
     arguments, for_sweep = parser.parse_known_args()
+    if arguments.workspace.exists():
+        parser.error(f"{arguments.workspace} exists, and a measured run starts empty. Move it, or delete it.")
     arguments.workspace.mkdir(parents=True)
     where = ("--workspace", arguments.workspace)
 

@@ -70,26 +70,30 @@ def _distill(
     from orchestrator.console.meter import meter
     from orchestrator.console.scoreboard import print_student
     from orchestrator.distilling.comparison import compare
-    from orchestrator.distilling.lessons import joined, labelled_lessons, unlabelled_lessons
+    from orchestrator.distilling.lessons import labelled_lessons, unlabelled_lessons
     from orchestrator.distilling.saving import save_as_ensemble, save_for_transformers
     from orchestrator.distilling.sources import teachers_sweep, unlabelled_texts
     from orchestrator.distilling.student import choose_student, train_student
     from orchestrator.exporting.destination import drafted
+    from orchestrator.rows import joined
     from orchestrator.serving.ensemble import Ensemble
 
     sweep = teachers_sweep(workspace, teacher)
     texts, left_out = unlabelled_texts(files, sweep)
     recipe, encoder, about_language = choose_student(workspace, sweep, arguments.model)
     output.say(*(note for file in files for note in file.notes), *left_out, *about_language)
+    if not manifest.members:
+        output.say("This ensemble is of TF-IDF alone, which is likely to be faster than any student.")
 
     lessons = labelled_lessons(sweep, manifest)
     output.say(f"{recipe.encoder} learns from {len(lessons):,} training rows and {len(texts):,} other texts.")
     if texts:
         with output.bar("Labelling the other texts", len(texts)) as advance:
-            lessons = joined([lessons, unlabelled_lessons(Ensemble(teacher), texts, advance)])
+            lessons = joined(lessons, unlabelled_lessons(Ensemble(teacher), texts, advance))
     with meter(output, "Training the student") as show:
         recipe = replace(recipe, epochs=arguments.epochs or recipe.epochs)
         student = train_student(recipe, encoder, sweep, lessons, show)
+    output.say(*student.notes)
 
     for_pipeline = len(sweep.targets.scored) == 1
     with drafted(arguments.output) as draft:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
 import numpy as np
 
@@ -43,6 +44,17 @@ class Rows:
             None if self.soft_labels is None else self.soft_labels[chosen],
             None if self.groups is None else tuple(self.groups[row] for row in chosen),
         )
+
+
+def joined(*parts: Rows) -> Rows:
+    """Without their groups. Rows that have no grade take their hard labels for one."""
+    soft = [rows.labels if rows.soft_labels is None else rows.soft_labels for rows in parts]
+    return Rows(
+        tuple(chain.from_iterable(rows.ids for rows in parts)),
+        tuple(chain.from_iterable(rows.texts for rows in parts)),
+        np.concatenate([rows.labels for rows in parts]),
+        np.concatenate(soft) if any(rows.soft_labels is not None for rows in parts) else None,
+    )
 
 
 @dataclass(frozen=True)

@@ -90,7 +90,7 @@ def main(arguments: Namespace) -> None:
         output.say(about_space, *["Only the first fold is validated on."] * space.single_split)
         workspace.set_limits(task.name, arguments.disk_limit, arguments.trunk_limit)
         previous = workspace.latest_sweep(task.name)[0] if workspace.last_call(task.name) else None
-        request = Request(arguments.folds, arguments.seed, crew, budget, arguments.all_rows)
+        request = Request(arguments.folds, arguments.seed, crew, budget, arguments.all_rows, arguments.trials)
         space, sample, notes = adapt(workspace, corpus, space, request, previous)
         if sample:
             folds = assign_folds(sampled(corpus, sample), arguments.folds, arguments.seed)

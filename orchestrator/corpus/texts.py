@@ -109,7 +109,7 @@ class TextFile:
             raise UserError(f"{self.path} has a header but no rows.")
         self.notes[:0] = grid.notes
         if malformed:
-            self.notes.append(f"A skipped {grid.unit} keeps its place in the output, as a row with no label.")
+            self.notes.append(f"In the output of `predict`, a skipped {grid.unit} is a row with no label.")
         if empty.count:
             self._note(f"{counted(empty.count, 'empty text')}, kept ({self.id_name} {empty}).")
         return count

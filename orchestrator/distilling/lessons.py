@@ -6,12 +6,13 @@ import numpy as np
 from scipy.special import expit, logit
 
 from orchestrator.ensembling.tfidf import Tfidf
-from orchestrator.rows import Rows
+from orchestrator.rows import Rows, joined
 from orchestrator.serving.ensemble import Ensemble, ballots
 from orchestrator.serving.manifest import Manifest
 from orchestrator.targets import Matrix, Targets
+from orchestrator.voting.hierarchy import excluded_rows
 from orchestrator.voting.thresholds import UNTUNED, decide
-from orchestrator.voting.votes import Ballot, gate
+from orchestrator.voting.votes import Ballot
 from orchestrator.workspace.sweeps import Sweep
 
 # The ensemble's part in a labelled row's soft label. The rest is the row's own.
@@ -26,7 +27,7 @@ def labelled_lessons(sweep: Sweep, manifest: Manifest) -> Rows:
     ngrams = Tfidf(sweep).candidates() if manifest.ngram_members else []
     stored = {candidate.number: candidate.probabilities for candidate in ngrams}
     stored |= {saved.member.trial: sweep.out_of_fold(saved.member.trial, folds) for saved in manifest.members}
-    rows = joined([sweep.learnable, *filter(None, [sweep.spare])])
+    rows = joined(sweep.learnable, *filter(None, [sweep.spare]))
     taught = np.full_like(rows.labels, np.nan)
     taught[np.flatnonzero(sweep.validated)] = consensus(
         sweep.targets, (member.ballot(stored[member.trial]) for member in members)
@@ -36,7 +37,7 @@ def labelled_lessons(sweep: Sweep, manifest: Manifest) -> Rows:
     # Where a label is missing, the ensemble's answer stands alone.
     filled = np.where(np.isnan(own), taught, blend)
     soft = np.where(np.isnan(own), _where_applicable(sweep.targets, filled), blend)
-    return _lessons(sweep.targets, rows.texts, soft)
+    return _lessons(sweep.targets, rows.texts, soft, rows.labels)
 
 
 def unlabelled_lessons(teacher: Ensemble, texts: Sequence[str], advance: Callable[[int], None]) -> Rows:
@@ -55,15 +56,6 @@ def consensus(targets: Targets, cast: Iterable[Ballot]) -> Matrix:
         centred = _centred(targets, ballot)
         total, voters = total + np.nan_to_num(centred), voters + ~np.isnan(centred)
     return np.asarray(total / np.where(voters > 0, voters, np.nan), dtype=np.float32)
-
-
-def joined(parts: Sequence[Rows]) -> Rows:
-    return Rows(
-        ids=tuple(each for rows in parts for each in rows.ids),
-        texts=tuple(text for rows in parts for text in rows.texts),
-        labels=np.concatenate([rows.labels for rows in parts]),
-        soft_labels=np.concatenate([r.labels if r.soft_labels is None else r.soft_labels for r in parts]),
-    )
 
 
 def _centred(targets: Targets, ballot: Ballot) -> Matrix:
@@ -86,10 +78,18 @@ def _decided(targets: Targets, soft: Matrix) -> Matrix:
 
 def _where_applicable(targets: Targets, taught: Matrix) -> Matrix:
     """A child that its parent excludes teaches nothing."""
-    return np.where(np.isnan(gate(targets, _decided(targets, taught))), np.float32(np.nan), taught)
+    decided = _decided(targets, taught)
+    applicable = np.where(np.isnan(decided), np.float32(np.nan), taught)
+    for target in targets.scored:
+        applicable[excluded_rows(targets, target, decided), targets.columns(target)] = np.nan
+    return applicable
 
 
-def _lessons(targets: Targets, texts: Sequence[str], soft: Matrix) -> Rows:
+def _lessons(targets: Targets, texts: Sequence[str], soft: Matrix, known: Matrix | None = None) -> Rows:
     """Without the rows that teach nothing. The hard labels are for the sampler and the thresholds."""
-    rows = Rows(("",) * len(texts), tuple(texts), _decided(targets, soft), soft)
+    hard = _decided(targets, soft)
+    if known is not None:
+        # A grade need not turn positive at one half.
+        hard = np.where(np.isnan(hard + known), hard, known)
+    rows = Rows(("",) * len(texts), tuple(texts), hard, soft)
     return rows.take(rows.labelled)

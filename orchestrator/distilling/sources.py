@@ -13,6 +13,8 @@ from orchestrator.workspace.layout import Workspace
 from orchestrator.workspace.sweeps import Sweep
 
 MOST_UNLABELLED = 2_000_000
+# Rows times labels: several copies of the probabilities are held at once.
+MOST_ANSWERS = 100_000_000
 
 
 def teachers_sweep(workspace: Workspace, folder: Path) -> Sweep:
@@ -30,9 +32,10 @@ def teachers_sweep(workspace: Workspace, folder: Path) -> Sweep:
 
 def unlabelled_texts(files: Sequence[TextFile], sweep: Sweep) -> tuple[list[str], list[str]]:
     """With notes on what is left out."""
-    if (count := sum(file.count for file in files)) > MOST_UNLABELLED:
+    most = min(MOST_UNLABELLED, MOST_ANSWERS // sweep.targets.width)
+    if (count := sum(file.count for file in files)) > most:
         raise UserError(
-            f"--unlabelled has {count:,} rows, and the limit is {MOST_UNLABELLED:,}. Give a sample of them."
+            f"--unlabelled has {count:,} rows, and this task's limit is {most:,}. Give a sample of them."
         )
     texts = [row.text for file in files for batch in file.batches() for row in batch if row.text is not None]
     heldout = {each for rows in sweep.heldout().values() for each in identities(rows.texts, sweep.cleaning)}

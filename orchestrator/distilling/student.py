@@ -24,6 +24,7 @@ from orchestrator.training.memory import Pieces, TooLargeError, explaining_memor
 from orchestrator.training.network import Network, pretrained_network
 from orchestrator.training.prediction import predict, workable
 from orchestrator.training.tokens import tokenize
+from orchestrator.voting.collapse import is_collapsed
 from orchestrator.voting.thresholds import Vector, fit_thresholds
 from orchestrator.workspace.layout import Workspace
 from orchestrator.workspace.sweeps import Sweep
@@ -31,6 +32,7 @@ from orchestrator.workspace.sweeps import Sweep
 # The space whose one recipe is the student's.
 SPACE = "student"
 MOST_THRESHOLD_ROWS = 20_000
+SMALLER = "Its recipe suits a small encoder: try a smaller --model."
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,8 @@ class Student:
     encoder: Encoder
     network: Network
     thresholds: Vector
+    # What the user should know about its training.
+    notes: list[str]
 
 
 def choose_student(
@@ -74,6 +78,14 @@ def train_student(
             rows = rng.permutation(len(lessons))[:MOST_THRESHOLD_ROWS]
             probabilities = predict(network, tokens, rows, hardware, show, Pieces())
     except (TooLargeError, DivergedError) as error:
-        raise SweepError(f"The student could not be trained: {error}.") from error
+        cause = "Memory ran out" if isinstance(error, TooLargeError) else "The loss stopped being a number"
+        raise SweepError(f"{cause} in the student's training. {SMALLER}") from error
     thresholds = fit_thresholds(sweep.targets, lessons.labels[rows], probabilities)
-    return Student(recipe, encoder, network.cpu(), thresholds)
+    notes = []
+    if tokens.truncated:
+        notes.append(
+            f"The student cut {tokens.truncated:,} of the texts at {encoder.max_tokens(recipe)} tokens."
+        )
+    if is_collapsed(sweep.targets, probabilities, thresholds):
+        notes.append(f"The student learnt nothing: it gives every row the same answer. {SMALLER}")
+    return Student(recipe, encoder, network.cpu(), thresholds, notes)

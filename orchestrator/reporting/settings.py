@@ -41,7 +41,7 @@ class Findings:
 
 
 def what_mattered(trials: Sequence[Trial]) -> Findings:
-    ended = [trial for trial in trials if trial.state in ("complete", "pruned") and trial.history]
+    ended = [trial for trial in trials if trial.finished and trial.history]
     if not ended:
         return Findings(0, 0, 0, None, [])
     [(only, _)] = Counter(trial.recipe.only for trial in ended).most_common(1)

@@ -35,6 +35,7 @@ class Request:
     # Infinite where only the number of trials is set.
     seconds: float = math.inf
     all_rows: bool = False
+    trials: int | None = None
 
 
 def adapt(
@@ -43,9 +44,11 @@ def adapt(
     """`previous` is the task's latest sweep. No encoder's weights are fetched."""
     texts, tokenizer_of = _probed_texts(corpus.train, corpus.cleaning), _tokenizers(workspace)
     space, notes = for_language(space, texts, tokenizer_of)
+    may_choose = len(space.values("encoder")) > 1 and not (space.recipes or space.encoders_given)
+    if may_choose:
+        space = space.without_encoders(_not_needed(workspace, corpus, space, request))
     names = space.values("encoder")
-    may_choose = len(names) > 1 and not (space.recipes or space.encoders_given) and request.seconds < math.inf
-    if not space.fit_budget and not may_choose:
+    if not space.fit_budget and not (may_choose and request.seconds < math.inf):
         return space, None, notes
 
     encoders = {name: preview_encoder(name, encoder_source(workspace, name)) for name in names}
@@ -83,6 +86,26 @@ def in_language_of(
     return for_language(space, _probed_texts(rows, cleaning), _tokenizers(workspace))
 
 
+def _not_needed(workspace: Workspace, corpus: Corpus, space: Space, request: Request) -> list[str]:
+    """The encoders that were never fetched, if the call asks for no trial beyond those begun."""
+    names = space.values("encoder")
+    unfetched = [name for name in names if not encoder_source(workspace, name).exists()]
+    if request.trials is None or len(unfetched) in (0, len(names)):
+        return []
+    begun = (sum(t.state != "fail" for t in sweep.trials()) for sweep in _alike(workspace, corpus, request))
+    return unfetched if request.trials <= min(begun, default=0) else []
+
+
+def _alike(workspace: Workspace, corpus: Corpus, request: Request) -> list[Sweep]:
+    """The searches that the request could carry on. They differ in their samples."""
+    wanted = (data_hash(corpus), request.seed, request.folds, None)
+    return [
+        sweep
+        for sweep in workspace.sweeps_of(corpus.name)
+        if (sweep.design.data_hash, sweep.design.seed, sweep.design.folds, sweep.design.system) == wanted
+    ]
+
+
 def _left_out(encoders: list[str]) -> list[str]:
     note = f"Too slow for this many rows in this budget, and so left out: {', '.join(encoders)}."
     return [note] if encoders else []
@@ -102,12 +125,7 @@ def _carried_on(
     """The sweep whose sample is kept, where the budget alone would take `share` of the rows."""
     if previous is None:
         return None
-    wanted = (data_hash(corpus), request.seed, request.folds, None)
-    alike = {
-        sweep.share: sweep
-        for sweep in workspace.sweeps_of(corpus.name)
-        if (sweep.design.data_hash, sweep.design.seed, sweep.design.folds, sweep.design.system) == wanted
-    }
+    alike = {sweep.share: sweep for sweep in _alike(workspace, corpus, request)}
     if request.all_rows or not alike:
         return alike.get(share)
     latest = next((each for each in alike.values() if each.folder == previous.folder), alike[max(alike)])

@@ -35,6 +35,9 @@ LATE_FAILURES = 10
 # How often a trial's Tune process may end under it before the trial counts as the cause.
 MOST_LOSSES = 5
 
+# A recipe and its origin.
+Proposal = tuple[Recipe, str | None]
+
 
 @dataclass(frozen=True)
 class Assignment:
@@ -64,7 +67,7 @@ class Planner:
 
     @property
     def finished(self) -> int:
-        return sum(trial.state in ("complete", "pruned") for trial in self.trials.values())
+        return sum(trial.finished for trial in self.trials.values())
 
     @property
     def goal(self) -> int | None:
@@ -147,13 +150,18 @@ class Planner:
 
     def _promoted(self, seconds_left: float) -> Trial | None:
         """With no budget there is nothing to size a promotion by."""
-        trials, jobs = self.trials.values(), self.materials.jobs
-        if seconds_left == math.inf or not self._ladder.is_due(trials, seconds_left * self.crew.workers):
+        if seconds_left == math.inf or not self.space.promote:
             return None
-        number, tried = max(self.trials) + 1, {(trial.recipe, trial.encoder) for trial in trials}
+        trials, jobs = list(filter(self._belongs, self.trials.values())), self.materials.jobs
+        if not self._ladder.is_due(trials, seconds_left * self.crew.workers):
+            return None
+        # A longer budget may have brought in an encoder that has had no trial yet.
+        if start := self._first_fitting(self._starts(), seconds_left)[0]:
+            return start
+        number, tried = self._next_number, {(trial.recipe, trial.encoder) for trial in self.trials.values()}
         taken = self.seconds_for(self.active.values())
         options: list[tuple[float, Trial]] = []
-        for parent, recipe, origin in self._ladder.promotions([t for t in trials if self._belongs(t)]):
+        for parent, recipe, origin in self._ladder.promotions(trials):
             # A rung's learning rate is for layers above a trunk.
             if (recipe, parent.encoder) in tried or parent.recipe.tuned_layers == "all":
                 continue
@@ -166,39 +174,54 @@ class Planner:
 
     def _new(self, seconds_left: float) -> Trial | None:
         """The first proposal that is new and fits in the time left, or else the quickest new one."""
-        number = max(self.trials, default=-1) + 1
-        tried = self.trials.values()
-        seen = {(trial.recipe, trial.encoder) for trial in tried}
+        fitting, too_slow = self._first_fitting(self._proposals(), seconds_left)
+        # The finished folds of one that is too slow are kept for the next call.
+        return fitting or min(too_slow, key=lambda pair: pair[0], default=(0, None))[1]
+
+    def _first_fitting(
+        self, proposals: Iterable[Proposal], seconds_left: float
+    ) -> tuple[Trial | None, list[tuple[float, Trial]]]:
+        """With the new proposals before it, and their seconds."""
+        number = self._next_number
+        seen = {(trial.recipe, trial.encoder) for trial in self.trials.values()}
         taken = self.seconds_for(self.active.values())
         too_slow: list[tuple[float, Trial]] = []
-        for recipe, origin in self._proposals(number, {trial.origin for trial in tried}):
+        for recipe, origin in proposals:
             trial = Trial(number, recipe, self.materials.encoders[recipe.encoder].folder.name, origin)
             if (recipe, trial.encoder) in seen:
                 continue
             seen.add((recipe, trial.encoder))
             if self.space.recipes or seconds_left == math.inf:
-                return trial
+                return trial, too_slow
             jobs, free = self.materials.jobs(number, recipe), seconds_left - taken
             seconds = self.seconds_for([*self.active.values(), jobs])
             trunk = self.seconds_for([*self.active.values(), replace(jobs, folds=())]) - taken
             if seconds - taken <= self._largest_share(recipe) * free and trunk <= LARGEST_TRUNK_SHARE * free:
-                return trial
+                return trial, too_slow
             too_slow.append((seconds, trial))
-        # Its finished folds are kept for the next call.
-        return min(too_slow, key=lambda pair: pair[0])[1] if too_slow else None
+        return None, too_slow
 
     def _largest_share(self, recipe: Recipe) -> float:
         if not self.space.fit_budget:
             return 1
         return LARGEST_HEAD_SHARE if recipe.tuned_layers == 0 else LARGEST_SHARE
 
-    def _proposals(self, number: int, used: set[str | None]) -> Iterator[tuple[Recipe, str | None]]:
+    @property
+    def _next_number(self) -> int:
+        return max(self.trials, default=-1) + 1
+
+    def _starts(self) -> Iterator[Proposal]:
+        used = {trial.origin for trial in self.trials.values()}
+        for index, preferred in enumerate(self.space.start):
+            if (origin := f"start-{index}-{digest(preferred, self.space.values('encoder'))}") not in used:
+                yield self.study.propose(self._next_number, preferred), origin
+
+    def _proposals(self) -> Iterator[Proposal]:
         if self.space.recipes:
             yield from ((recipe, None) for recipe in self.space.listed())
             return
-        for index, preferred in enumerate(self.space.start):
-            if (origin := f"start-{index}-{digest(preferred, self.space.values('encoder'))}") not in used:
-                yield self.study.propose(number, preferred), origin
+        number = self._next_number
+        yield from self._starts()
         yield self.study.propose(number, {}), None
         # The first random recipe that fits would mostly be a cheap and poor one.
         for shape in self._best_shapes() if self.space.fit_budget else ():

@@ -29,9 +29,9 @@ class Ladder:
 
     def is_due(self, trials: Collection[Trial], worker_seconds_left: float) -> bool:
         """Earlier calls count, so a sweep that is run in parts does not settle again in each."""
-        finished = [trial for trial in trials if trial.state in ("complete", "pruned")]
+        finished = [trial for trial in trials if trial.finished]
         drawn = [trial for trial in finished if not is_promoted(trial)]
-        if not self._rungs or len(drawn) < SETTLING_TRIALS:
+        if len(drawn) < SETTLING_TRIALS:
             return False
         whole = sum(map(self._seconds_of, finished)) + worker_seconds_left
         return sum(map(self._seconds_of, drawn)) >= SETTLING_SHARE * whole
@@ -47,7 +47,7 @@ class Ladder:
     def _parents(self, trials: Collection[Trial]) -> list[Trial]:
         """The best drawn trials. First come those that a vote of them takes, in the order that it does."""
         sweep = self._sweep
-        usable = (t for t in trials if t.state == "complete" and not t.collapsed and not is_promoted(t))
+        usable = (trial for trial in trials if trial.usable and not is_promoted(trial))
         best = {t.number: t for t in sorted(usable, key=lambda t: -(t.worth or 0))[:MOST_PARENTS]}
         if not best:
             return []

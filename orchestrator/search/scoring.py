@@ -38,7 +38,7 @@ def vote_gain(sweep: Sweep, trial: Trial, others: Iterable[Trial]) -> float:
 
     The vote is soft, since a hard one swings with whether its voters are odd or even in number.
     """
-    usable = (other for other in others if other.state == "complete" and not other.collapsed)
+    usable = (other for other in others if other.usable)
     leaders = heapq.nlargest(LEADERS, usable, key=lambda other: other.history[-1])
     if not leaders:
         return 0.0

@@ -57,6 +57,16 @@ class Trial:
         return len(self.history)
 
     @property
+    def finished(self) -> bool:
+        """Whether it counts toward `--trials`."""
+        return self.state in ("complete", "pruned")
+
+    @property
+    def usable(self) -> bool:
+        """Whether it could vote."""
+        return self.state == "complete" and not self.collapsed
+
+    @property
     def score(self) -> float | None:
         return self.history[-1] if self.history else None
 

@@ -12,7 +12,7 @@ import numpy as np
 from filelock import FileLock
 
 from orchestrator.files import atomic, digest, link_or_copy, read_json, remove, write_json
-from orchestrator.rows import Corpus, Rows
+from orchestrator.rows import Corpus, Rows, joined
 from orchestrator.targets import Indices, Mask, Matrix, Targets
 from orchestrator.workspace.claims import is_held
 from orchestrator.workspace.records import Design, FoldReport, Sample, Trial
@@ -99,11 +99,7 @@ class Sweep:
         """The training rows, then the weak ones."""
         if not (self.folder / "weak.npz").exists():
             return self.train
-        train, weak = self.train, _read_rows(self.folder / "weak.npz")
-        soft = None if train.soft_labels is None else np.concatenate([train.soft_labels, weak.labels])
-        return Rows(
-            train.ids + weak.ids, train.texts + weak.texts, np.concatenate([train.labels, weak.labels]), soft
-        )
+        return joined(self.train, _read_rows(self.folder / "weak.npz"))
 
     def validation_rows(self, fold: int) -> Indices:
         return np.flatnonzero(self.folds == fold)

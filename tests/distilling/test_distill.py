@@ -115,7 +115,7 @@ def test_mistakes_are_named_and_write_nothing(distill, here, tiny, made_up_data,
     assert "absent.csv" in distill("pcl_sub1", "--unlabelled", tmp_path / "absent.csv", expect=2).stderr
     monkeypatch.setattr(sources, "MOST_UNLABELLED", 2)
     (tmp_path / "more.csv").write_text("text\na\nb\nc\n")
-    assert "the limit is 2" in distill("pcl_sub1", "--unlabelled", tmp_path / "more.csv", expect=2).stderr
+    assert "limit is 2." in distill("pcl_sub1", "--unlabelled", tmp_path / "more.csv", expect=2).stderr
     plan(tmp_path, "olid", made_up_data, {"encoder": tiny["bert"]})
     unbuilt = here("distill", "-o", tmp_path / "out", "--workspace", tmp_path / "runs", expect=2)
     assert "has no ensemble yet" in unbuilt.stderr and not (tmp_path / "out").exists()

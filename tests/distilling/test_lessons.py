@@ -1,12 +1,24 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
-from orchestrator.distilling.lessons import consensus, labelled_lessons
+from orchestrator.distilling.lessons import consensus, labelled_lessons, unlabelled_lessons
+from orchestrator.recipe import Recipe
+from orchestrator.rows import Rows
 from orchestrator.serving.manifest import Manifest, SavedMember
 from orchestrator.targets import Target, Targets
 from orchestrator.voting.selection import Member
 from orchestrator.voting.votes import Ballot
 from tests.sweeping import LEARNS, plan, run_trials
+
+PARENT = Target("a", "binary", ("n", "y"))
+
+
+def manifest_of(targets):
+    """One member, with untuned thresholds."""
+    member = Member(0, np.full(targets.width, 0.5, dtype=np.float32), tuple(range(targets.width)))
+    return Manifest("task", targets, (), ("text",), (SavedMember(member, Recipe(""), 0, (0,)),))
 
 
 def ballot(probabilities, thresholds):
@@ -27,10 +39,8 @@ def test_a_training_row_is_half_its_label_and_half_the_out_of_fold_answer(
 ):
     recipe = LEARNS | {"encoder": tiny["bert"], "epochs": 1}
     sweep = run_trials(plan(tmp_path, "olid", made_up_data, recipe, trials=1, split=split)).sweep
-    [trial], width = sweep.trials(), sweep.targets.width
-    member = Member(0, np.full(width, 0.5, dtype=np.float32), tuple(range(width)))
-    manifest = Manifest("olid", sweep.targets, (), ("text",), (SavedMember(member, trial.recipe, 0, (0,)),))
-    lessons, labels = labelled_lessons(sweep, manifest), sweep.train.labels
+    [trial] = sweep.trials()
+    lessons, labels = labelled_lessons(sweep, manifest_of(sweep.targets)), sweep.train.labels
 
     expected = labels[:, 0].copy()
     expected[sweep.validated] += sweep.out_of_fold(0, trial.folds_done)[:, 0]
@@ -38,3 +48,25 @@ def test_a_training_row_is_half_its_label_and_half_the_out_of_fold_answer(
     assert lessons.texts == sweep.train.texts
     np.testing.assert_allclose(lessons.soft_labels[:, 0], expected, atol=1e-5)
     np.testing.assert_array_equal(np.isnan(lessons.soft_labels), np.isnan(labels))
+
+
+def test_a_grade_below_one_half_does_not_unmake_a_positive_label():
+    targets, rows = Targets((PARENT,)), Rows(("1",), ("text",), np.float32([[1]]), np.float32([[0.3]]))
+    sweep = SimpleNamespace(
+        targets=targets,
+        design=SimpleNamespace(validated_folds=2),
+        learnable=rows,
+        spare=None,
+        validated=np.ones(1, dtype=bool),
+        out_of_fold=lambda trial, folds: np.float32([[0.6]]),
+    )
+    lessons = labelled_lessons(sweep, manifest_of(targets))
+    assert lessons.labels[0, 0] == 1 and lessons.soft_labels[0, 0] == pytest.approx(0.45)
+
+
+def test_a_multi_label_child_teaches_nothing_where_its_parent_excludes_it():
+    targets = Targets((PARENT, Target("b", "multilabel", ("p", "q"), parent="a", when=("y",))))
+    answers = {(0, 0): np.float32([[0.9, 0.8, 0.1], [0.1, 0.8, 0.1]])}
+    teacher = SimpleNamespace(manifest=manifest_of(targets), answers=lambda texts: [(np.arange(2), answers)])
+    lessons = unlabelled_lessons(teacher, ["one", "two"], lambda done: None)
+    np.testing.assert_allclose(lessons.soft_labels, [[0.9, 0.8, 0.1], [0.1, np.nan, np.nan]], rtol=1e-5)

@@ -128,6 +128,18 @@ def test_an_encoder_whose_trunk_would_not_fit_is_not_fetched(table, tiny, tmp_pa
     assert encoders(1, space.with_encoders([huge, tiny["bert"]])) == [huge, tiny["bert"]]
 
 
+def test_a_call_that_asks_for_no_new_trial_fetches_no_new_encoder(table):
+    workspace, corpus, adapted = table
+    space, sample, _ = adapted(100)
+    folds = assign_folds(sampled(corpus, sample), 3, 0)
+    planner = prepare(workspace, corpus, folds, 0, space, 1, sample)
+    planner.next()
+    sweep = planner.sweep
+    assert adapted(math.inf, sweep, trials=1)[0].values("encoder") == space.values("encoder")
+    assert len(adapted(math.inf, sweep, trials=2)[0].values("encoder")) == 2
+    assert len(adapted(math.inf, sweep, seed=1, trials=1)[0].values("encoder")) == 2
+
+
 def test_a_sampled_sweep_is_carried_on_and_tfidf_learns_from_every_row(table):
     workspace, corpus, adapted = table
     space, sample, _ = adapted(100)

@@ -25,8 +25,9 @@ def settled(tmp_path, tiny, made_up_data, monkeypatch):
     heads = {"encoder": tiny["bert"], "tuned_layers": 0, "trunk_share": 0.34, "pooling": "mean", "epochs": 4}
     heads["learning_rate"] = {"low": 0.01, "high": 0.03}
 
-    def planned(trials=None, promote=RUNGS):
-        return plan(tmp_path, "pcl_sub1", made_up_data, heads, trials, promote=promote)
+    def planned(trials=None, promote=RUNGS, changed=None, **others):
+        drawn = heads | (changed or {})
+        return plan(tmp_path, "pcl_sub1", made_up_data, drawn, trials, promote=promote, **others)
 
     run_trials(planned(3))
     return planned
@@ -72,6 +73,19 @@ def test_an_interrupted_promotion_is_finished_first_and_never_repeated(settled):
     later = [planner.next(1e6).trial for _ in range(3)]
     assert [is_promoted(trial) for trial in later] == [True, True, False]
     assert len({trial.recipe for trial in planner.trials.values()}) == 7
+
+
+def test_another_encoder_settles_anew(settled, tiny):
+    changed = {"encoder": tiny["roberta"]}
+    run_trials(settled(4, changed=changed))
+    assert not is_promoted(settled(changed=changed).next(1e6).trial)
+
+
+def test_an_encoder_that_a_longer_budget_brings_in_is_tried_before_any_promotion(settled, tiny):
+    both = {"encoder": [tiny["bert"], tiny["roberta"]]}
+    planner = settled(changed=both, start=[{"encoder": tiny["roberta"]}])
+    first, second = planner.next(1e6).trial, planner.next(1e6).trial
+    assert first.recipe.encoder == tiny["roberta"] and is_promoted(second)
 
 
 def test_a_rung_that_is_no_step_up_is_not_taken(settled):
