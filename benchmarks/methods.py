@@ -1,6 +1,6 @@
 """What each method of training gains on pcl_sub1, out of fold, paired with the same recipe without it.
 
-python -m benchmarks.methods --data DIR --workspace DIR
+python -m benchmarks.methods --data DIR --workspace DIR [--trials 8]
 """
 
 import argparse
@@ -32,8 +32,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", required=True)
     parser.add_argument("--workspace", type=Path, required=True)
+    parser.add_argument("--trials", type=int, default=8, help="6 leaves out the two slow recipes")
     arguments = parser.parse_args()
-    trials = range(1 + max(map(max, PAIRS.values())))
+    trials = range(arguments.trials)
     listed = ("--space", SPACES / "methods.yaml", "--trials", len(trials))
     run("sweep", "pcl_sub1", *listed, "--data", arguments.data, "--workspace", arguments.workspace)
 
@@ -53,6 +54,8 @@ def main() -> None:
         ):
             scores[name].append(np.array([metric(truth[rows], given[rows, column]) for rows in samples]))
     for method, (ours, theirs) in PAIRS.items():
+        if max(ours, theirs) not in trials:
+            continue
         print(method)
         for name, each in scores.items():
             gain = each[ours] - each[theirs]
