@@ -40,11 +40,10 @@ results-student: $(RUNS)/student
 results-onnx: $(RUNS)/onnx $(RUNS)/onnx-int8
 
 results-methods: $(INSTALLED)
-	$(BIN)/python -m benchmarks.methods --data $(DATA) --workspace $(RUNS)/methods
+	$(BIN)/python -m benchmarks.methods --data $(DATA) --workspace $(RUNS)/methods --trials 6
 
 $(RUNS)/student: $(RUNS)/120m/pcl_sub1.json
-	$(BIN)/python -m orchestrator.distill --workspace $(basename $<) -o $@ \
-		--unlabelled $(DATA)/pcl/task4_test.tsv --columns id,article,keyword,country,text --text text
+	$(BIN)/python -m orchestrator.distill --workspace $(basename $<) -o $@
 
 $(RUNS)/onnx $(RUNS)/onnx-int8: $(RUNS)/goemotions.json
 	$(BIN)/python -m orchestrator.export train --workspace $(basename $<) -o $@ $(if $(findstring int8,$(@F)),--int8)
