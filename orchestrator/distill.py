@@ -67,7 +67,6 @@ def _distill(
     wanted = Wanted(arguments.text, trained_on=manifest.text_columns)
     files = [TextFile(file, wanted, layout_of(arguments)) for file in arguments.unlabelled]
 
-    from orchestrator.console.meter import meter
     from orchestrator.console.scoreboard import print_student
     from orchestrator.distilling.comparison import compare
     from orchestrator.distilling.lessons import labelled_lessons, unlabelled_lessons
@@ -90,7 +89,7 @@ def _distill(
     if texts:
         with output.bar("Labelling the other texts", len(texts)) as advance:
             lessons = joined(lessons, unlabelled_lessons(Ensemble(teacher), texts, advance))
-    with meter(output, "Training the student") as show:
+    with output.meter("Training the student") as show:
         recipe = replace(recipe, epochs=arguments.epochs or recipe.epochs)
         student = train_student(recipe, encoder, sweep, lessons, show)
     output.say(*student.notes)

@@ -1,7 +1,6 @@
 """Build a hard-voting ensemble from a sweep's best trials, score it and save it."""
 
 from argparse import Namespace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -67,7 +66,6 @@ def _build(arguments: Namespace, workspace: "Workspace", sweep: "Sweep", call: "
     with output.status("Fitting TF-IDF and choosing members"):
         choice = choose(sweep, rule, with_tfidf=not arguments.no_tfidf)
 
-    from orchestrator.console.meter import meter
     from orchestrator.console.scoreboard import print_choice, print_split
     from orchestrator.ensembling.heldout import score_split
     from orchestrator.ensembling.result import Result
@@ -81,7 +79,7 @@ def _build(arguments: Namespace, workspace: "Workspace", sweep: "Sweep", call: "
 
     output.say(*filter(None, [choice.verdict]), f"Task: {sweep.task}")
     print_choice(output, sweep.targets, choice)
-    retrain = Retrainer(workspace, sweep, output.say, partial(meter, output))
+    retrain = Retrainer(workspace, sweep, output.say, output.meter)
     columns = call.text_column, *call.more_text_columns
     folder = save(workspace, sweep, choice, *columns, retrain=retrain, tell=output.say)
     # The folder itself is scored, so the figures are those of what is shipped.

@@ -5,13 +5,13 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import IO, Any, TextIO
 
 from rich import box
 from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress, TextColumn
+from rich.progress import MofNCompleteColumn, Progress, ProgressColumn, TextColumn
 from rich.table import Table
 
 # Wide enough that a pipe or a file gets each row on one line.
@@ -57,27 +57,46 @@ class Output(Console):
 
     @contextmanager
     def bar(self, title: str, total: int) -> Iterator[Callable[[int], None]]:
-        """Yields a function that advances it. Away from a terminal it is an occasional line."""
+        """Progress in rows. Yields a function that hears how many more are done."""
         if not self.is_terminal:
             self.say(f"{title}: {total:,} rows.")
-            yield self._progress_lines(title, total)
-            return
-        columns = (TextColumn("{task.description}", markup=False), *Progress.get_default_columns()[1:])
-        with Progress(*columns, MofNCompleteColumn(), console=self, transient=True) as progress:
-            task = progress.add_task(title, total=total)
-            yield lambda done: progress.advance(task, done)
+        done = 0
 
-    def _progress_lines(self, title: str, total: int) -> Callable[[int], None]:
-        done, said = 0, time.monotonic()
+        def in_words(rows: float) -> str:
+            return f"{rows:,} of {total:,} rows ({rows * 100 // total}%)"
 
         def advance(more: int) -> None:
-            nonlocal done, said
+            nonlocal done
             done += more
+            show(done)
+
+        with self._progress(title, total, in_words, MofNCompleteColumn()) as show:
+            yield advance
+
+    def meter(self, title: str) -> AbstractContextManager[Callable[[float], None]]:
+        """Progress as a share of the whole. Yields a function that hears the share done."""
+        return self._progress(title, 1, "{:.0%}".format)
+
+    @contextmanager
+    def _progress(
+        self, title: str, total: int, in_words: Callable[[float], str], *more_columns: ProgressColumn
+    ) -> Iterator[Callable[[float], None]]:
+        """Away from a terminal it is an occasional line."""
+        said = time.monotonic()
+
+        def line(done: float) -> None:
+            nonlocal said
             if done < total and (now := time.monotonic()) - said >= SECONDS_BETWEEN_LINES:
                 said = now
-                self.say(f"{title}: {done:,} of {total:,} rows ({done * 100 // total}%).")
+                self.say(f"{title}: {in_words(done)}.")
 
-        return advance
+        if not self.is_terminal:
+            yield line
+            return
+        columns = (TextColumn("{task.description}", markup=False), *Progress.get_default_columns()[1:])
+        with Progress(*columns, *more_columns, console=self, transient=True) as progress:
+            task = progress.add_task(title, total=total)
+            yield lambda done: progress.update(task, completed=done)
 
 
 def print_json(content: dict[str, Any]) -> None:

@@ -138,3 +138,12 @@ def test_away_from_a_terminal_progress_is_an_occasional_line(monkeypatch):
         for _ in range(4):
             advance(1000)
     assert log.getvalue().splitlines() == ["Labelling: 4,000 rows.", "Labelling: 2,000 of 4,000 rows (50%)."]
+
+
+def test_away_from_a_terminal_a_share_is_an_occasional_line(monkeypatch):
+    monkeypatch.setattr(output, "time", SimpleNamespace(monotonic=iter([0, 10, 31, 40]).__next__))
+    log = io.StringIO()
+    with output.Output(log).meter("Training") as show:
+        for share in (0.25, 0.5, 0.75, 1):
+            show(share)
+    assert log.getvalue().splitlines() == ["Training: 50%."]
