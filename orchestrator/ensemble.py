@@ -81,7 +81,7 @@ def _build(arguments: Namespace, workspace: "Workspace", sweep: "Sweep", call: "
     print_choice(output, sweep.targets, choice)
     retrain = Retrainer(workspace, sweep, output.say, output.meter)
     columns = call.text_column, *call.more_text_columns
-    folder = save(workspace, sweep, choice, *columns, retrain=retrain, tell=output.say)
+    folder = save(workspace, sweep, choice, *columns, table=call.table, retrain=retrain, tell=output.say)
     # The folder itself is scored, so the figures are those of what is shipped.
     ensemble, heldout = Ensemble(folder), {}
     for split, rows in sweep.heldout().items():

@@ -1,6 +1,7 @@
-"""Errors that are told to the user in a message, with no traceback."""
+"""Errors and warnings that are told to the user in a message, with no traceback."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from difflib import get_close_matches
 
 
@@ -10,6 +11,14 @@ class UserError(Exception):
 
 class SweepError(Exception):
     """A sweep cannot go on, through no mistake that could be seen beforehand. Commands exit with 1."""
+
+
+@dataclass(frozen=True)
+class DataWarning:
+    """Something in the rows that makes a score mislead. It is an entry of `warnings` in a command's JSON."""
+
+    kind: str
+    message: str
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -1,8 +1,9 @@
 """A corpus as the readers hand it over."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
@@ -58,6 +59,27 @@ def joined(*parts: Rows) -> Rows:
 
 
 @dataclass(frozen=True)
+class TrainingTable:
+    """What a saved model remembers of the table that it learnt from, to read and check new ones by."""
+
+    id_column: str | None = None
+    # The text columns in the order in which the user named them, if the model reads them in another.
+    given_columns: tuple[str, ...] = ()
+    # For each column of the label matrix, the share of its labelled rows that are positive, and their count.
+    label_shares: tuple[float, ...] = ()
+    labelled_rows: tuple[int, ...] = ()
+
+    def with_labels(self, labels: Matrix) -> "TrainingTable":
+        counts = np.count_nonzero(~np.isnan(labels), axis=0)
+        shares = np.count_nonzero(labels == 1, axis=0) / np.maximum(counts, 1)
+        return replace(self, label_shares=tuple(shares.tolist()), labelled_rows=tuple(counts.tolist()))
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "TrainingTable":
+        return cls(**{key: tuple(each) if isinstance(each, list) else each for key, each in stored.items()})
+
+
+@dataclass(frozen=True)
 class Corpus:
     name: str
     targets: Targets
@@ -72,6 +94,7 @@ class Corpus:
     notes: tuple[str, ...] = ()
     # What `join_texts` was given, in order.
     text_columns: tuple[str, ...] = ("text",)
+    table: TrainingTable = TrainingTable()
 
     @property
     def groups(self) -> tuple[str, ...] | None:

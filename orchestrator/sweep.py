@@ -109,6 +109,8 @@ def main(arguments: Namespace) -> None:
             first_text,
             time.time(),
             more_texts,
+            corpus.table.id_column,
+            corpus.table.given_columns,
         )
         workspace.remember(task.name, call)
         output.say(*encoder_notes(planner), f"{planner.crew}. Ray's own output goes to {log}")

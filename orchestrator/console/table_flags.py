@@ -13,6 +13,12 @@ if TYPE_CHECKING:
 
 def add_table_flags(parser: ArgumentParser) -> None:
     """With the layout flags. The parser's own `task` argument names the table."""
+    parser.add_argument("--name", help="the task's name in the workspace (default: the file's stem)")
+    parser.add_argument(
+        "--no-normalise",
+        action="store_true",
+        help="let models see white space, invisible characters and Unicode forms, as for code or logs",
+    )
     columns = parser.add_argument_group("a table's columns")
     columns.add_argument("--text", action="append", metavar="COLUMN", help="repeats (default: a usual name)")
     columns.add_argument(

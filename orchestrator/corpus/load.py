@@ -21,7 +21,7 @@ from orchestrator.corpus.typed_cells import prose
 from orchestrator.corpus.weak import add_weak_rows
 from orchestrator.corpus.wording import counted
 from orchestrator.errors import UserError, suggest
-from orchestrator.rows import Corpus, Rows, join_texts
+from orchestrator.rows import Corpus, Rows, TrainingTable, join_texts
 from orchestrator.targets import Targets
 from orchestrator.yaml_files import find_yaml, load_yaml
 
@@ -64,7 +64,7 @@ def read_corpus(task: Task, data: Path, weak: str | None = None) -> Corpus:
     train = replace(train, soft_labels=encode_grades(task, targets, splits.train, train.labels))
     heldout = {split: _rows(task, targets, table, notes) for split, table in splits.heldout.items()}
     corpus = Corpus(task.name, targets, train, heldout, task.spec.cleaning, text_columns=task.spec.text)
-    corpus = replace(corpus, notes=(*notes, *quality_notes(corpus)))
+    corpus = replace(corpus, notes=(*notes, *quality_notes(corpus)), table=TrainingTable(task.spec.id))
     if weak is None:
         return corpus
     return add_weak_rows(corpus, *WEAK_READERS[task.spec.reader](task, targets, data, weak))

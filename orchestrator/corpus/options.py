@@ -21,6 +21,7 @@ from orchestrator.yaml_files import built_in_files, validated
 class Options(TargetOptions):
     """Each field is the flag of its name."""
 
+    name: str | None = None
     text: Sequence[str] = ()
     id: str | None = None
     group: str | None = None
@@ -28,10 +29,16 @@ class Options(TargetOptions):
     test_labels: Path | None = None
     split: str | None = None
     holdout: float | None = None
+    no_normalise: bool = False
     layout: Layout = PLAIN
 
 
 def task_with(source: str, options: Options) -> Task:
+    task = _task(source, options)
+    return replace(task, name=safe_name(options.name)) if options.name else task
+
+
+def _task(source: str, options: Options) -> Task:
     path = Path(source).expanduser()
     if source in built_in_files("tasks") or named_like_a_task_file(path):
         return _changed(load_task(source), options)
@@ -82,6 +89,8 @@ def _with_flags(keys: dict[str, Any], options: Options) -> dict[str, Any]:
     keys |= {key: value for key, value in flags.items() if value}
     if layout.headerless:
         keys["header"] = False
+    if options.no_normalise:
+        keys["normalise"] = False
     if options.holdout is not None:
         keys["holdout"] = options.holdout
     if options.test:

@@ -132,6 +132,7 @@ class TaskSpec(_Section):
     skip_bad_lines: bool = False
     sheet: Name | None = None
     cleaning: Names = ()
+    normalise: bool = True
     targets: dict[Name, TargetSpec] = Field(min_length=1)
 
     @property

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.ensembling.choice import Choice
@@ -9,6 +10,7 @@ from orchestrator.ensembling.tfidf import tfidf_folder
 from orchestrator.errors import UserError
 from orchestrator.files import atomic, digest, link_or_copy
 from orchestrator.recipe import NgramRecipe
+from orchestrator.rows import TrainingTable
 from orchestrator.serving.manifest import (
     Manifest,
     NgramMember,
@@ -31,10 +33,12 @@ def save(
     sweep: Sweep,
     choice: Choice,
     *text_columns: str,
+    table: TrainingTable = TrainingTable(),
     retrain: Retrain | None = None,
     tell: Callable[[str], None] = lambda note: None,
 ) -> Path:
     manifest, encoders = _manifest(sweep, choice, text_columns)
+    manifest = replace(manifest, table=table.with_labels(sweep.train.labels))
     folder = ensemble_folder(workspace, sweep, manifest)
     if folder.exists():
         return folder

@@ -6,9 +6,10 @@ from typing import Any
 
 from orchestrator.errors import UserError
 from orchestrator.files import check_format, read_json, write_json
+from orchestrator.rows import TrainingTable
 from orchestrator.targets import Targets
 
-FORMAT = 1
+FORMAT = 2
 DESCRIPTION = "export.json"
 GRAPH = "model.onnx"
 WEIGHTS = "model.onnx.data"
@@ -54,6 +55,7 @@ class Description:
     precision: str
     token_inputs: tuple[TokenInput, ...]
     reads_features: bool
+    table: TrainingTable
 
     def write(self, folder: Path) -> None:
         columns = [
@@ -73,6 +75,7 @@ class Description:
             "outputs": OUTPUTS,
             "columns": columns,
             "targets": self.targets.to_json(),
+            "training_table": asdict(self.table),
         }
         write_json(folder / DESCRIPTION, described)
 
@@ -96,6 +99,7 @@ class Description:
                 stored["precision"],
                 tuple(TokenInput(int(x["number"]), int(x["max_characters"])) for x in stored["token_inputs"]),
                 stored["feature_input"] is not None,
+                TrainingTable.from_json(stored["training_table"] if stored["format"] > 1 else {}),
             )
         except (KeyError, TypeError, ValueError) as error:
             raise UserError(f"{path} is damaged ({error!r}). Export the ensemble again.") from error

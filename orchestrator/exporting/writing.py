@@ -29,4 +29,5 @@ def write_export(ensemble: Path, export: Path, precision: str) -> None:
         precision,
         token_inputs,
         reads_features=bool(manifest.ngram_members),
+        table=manifest.table,
     ).write(export)

@@ -1,6 +1,6 @@
 """The saved ensemble's folder. docs/formats.md describes it."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +9,11 @@ import numpy as np
 from orchestrator.errors import UserError
 from orchestrator.files import check_format, read_json, write_json
 from orchestrator.recipe import NgramRecipe, Recipe
+from orchestrator.rows import TrainingTable
 from orchestrator.targets import Targets
 from orchestrator.voting.selection import Member
 
-FORMAT = 2
+FORMAT = 3
 MANIFEST = "ensemble.json"
 SCORES = "scores.json"
 
@@ -57,6 +58,7 @@ class Manifest:
     # Those with an encoder.
     members: tuple[SavedMember, ...]
     ngram_members: tuple[NgramMember, ...] = ()
+    table: TrainingTable = TrainingTable()
 
     @property
     def voters(self) -> tuple[SavedMember | NgramMember, ...]:
@@ -76,6 +78,7 @@ class Manifest:
             "text_columns": self.text_columns,
             "members": [member.to_json() for member in self.members],
             "ngram_members": [_member_to_json(member) for member in self.ngram_members],
+            "training_table": asdict(self.table),
         }
 
     def write(self, folder: Path) -> None:
@@ -102,6 +105,7 @@ class Manifest:
                 tuple(stored["text_columns"]),
                 tuple(map(SavedMember.from_json, stored["members"])),
                 tuple(map(NgramMember.from_json, stored["ngram_members"])),
+                TrainingTable.from_json(stored["training_table"] if stored["format"] > 2 else {}),
             )
         except (KeyError, TypeError, ValueError) as error:
             raise UserError(f"{path} is damaged ({error!r}). Restore it from a copy.") from error

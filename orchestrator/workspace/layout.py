@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from orchestrator.errors import UserError
 from orchestrator.files import atomic, check_format, digest, read_json, remove, write_json
-from orchestrator.rows import Corpus
+from orchestrator.rows import Corpus, TrainingTable
 from orchestrator.targets import Indices
 from orchestrator.workspace.claims import Claims, is_held
 from orchestrator.workspace.drafts import find_drafts, is_abandoned
@@ -36,6 +36,12 @@ class LastCall:
     text_column: str
     started: float
     more_text_columns: Sequence[str] = ()
+    id_column: str | None = None
+    given_columns: Sequence[str] = ()
+
+    @property
+    def table(self) -> TrainingTable:
+        return TrainingTable(self.id_column, tuple(self.given_columns))
 
 
 class Workspace:

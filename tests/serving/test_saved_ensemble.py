@@ -87,8 +87,8 @@ def test_a_later_format_and_a_missing_model_are_named(saved, tmp_path):
     (copy / "members" / "trial-2-fold-1.safetensors").unlink()
     with pytest.raises(UserError, match=r"lacks .*trial-2-fold-1"):
         load_ensemble(copy)
-    (copy / "ensemble.json").write_text(json.dumps({"format": 3}))
-    with pytest.raises(UserError, match=r"format 3.*Upgrade"):
+    (copy / "ensemble.json").write_text(json.dumps({"format": 4}))
+    with pytest.raises(UserError, match=r"format 4.*Upgrade"):
         load_ensemble(copy)
 
 
