@@ -12,7 +12,12 @@ from orchestrator.corpus.load import load_task
 from orchestrator.corpus.tables import Table, columns_of, read_table
 from orchestrator.corpus.target_options import TargetOptions, existing_file, targets_of
 from orchestrator.corpus.task import TABLE_KEYS, Task, TaskSpec
-from orchestrator.corpus.task_names import named_like_a_table, named_like_a_task_file, safe_name
+from orchestrator.corpus.task_names import (
+    named_like_a_table,
+    named_like_a_task_file,
+    safe_name,
+    table_task_name,
+)
 from orchestrator.errors import UserError
 from orchestrator.yaml_files import built_in_files, validated
 
@@ -59,7 +64,7 @@ def _of_table(path: Path, options: Options) -> Task:
         raise UserError(f"Say what to learn from {path}, with {flags}. {columns_of(table())}")
     targets, notes = targets_of(options, table)
     keys = _with_flags({"train": str(path), "targets": targets}, options)
-    return Task(safe_name(path.stem), path, validated(keys, TaskSpec, path), True, tuple(notes))
+    return Task(table_task_name(path), path, validated(keys, TaskSpec, path), True, tuple(notes))
 
 
 def _changed(task: Task, options: Options) -> Task:

@@ -15,6 +15,11 @@ def safe_name(written: str) -> str:
     return re.sub(r"[^\w.-]+", "_", written)[:60].strip(".-") or "task"
 
 
+def table_task_name(path: Path) -> str:
+    """`tickets.csv` and `tickets.csv.gz` are both `tickets`."""
+    return safe_name(Path(path.stem).stem if path.suffix.lower() == ".gz" else path.stem)
+
+
 def named_like_a_table(path: Path) -> bool:
     return path.suffix.lower() in TABLE_SUFFIXES
 

@@ -14,7 +14,7 @@ from orchestrator.corpus.tables import Place, Table
 from orchestrator.corpus.typed_cells import prose
 from orchestrator.corpus.wording import counted, first_few, quoted
 from orchestrator.errors import UserError
-from orchestrator.rows import join_texts
+from orchestrator.rows import TrainingTable, join_texts
 
 ROWS_PER_BATCH = 4096
 # Long texts make a batch shorter.
@@ -31,6 +31,21 @@ class Wanted:
     keep_all: bool = False
     # The columns that the model was trained on: the default for `texts`, before the usual names.
     trained_on: Sequence[str] = ()
+    table: TrainingTable = TrainingTable()
+
+    @property
+    def id_names(self) -> list[str]:
+        """What the id column may be called, the likeliest first."""
+        return [*filter(None, [self.table.id_column]), *ID_NAMES] if self.id is None else [self.id]
+
+    def texts_in_model_order(self) -> Sequence[str]:
+        """Other names than the trained ones stand for those that the user gave at training, by position."""
+        trained = list(map(column_key, self.trained_on))
+        for names in (self.texts, self.table.given_columns):
+            keys = list(map(column_key, names))
+            if len(self.texts) == len(set(trained)) and sorted(keys) == sorted(trained):
+                return [self.texts[keys.index(key)] for key in trained]
+        return self.texts
 
 
 class TextRow(NamedTuple):
@@ -47,7 +62,7 @@ class TextFile:
         self.path, self._layout = path, layout
         self._expected = [
             *(wanted.texts or [*wanted.trained_on, *TEXT_NAMES]),
-            *(ID_NAMES if wanted.id is None else [wanted.id]),
+            *wanted.id_names,
             *wanted.keep,
         ]
         self.notes: list[str] = []
@@ -59,7 +74,7 @@ class TextFile:
             grid = self._open()
             table = Table(path, grid.header, [], [])
         self._texts = [table.header.index(table.require(name)) for name in texts]
-        id_name = table.id_column(wanted.id)
+        id_name = _id_column(table, wanted)
         self.id_name = "id" if id_name is None else id_name.strip()
         self._id = None if id_name is None else table.header.index(id_name)
         named = [table.header.index(table.require(name)) for name in wanted.keep]
@@ -119,7 +134,7 @@ class TextFile:
 
     def _familiar_texts(self, table: Table, wanted: Wanted) -> list[str]:
         if wanted.texts:
-            return [table.require(name) for name in wanted.texts]
+            return [table.require(name) for name in wanted.texts_in_model_order()]
         found = [column for name in wanted.trained_on if (column := table.find([name]))]
         trained_on = ", ".join(map(quoted, wanted.trained_on))
         if 0 < len(found) < len(wanted.trained_on):
@@ -135,7 +150,7 @@ class TextFile:
 
     def _only_text(self, table: Table, grid: Grid, wanted: Wanted) -> str:
         """The only column that can hold the text. The choice is noted, since the header may be a row."""
-        id_name = table.id_column(wanted.id)
+        id_name = _id_column(table, wanted)
         others = [name for name in table.header if name != id_name and name.strip()]
         if len(others) != 1 or (id_name is None and len(table.header) > 1):
             raise UserError(
@@ -160,3 +175,7 @@ class TextFile:
         self._note(f"took {quoted(name)} as the first text. If it is the header, name it with --text.")
         self._layout = replace(self._layout, columns=("text",))
         return "text"
+
+
+def _id_column(table: Table, wanted: Wanted) -> str | None:
+    return table.find(wanted.id_names) if wanted.id is None else table.require(wanted.id)
