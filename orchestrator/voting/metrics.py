@@ -27,6 +27,8 @@ class Scores:
     recall: float
     score: float
     per_label: dict[str, LabelScores]
+    # The labels that are neither given nor predicted, and so are not in the means.
+    left_out: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -47,9 +49,8 @@ class Outcomes:
 
     def mean(self, values: NDArray[np.float64], occurrences: NDArray[Any]) -> NDArray[np.float64]:
         """Over the first axis, the headline's labels. `occurrences` counts truths and decisions together."""
-        # As in scikit-learn: a class that is neither given nor chosen says nothing about the model.
-        counted = (occurrences > 0) | (self.target.kind != "multiclass")
-        return ratio(values.sum(axis=0), counted.sum(axis=0))
+        # A label that is neither given nor chosen says nothing about the model.
+        return ratio(values.sum(axis=0), (occurrences > 0).sum(axis=0))
 
 
 def ratio(part: ArrayLike, whole: ArrayLike) -> NDArray[np.float64]:
@@ -110,7 +111,7 @@ def _scores(outcome: Outcomes) -> Scores:
         label: LabelScores(float(row[0]), float(row[1]), float(row[2]), int(count))
         for label, row, count in zip(outcome.labels, table, support, strict=True)
     }
-    precision, recall, score = outcome.mean(
-        table[outcome.headline], (chosen + support)[outcome.headline]
-    ).tolist()
-    return Scores(precision, recall, score, per_label)
+    headline, occurrences = outcome.headline, chosen + support
+    precision, recall, score = outcome.mean(table[headline], occurrences[headline]).tolist()
+    absent = tuple(label for label, count in zip(outcome.labels, occurrences, strict=True) if not count)
+    return Scores(precision, recall, score, per_label, absent if headline == slice(None) else ())

@@ -4,7 +4,18 @@ import pytest
 from orchestrator.voting.intervals import bootstrap_intervals
 from orchestrator.voting.metrics import score_targets
 from orchestrator.voting.thresholds import decide
-from tests.voting.examples import BINARY, CHAIN, CLASSES, FAMILY, NAN, column, halves, noisy, random_labels
+from tests.voting.examples import (
+    BINARY,
+    CHAIN,
+    CLASSES,
+    FAMILY,
+    LABELS,
+    NAN,
+    column,
+    halves,
+    noisy,
+    random_labels,
+)
 
 
 @pytest.mark.parametrize("targets", [BINARY, CHAIN, FAMILY])
@@ -35,3 +46,8 @@ def test_perfect_decisions_leave_no_doubt():
 def test_a_class_that_a_resample_lacks_does_not_lower_the_interval():
     truth = np.eye(3, dtype=np.float32)[[0] * 10 + [1] * 10 + [2]]
     assert bootstrap_intervals(CLASSES, truth, truth, seed=0) == {"topic": (1, 1)}
+
+
+def test_nor_does_a_label_that_no_row_has():
+    truth = np.eye(3, dtype=np.float32)[[0] * 20 + [1]]
+    assert bootstrap_intervals(LABELS, truth, truth, seed=0) == {"tags": (1, 1)}

@@ -41,12 +41,25 @@ def test_scores_equal_scikit_learn(targets, seed):
     gold, chosen = target.per_label(truth), target.per_label(decisions)
     if target.kind != "multilabel":
         gold, chosen = gold.argmax(axis=1), chosen.argmax(axis=1)
-    labels = [1] if target.metric == "f1" else range(len(target.labels))
-    if target.kind == "multiclass":
-        labels = None  # The classes that are given or chosen.
+    # With None, scikit-learn takes the classes that are given or chosen.
+    labels = [1] if target.metric == "f1" else None
+    if target.kind == "multilabel":
+        labels = np.flatnonzero((gold + chosen).any(axis=0)).tolist() or None
     expected = precision_recall_fscore_support(gold, chosen, labels=labels, average="macro", zero_division=0)
     scores = score_targets(targets, truth, decisions)[target.name]
     assert (scores.precision, scores.recall, scores.score) == pytest.approx(expected[:3])
+
+
+@pytest.mark.parametrize("targets", [LABELS, CLASSES])
+def test_a_label_that_is_neither_given_nor_predicted_is_left_out_and_named(targets):
+    [target] = targets
+    truth = matrix([1, 0, 0], [1, 0, 0], [0, 1, 0])
+    right = score_targets(targets, truth, truth)[target.name]
+    assert (right.precision, right.recall, right.score, right.left_out) == (1, 1, 1, target.labels[2:])
+    never_predicted = score_targets(targets, truth, matrix(*[[1, 0, 0]] * 3))[target.name]
+    assert (never_predicted.score, never_predicted.left_out) == (pytest.approx(0.4), target.labels[2:])
+    never_given = score_targets(targets, truth, matrix([1, 0, 0], [0, 0, 1], [0, 1, 0]))[target.name]
+    assert (never_given.score, never_given.left_out) == (pytest.approx(5 / 9), ())
 
 
 def test_a_single_label_child_is_scored_with_its_parent_given():
