@@ -51,6 +51,8 @@ class Trial:
     error: str | None = None
     # What it added to the vote of the best trials that were complete before it. It may be below zero.
     vote_gain: float = 0.0
+    # False where the scores are from the rows that fitted the thresholds, as release 1 stored them.
+    cross_fitted: bool = True
 
     @property
     def folds_done(self) -> int:
@@ -85,7 +87,7 @@ class Trial:
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Trial":
         tuples = {name: tuple(stored[name]) for name in ("history", "collapsed_folds")}
-        return cls(**{**stored, **tuples, "recipe": Recipe(**stored["recipe"])})
+        return cls(**{"cross_fitted": False, **stored, **tuples, "recipe": Recipe(**stored["recipe"])})
 
 
 @dataclass(frozen=True)
