@@ -1,6 +1,7 @@
 """From what was typed to a stored task, a data folder or an ensemble."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from orchestrator.corpus.task_names import named_like_a_table, named_like_a_task_file, safe_name
@@ -34,8 +35,13 @@ def data_folder(given: Path | None, workspace: Workspace, task: str) -> Path:
     return Path(chosen).expanduser().resolve()
 
 
-def ensemble_folder(task_or_folder: str, workspace: Path) -> Path:
-    """A swept task wins over a folder of the same name, unless that folder is an ensemble."""
+def ensemble_folder(
+    task_or_folder: str, workspace: Path, tell: Callable[[str], None] = lambda note: None
+) -> Path:
+    """A swept task wins over a folder of the same name, unless that folder is an ensemble.
+
+    For a task, `tell` hears which of its ensembles it is.
+    """
     folder = Path(task_or_folder).expanduser()
     if (folder / "ensemble.json").is_file():
         return folder
@@ -43,4 +49,4 @@ def ensemble_folder(task_or_folder: str, workspace: Path) -> Path:
     looks_like_a_folder = folder.is_dir() or folder.name != name
     if not folder.is_file() and looks_like_a_folder and name not in opened.swept_tasks():
         return folder
-    return opened.latest_ensemble(name)
+    return opened.latest_ensemble(name, tell)

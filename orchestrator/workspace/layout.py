@@ -4,7 +4,7 @@ import os
 import socket
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from urllib.parse import quote
@@ -22,6 +22,7 @@ from orchestrator.workspace.records import Design, Sample
 from orchestrator.workspace.sweeps import Sweep
 
 FORMAT = 1
+LAST_ENSEMBLE = "last-ensemble.json"
 
 
 @dataclass(frozen=True)
@@ -152,14 +153,48 @@ class Workspace:
         return Sweep(self._task_folder(task) / "sweeps" / calls[task].sweep), calls[task]
 
     def remember_ensemble(self, task: str, folder: Path) -> None:
-        write_json(self._task_folder(task) / "last-ensemble.json", {"ensemble": folder.name})
+        earlier = [each.name for each in self.ensembles_of(task) if each != folder]
+        write_json(self._task_folder(task) / LAST_ENSEMBLE, {"ensemble": folder.name, "earlier": earlier})
 
-    def latest_ensemble(self, task: str) -> Path:
-        path = self._task_folder(task) / "last-ensemble.json"
-        if not path.exists():
+    def ensembles_of(self, task: str) -> list[Path]:
+        """The latest first. Those that no record names are ordered by when they were scored."""
+        home, named = self._task_folder(task), []
+        with suppress(UserError, FileNotFoundError):
+            stored = read_json(home / LAST_ENSEMBLE)
+            named = [stored["ensemble"], *stored.get("earlier", ())]
+        scored = sorted(home.glob("ensembles/[!.]*/scores.json"), key=lambda path: -path.stat().st_mtime_ns)
+        names = dict.fromkeys([*named, *(path.parent.name for path in scored)])
+        return [self.ensemble_folder(task, name) for name in names]
+
+    def sweep_behind(self, ensemble: Path) -> Path | None:
+        """The folder of the sweep that one of this workspace's ensembles was chosen from."""
+        sweeps = list(ensemble.parent.parent.glob("sweeps/[!.]*"))
+        if "-" in ensemble.name:
+            return next((each for each in sweeps if ensemble.name.startswith(f"{each.name}-")), None)
+        # In a workspace of format 1 the name is a hash of the two.
+        with suppress(UserError, FileNotFoundError):
+            manifest = read_json(ensemble / "ensemble.json")
+            return next((each for each in sweeps if digest(each.name, manifest) == ensemble.name), None)
+        return None
+
+    def latest_ensemble(self, task: str, tell: Callable[[str], None] = lambda note: None) -> Path:
+        """The current sweep's if it has one, or else the task's latest. `tell` hears which it is."""
+        if not (ensembles := self.ensembles_of(task)):
             self.latest_sweep(task)
             raise UserError(f"{task!r} has no ensemble yet. Run `python -m orchestrator.ensemble {task}`.")
-        return self.ensemble_folder(task, read_json(path)["ensemble"])
+        call = self.last_call(task)
+        sweeps = ((each, self.sweep_behind(each)) for each in ensembles)
+        for folder, sweep in sweeps:
+            if call and sweep and sweep.name == call.sweep:
+                tell(f"Using the ensemble of the current sweep of {task!r}: {folder}")
+                return folder
+            # Its damage hides its sweep, and is reported when it is opened.
+            if folder == ensembles[0] and not (call and sweep):
+                tell(f"Using the latest ensemble of {task!r}: {folder}")
+                return folder
+        tell(f"Using the ensemble of an earlier sweep of {task!r}: {ensembles[0]}")
+        tell(f"The newer sweep has no ensemble yet: `python -m orchestrator.ensemble {task}` builds one.")
+        return ensembles[0]
 
     @contextmanager
     def sweeping(self, task: str) -> Iterator[None]:
