@@ -1,8 +1,9 @@
 """The flags that say how a table file is laid out."""
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable
 
-from orchestrator.corpus.layout import Layout
+from orchestrator.corpus.layout import Layout, parse_character, parse_encoding, parse_quotechar
 
 
 def add_layout_flags(parser: ArgumentParser) -> None:
@@ -14,12 +15,26 @@ def add_layout_flags(parser: ArgumentParser) -> None:
         "--no-header", action="store_true", help="the file has no header: call its columns 1, 2, 3"
     )
     flags.add_argument(
-        "--multiline", action="store_true", help="quoted fields of a tab-separated file may hold line breaks"
+        "--multiline",
+        action="store_true",
+        help="quoted line breaks are meant, even with tabs or where the lines look like rows",
     )
     flags.add_argument(
         "--skip-bad-lines", action="store_true", help="go on past malformed lines, and name them"
     )
     flags.add_argument("--sheet", metavar="NAME", help="the sheet of an xlsx workbook to read")
+    for flag, parse, metavar, text in (
+        ("--encoding", parse_encoding, "NAME", "of text files, such as cp1252 or utf-16 (default: UTF-8)"),
+        (
+            "--delimiter",
+            parse_character,
+            "CHAR",
+            "between fields; also tab or space (default: from the rows)",
+        ),
+        ("--quotechar", parse_quotechar, "CHAR", 'around a field, or none (default: ")'),
+        ("--escapechar", parse_character, "CHAR", 'makes the next character text, as the backslash in \\"'),
+    ):
+        flags.add_argument(flag, type=_checked_by(parse), metavar=metavar, help=text)
 
 
 def layout_of(arguments: Namespace) -> Layout:
@@ -29,7 +44,21 @@ def layout_of(arguments: Namespace) -> Layout:
         headerless=arguments.no_header,
         skip_bad_lines=arguments.skip_bad_lines,
         sheet=arguments.sheet,
+        encoding=arguments.encoding,
+        delimiter=arguments.delimiter,
+        quotechar=arguments.quotechar,
+        escapechar=arguments.escapechar,
     )
+
+
+def _checked_by(parse: Callable[[str], str]) -> Callable[[str], str]:
+    def checked(text: str) -> str:
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise ArgumentTypeError(str(error)) from None
+
+    return checked
 
 
 def _names(text: str) -> tuple[str, ...]:

@@ -9,14 +9,19 @@ from orchestrator.corpus.delimited import read_delimited
 from orchestrator.corpus.grid import Grid, Record, Tally
 from orchestrator.corpus.json_rows import read_json_rows
 from orchestrator.corpus.layout import Layout
-from orchestrator.corpus.table_limits import TRAIN_ON_LESS, check_size, within_limits
-from orchestrator.corpus.wording import counted
+from orchestrator.corpus.margins import noting_spills, without_total
+from orchestrator.corpus.table_limits import TRAIN_ON_LESS, check_file_size, within_limits
+from orchestrator.corpus.text_lines import is_gzipped, unpacked_name
+from orchestrator.corpus.wording import counted, first_few
 from orchestrator.errors import UserError
 
 PARQUET = (".parquet", ".pq")
 JSON = (".jsonl", ".ndjson", ".json")
 WORKBOOK = (".xlsx", ".xlsm")
-UNSUPPORTED = (".xls", ".xlsb", ".ods", ".numbers", ".zip", ".gz", ".bz2", ".xz", ".zst")
+UNSUPPORTED = (".xls", ".xlsb", ".ods", ".numbers")
+ARCHIVES = (".zip", ".tar", ".tgz", ".7z", ".rar", ".bz2", ".xz", ".zst")
+DELIMITED = (".csv", ".tsv", ".tab", ".txt")
+READABLE = (*DELIMITED, *JSON, *PARQUET, *WORKBOOK)
 BAD_LINES_NAMED = 20
 # After this many, a file in which most lines are bad is not read to its end.
 BAD_LINES_TO_JUDGE = 1000
@@ -24,12 +29,10 @@ BAD_LINES_TO_JUDGE = 1000
 
 def open_grid(path: Path, expected: Collection[str], layout: Layout, whole: bool = False) -> Grid:
     """Rows with a fault come only under `skip_bad_lines`. The size limits apply to a table read `whole`."""
-    size = _size(path)
+    check_readable(path)
     if whole:
-        check_size(path, TRAIN_ON_LESS, size)
-    suffix = path.suffix.lower()
-    if suffix in UNSUPPORTED:
-        raise UserError(f"Cannot read {path}. Save it as CSV (UTF-8), TSV, xlsx, JSON Lines or Parquet.")
+        check_file_size(path, TRAIN_ON_LESS)
+    suffix = format_suffix(path)
     # Two readers are imported here because their libraries are slow to import, and most tables are text.
     if suffix in PARQUET:
         from orchestrator.corpus.parquet import read_parquet
@@ -43,20 +46,44 @@ def open_grid(path: Path, expected: Collection[str], layout: Layout, whole: bool
         grid = read_json_rows(path)
     else:
         grid = read_delimited(path, expected, layout)
+    if suffix not in PARQUET + JSON and len(grid.header) > 1:
+        grid = replace(grid, rows=noting_spills(path, grid, without_total(path, grid)))
     rows = _minding_faults(path, grid, layout.skip_bad_lines)
     return replace(grid, rows=within_limits(path, rows) if whole else rows)
 
 
-def _size(path: Path) -> int:
+def format_suffix(path: Path) -> str:
+    return unpacked_name(path).suffix.lower()
+
+
+def refuse_folder(path: Path) -> None:
+    if path.is_dir():
+        inside = sorted(each.name for each in path.glob("[!.]*") if format_suffix(each) in READABLE)
+        raise UserError(
+            f"{path} is a folder. Give one table file{f' in it ({first_few(inside)})' if inside else ''}. "
+            "If the rows are in several files, or each text is a file, join them into one table first."
+        )
+
+
+def check_readable(path: Path) -> None:
     try:
-        status = path.stat()
+        refuse_folder(path)
         # A file is read more than once, which a pipe does not allow.
-        if not stat.S_ISREG(status.st_mode):
-            raise UserError(f"{path} is a folder, a pipe or a device. Give the name of a plain file.")
+        if not stat.S_ISREG(path.stat().st_mode):
+            raise UserError(f"{path} is a pipe or a device. Give the name of a plain file.")
         path.open("rb").close()
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from None
-    return status.st_size
+    suffix = format_suffix(path)
+    if suffix in UNSUPPORTED:
+        raise UserError(f"Cannot read {path}. Save it as CSV (UTF-8), TSV, xlsx, JSON Lines or Parquet.")
+    if suffix in ARCHIVES:
+        raise UserError(f"{path} is an archive. Unpack it, and give the table file that it holds.")
+    if is_gzipped(path) and suffix in PARQUET + WORKBOOK:
+        raise UserError(
+            f"Cannot read {path}: only text may be gzipped. Unpack it or, if the packing is the format's "
+            "own, take .gz off its name."
+        )
 
 
 def _minding_faults(path: Path, grid: Grid, skip: bool) -> Iterator[Record]:
@@ -78,7 +105,8 @@ def _minding_faults(path: Path, grid: Grid, skip: bool) -> Iterator[Record]:
     if bad.count > good:
         raise UserError(
             f"{path}: most {grid.unit}s are malformed, too many to skip. The first is {first}. "
-            "Check the header and the delimiter, and whether the file needs --columns or --multiline."
+            "Check the header, and whether the file needs --columns, --delimiter, --escapechar "
+            "or --multiline."
         )
     if bad.count:
         which = first if bad.count == 1 else f"{bad}; {first}"

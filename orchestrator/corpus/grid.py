@@ -69,7 +69,7 @@ def one_column_rows(records: Iterable[Record]) -> Iterator[Record]:
     """An empty line between rows is an empty text; empty lines at the end are not rows."""
     pending = 0
     for record in records:
-        if record.cells and record.cells[0].strip():
+        if record.fault or (record.cells and record.cells[0].strip()):
             yield from (Record(line, [""]) for line in range(record.line - pending, record.line))
             yield record
             pending = 0

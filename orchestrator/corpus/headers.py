@@ -69,7 +69,8 @@ def given_names(path: Path, width: int, layout: Layout) -> list[str]:
     if layout.columns and len(layout.columns) != width:
         raise UserError(
             f"{path} has {counted(width, 'column')}, but --columns names {len(layout.columns)} "
-            f"({', '.join(layout.columns)}). Name each column, in order."
+            f"({', '.join(layout.columns)}). Name each column, in order, or give the character between "
+            "them with --delimiter."
         )
     return list(layout.columns or map(str, range(1, width + 1)))
 

@@ -1,17 +1,19 @@
 """The task that a table, a task file or a built-in name amounts to with a command's flags."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from orchestrator.corpus.formats import refuse_folder
 from orchestrator.corpus.headers import ID_NAMES, TEXT_NAMES
 from orchestrator.corpus.layout import PLAIN, Layout
 from orchestrator.corpus.load import load_task
 from orchestrator.corpus.tables import Table, columns_of, read_table
 from orchestrator.corpus.target_options import TargetOptions, existing_file, targets_of
-from orchestrator.corpus.task import TABLE_KEYS, Task, TaskSpec
+from orchestrator.corpus.task import TABLE_KEYS, TEXT_FILE_KEYS, Task, TaskSpec
 from orchestrator.corpus.task_names import (
     named_like_a_table,
     named_like_a_task_file,
@@ -47,8 +49,11 @@ def _task(source: str, options: Options) -> Task:
     path = Path(source).expanduser()
     if source in built_in_files("tasks") or named_like_a_task_file(path):
         return _changed(load_task(source), options)
+    # A name that cannot be looked up gets its message below.
+    with suppress(OSError):
+        refuse_folder(path)
     if named_like_a_table(path) or options.label:
-        return _of_table(existing_file(path), options)
+        return _of_table(_table_file(path), options)
     return _changed(load_task(source), options)
 
 
@@ -92,6 +97,7 @@ def _with_flags(keys: dict[str, Any], options: Options) -> dict[str, Any]:
         "sheet": layout.sheet,
     }
     keys |= {key: value for key, value in flags.items() if value}
+    keys |= {key: value for key in TEXT_FILE_KEYS if (value := getattr(layout, key)) is not None}
     if layout.headerless:
         keys["header"] = False
     if options.no_normalise:
@@ -99,11 +105,16 @@ def _with_flags(keys: dict[str, Any], options: Options) -> dict[str, Any]:
     if options.holdout is not None:
         keys["holdout"] = options.holdout
     if options.test:
-        keys.setdefault("heldout", {})["test"] = str(existing_file(options.test))
+        keys.setdefault("heldout", {})["test"] = str(_table_file(options.test))
         # They were another table's labels.
         keys.get("heldout_labels", {}).pop("test", None)
     if options.test_labels:
         if "test" not in keys.get("heldout", {}):
             raise UserError("--test-labels labels the rows of a test file. Give that with --test FILE.")
-        keys.setdefault("heldout_labels", {})["test"] = str(existing_file(options.test_labels))
+        keys.setdefault("heldout_labels", {})["test"] = str(_table_file(options.test_labels))
     return keys
+
+
+def _table_file(path: Path) -> Path:
+    refuse_folder(path)
+    return existing_file(path)

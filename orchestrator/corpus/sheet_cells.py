@@ -12,8 +12,10 @@ from decimal import Decimal
 from itertools import islice
 from pathlib import Path
 from typing import Any
+from xml.parsers import expat
 
 import openpyxl
+from openpyxl.worksheet.cell_range import CellRange
 
 from orchestrator.corpus.grid import Record, Tally
 from orchestrator.corpus.wording import counted
@@ -24,7 +26,17 @@ DIGITS = 15
 # How xlsx spells a control character, such as a carriage return.
 _ESCAPED = re.compile("_x(00[01][0-9A-Fa-f])_")
 # openpyxl lets through whatever its zip and XML libraries raise.
-_DAMAGE = (OSError, EOFError, zipfile.BadZipFile, zlib.error, SyntaxError, LookupError, ValueError, TypeError)
+_DAMAGE = (
+    OSError,
+    EOFError,
+    zipfile.BadZipFile,
+    zlib.error,
+    SyntaxError,
+    LookupError,
+    ValueError,
+    TypeError,
+    expat.ExpatError,
+)
 
 
 @contextmanager
@@ -98,6 +110,21 @@ class SheetCells:
             self._rounded.add(cell.coordinate)
             return f"{Decimal(repr(value)):.0f}"
         return "" if value is None else _as_typed(value, cell)
+
+
+def merged_ranges(sheet: Any) -> list[CellRange]:
+    """A read-only sheet does not offer them, since they are stored after its rows."""
+    ranges = []
+
+    def start(tag: str, attributes: dict[str, str]) -> None:
+        if tag.endswith("mergeCell"):
+            ranges.append(CellRange(attributes["ref"]))
+
+    parser = expat.ParserCreate()
+    parser.StartElementHandler = start
+    with sheet._get_source() as source:
+        parser.ParseFile(source)
+    return ranges
 
 
 def _rows(sheet: Any) -> Iterator[Any]:

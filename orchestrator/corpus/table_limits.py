@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from orchestrator.corpus.grid import Record
+from orchestrator.corpus.text_lines import unpacked_size
 from orchestrator.errors import UserError
 
 MOST_BYTES = 1_000_000_000
@@ -24,6 +25,10 @@ def check_size(path: Path, remedy: str, size: int = 0, rows: int = 0, cells: int
     ):
         if found > most:
             raise UserError(f"{path} holds more than {most:,} {unit}, which is the limit. {remedy}")
+
+
+def check_file_size(path: Path, remedy: str) -> None:
+    check_size(path, remedy, unpacked_size(path, MOST_BYTES))
 
 
 def within_limits(path: Path, records: Iterable[Record]) -> Iterator[Record]:

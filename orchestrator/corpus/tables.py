@@ -50,6 +50,7 @@ class Table:
                 f"{self.path} has no column {name!r}. "
                 + suggest(name, (column.strip()[:40] for column in self.header if column.strip()))
                 + " If the file has no header, name its columns with --columns."
+                + _layout_hint(self.header)
             )
         return found
 
@@ -68,7 +69,18 @@ class Table:
 
 
 def columns_of(table: Table) -> str:
-    return f"Its columns are {first_few((quoted(name.strip(), 40) for name in table.header), 40)}."
+    return (
+        f"Its columns are {first_few((quoted(name.strip(), 40) for name in table.header), 40)}."
+        + _layout_hint(table.header)
+    )
+
+
+def _layout_hint(header: Sequence[str]) -> str:
+    if header and header[0].startswith("'") and header[-1].endswith("'"):
+        return ' If single quotes enclose its fields, give --quotechar "\'".'
+    return " If it has several columns, give the character between them with --delimiter." * (
+        len(header) == 1
+    )
 
 
 def read_table(path: Path, expected: Collection[str] = (), layout: Layout = PLAIN) -> Table:

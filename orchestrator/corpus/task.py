@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from orchestrator.corpus.cleaning import STEPS
-from orchestrator.corpus.layout import Layout
+from orchestrator.corpus.layout import Layout, parse_character, parse_encoding, parse_quotechar
 from orchestrator.errors import suggest
 from orchestrator.targets import Kind, Metric
 from orchestrator.yaml_files import AsWritten
@@ -112,6 +112,8 @@ class TargetSpec(_Section):
 
 # Other readers find, lay out and split their own files.
 TABLE_KEYS = {"train", "split", "holdout", "multiline", "columns", "header", "skip_bad_lines", "sheet"}
+# These are also for the held-out tables that such a task is given.
+TEXT_FILE_KEYS = {"encoding", "delimiter", "quotechar", "escapechar"}
 
 
 class TaskSpec(_Section):
@@ -131,13 +133,20 @@ class TaskSpec(_Section):
     multiline: bool = False
     skip_bad_lines: bool = False
     sheet: Name | None = None
+    encoding: Annotated[str, AfterValidator(parse_encoding)] | None = None
+    delimiter: Annotated[str, AfterValidator(parse_character)] | None = None
+    quotechar: Annotated[str, AfterValidator(parse_quotechar)] | None = None
+    escapechar: Annotated[str, AfterValidator(parse_character)] | None = None
     cleaning: Names = ()
     normalise: bool = True
     targets: dict[Name, TargetSpec] = Field(min_length=1)
 
     @property
     def layout(self) -> Layout:
-        return Layout(self.multiline, self.columns, not self.header, self.skip_bad_lines, self.sheet)
+        text_file = {key: getattr(self, key) for key in TEXT_FILE_KEYS}
+        return Layout(
+            self.multiline, self.columns, not self.header, self.skip_bad_lines, self.sheet, **text_file
+        )
 
     @property
     def label_columns(self) -> list[str]:
@@ -174,7 +183,7 @@ class TaskSpec(_Section):
     def _names_its_files(self) -> Self:
         if self.reader == "table" and self.train is None:
             raise ValueError("train: this key is required. It names the file of training rows.")
-        unused = sorted(self.model_fields_set & TABLE_KEYS)
+        unused = sorted(self.model_fields_set & (TABLE_KEYS if self.heldout else TABLE_KEYS | TEXT_FILE_KEYS))
         if self.reader != "table" and unused:
             raise ValueError(f"{unused[0]}: only `reader: table` takes this key.")
         if stray := [split for split in self.heldout_labels if split not in self.heldout]:

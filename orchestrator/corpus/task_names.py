@@ -3,11 +3,12 @@
 import re
 from pathlib import Path
 
-from orchestrator.corpus.formats import JSON, PARQUET, UNSUPPORTED, WORKBOOK
+from orchestrator.corpus.formats import ARCHIVES, READABLE, UNSUPPORTED
+from orchestrator.corpus.text_lines import unpacked_name
 
 TASK_FILE_SUFFIXES = (".yaml", ".yml")
 # With those that are refused, so that the refusal is a table's and not a task file's.
-TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", *JSON, *PARQUET, *WORKBOOK, *UNSUPPORTED)
+TABLE_SUFFIXES = (*READABLE, ".gz", *UNSUPPORTED, *ARCHIVES)
 
 
 def safe_name(written: str) -> str:
@@ -17,7 +18,7 @@ def safe_name(written: str) -> str:
 
 def table_task_name(path: Path) -> str:
     """`tickets.csv` and `tickets.csv.gz` are both `tickets`."""
-    return safe_name(Path(path.stem).stem if path.suffix.lower() == ".gz" else path.stem)
+    return safe_name(unpacked_name(path).stem)
 
 
 def named_like_a_table(path: Path) -> bool:

@@ -1,12 +1,13 @@
 """The texts of a file to be labelled, a batch at a time, so that its length does not matter."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from orchestrator.corpus.formats import JSON, PARQUET, open_grid
+from orchestrator.corpus.formats import JSON, PARQUET, format_suffix, open_grid
 from orchestrator.corpus.grid import Grid, Tally
 from orchestrator.corpus.headers import HEADER_WITHIN, ID_NAMES, TEXT_NAMES, column_key
 from orchestrator.corpus.layout import PLAIN, Layout
@@ -19,6 +20,9 @@ from orchestrator.rows import TrainingTable, join_texts
 ROWS_PER_BATCH = 4096
 # Long texts make a batch shorter.
 CHARACTERS_PER_BATCH = 8_000_000
+ROWS_TO_JUDGE = 200
+# Three words, or a run of Thai, Chinese or Japanese, which have no spaces. Dates and codes are neither.
+_PROSE = re.compile(r"[^\W\d]\S*\s+\S+\s+\S*[^\W\d]|[\u0e00-\u0e7f\u3040-\u9fff]{6}")
 
 
 @dataclass(frozen=True)
@@ -143,10 +147,28 @@ class TextFile:
                 f"{', '.join(map(quoted, found))}. Add the rest, or name each column to use with --text."
             )
         if not found and (usual := table.find(TEXT_NAMES)):
+            if rivals := self._rivals(table, usual, wanted):
+                raise UserError(
+                    f"Cannot tell which column of {self.path} holds the text: "
+                    + (f"it has no {trained_on}, and " if trained_on else "")
+                    + f"it may be any of {first_few(map(quoted, [*rivals, usual]), 20)}. "
+                    + "Name one with --text."
+                )
             if len(wanted.trained_on) > 1:
                 self._note(f"read {quoted(usual)} in place of the columns {trained_on}.")
             return [usual]
         return found
+
+    def _rivals(self, table: Table, usual: str, wanted: Wanted) -> list[str]:
+        """The columns that are as likely to hold the text as the one with a `usual` name."""
+        top = [row.cells for row in islice(self._open().rows, ROWS_TO_JUDGE) if not row.fault]
+        return [
+            name
+            for place, name in enumerate(table.header)
+            if name not in (usual, _id_column(table, wanted))
+            and name.strip()
+            and (column_key(name) in TEXT_NAMES or _holds_prose([prose(cells[place]) for cells in top]))
+        ]
 
     def _only_text(self, table: Table, grid: Grid, wanted: Wanted) -> str:
         """The only column that can hold the text. The choice is noted, since the header may be a row."""
@@ -158,7 +180,7 @@ class TextFile:
                 f"{first_few(map(quoted, table.header), 20)}. Name one with --text"
                 + (". If the file has no header, add --columns." if self._layout.has_header else ".")
             )
-        (name,), suffix = others, self.path.suffix.lower()
+        (name,), suffix = others, format_suffix(self.path)
         if id_name is not None or suffix in PARQUET + JSON or not self._layout.has_header:
             return name
         if suffix != ".txt":
@@ -179,3 +201,9 @@ class TextFile:
 
 def _id_column(table: Table, wanted: Wanted) -> str | None:
     return table.find(wanted.id_names) if wanted.id is None else table.require(wanted.id)
+
+
+def _holds_prose(cells: Sequence[str]) -> bool:
+    # The start tells, and the search is slow on a long run without spaces.
+    filled = [cell[:200] for cell in cells if cell.strip()]
+    return 4 * sum(bool(_PROSE.search(cell)) for cell in filled) > len(filled)

@@ -1,6 +1,7 @@
 """Reading an xlsx workbook: which sheet, where its header is, and the rows below."""
 
 import zipfile
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from itertools import dropwhile, islice
 from pathlib import Path
@@ -18,7 +19,7 @@ from orchestrator.corpus.headers import (
     title_notes,
 )
 from orchestrator.corpus.layout import Layout
-from orchestrator.corpus.sheet_cells import SheetCells, damage_named, open_workbook
+from orchestrator.corpus.sheet_cells import SheetCells, damage_named, merged_ranges, open_workbook
 from orchestrator.corpus.table_limits import SAVE_AS_STREAM, check_size
 from orchestrator.corpus.wording import counted, first_few, quoted
 from orchestrator.errors import UserError, suggest
@@ -98,11 +99,12 @@ def _records(
     width, rows, beside = len(names), 0, Tally()
     with damage_named(path), open_workbook(path) as book:
         sheet = SheetCells(path, book[title])
+        merged = _Merges(merged_ranges(book[title]), names, skip)
         for number, cells, _ in islice(sheet.records(), skip, None):
             rows += bool(cells)
             if len(cells) > width:
                 beside.add(number)
-            yield Record(number, cells[:width] + [""] * (width - len(cells)))
+            yield Record(number, merged.filled(number, cells[:width] + [""] * (width - len(cells))))
     for place, name in enumerate(names):
         if column_key(name) in keys and sheet.uncomputed_in[place] > max(1, rows / 2):
             raise UserError(
@@ -110,8 +112,41 @@ def _records(
                 "Open the file in a spreadsheet program and save it."
             )
     notes += sheet.notes()
+    if merged.rows.count:
+        notes.append(
+            f"{path.name}: a merged cell's value was also read in {counted(merged.rows.count, 'row')} "
+            f"that it spans ({merged.rows})."
+        )
     if beside.count:
         notes.append(
             f"{path.name}: cells to the right of the table were not read, in {counted(beside.count, 'row')} "
             f"({beside}). Give their column a name to read them."
         )
+
+
+class _Merges:
+    """Gives each cell of a merged range the value that the sheet stores in its first."""
+
+    def __init__(self, ranges: Sequence[Any], names: Sequence[str], skip: int) -> None:
+        named = [place for place, name in enumerate(names) if name.strip()]
+        self._starting = defaultdict(list)
+        for each in ranges:
+            places = [place for place in named if each.min_col <= place + 1 <= each.max_col]
+            # One across the whole table is a heading or a footnote, and no label.
+            if each.min_row > skip and 0 < len(places) < len(named):
+                self._starting[each.min_row].append((each.min_col - 1, places, each.max_row))
+        # For each column, the latest merged value and the last row that it spans.
+        self._values: dict[int, tuple[str, int]] = {}
+        self.rows = Tally()
+
+    def filled(self, number: int, cells: list[str]) -> list[str]:
+        """To be given the rows in order. One with nothing of its own is the lower part of a tall row."""
+        for first, places, last in self._starting.pop(number, ()):
+            self._values |= dict.fromkeys(places, (cells[first], last))
+        filled = list(cells)
+        for place, (value, last) in self._values.items():
+            if number <= last and any(cells):
+                filled[place] = value
+        if filled != cells:
+            self.rows.add(number)
+        return filled

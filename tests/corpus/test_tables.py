@@ -69,7 +69,7 @@ def test_stray_quotes_in_a_tsv_are_text(read):
     assert texts.texts == written
 
 
-@pytest.mark.parametrize("content", ['id,text\n1,"opens\n2,closes"\n', 'text\n"opens\ncloses"\n'])
+@pytest.mark.parametrize("content", ['id,text\n1,"opens\nand, closes"\n', 'text\n"opens\ncloses"\n'])
 def test_lines_that_quotes_join_are_reported(read, content):
     assert read(content).notes == ("rows.csv: line breaks inside quotes in 1 row, first on line 2.",)
 

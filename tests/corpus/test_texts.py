@@ -3,6 +3,7 @@
 import pytest
 
 from orchestrator.corpus.texts import TextFile, Wanted
+from orchestrator.errors import UserError
 from orchestrator.rows import TrainingTable
 
 
@@ -39,3 +40,14 @@ def test_text_columns_are_read_in_the_models_order(tmp_path, flags, expected):
     table = TrainingTable(given_columns=("thread", "reply"))
     wanted = Wanted(flags, trained_on=("reply", "thread"), table=table)
     assert first_row(tmp_path, "thread,reply,before,after\nT,R,B,A\n", wanted).text == expected
+
+
+@pytest.mark.parametrize("other", ["Message body\n1,by Ann,where is my parcel", "body\n1,by Ann,hi"])
+def test_a_usual_name_does_not_win_over_another_column_of_texts(tmp_path, other):
+    with pytest.raises(UserError, match=r"it has no 'text', and it may be any of .*'comment'.*--text"):
+        first_row(tmp_path, f"id,comment,{other}\n", Wanted(trained_on=["text"]))
+
+
+def test_dates_and_names_are_no_columns_of_texts(tmp_path):
+    content = "id,author,comment,sent\n1,Ann Lee,where is my parcel,2 May 2024 10:15\n"
+    assert first_row(tmp_path, content, Wanted(trained_on=["text"])).text == "where is my parcel"

@@ -131,3 +131,23 @@ def test_a_column_that_was_never_computed_is_refused(write):
 def test_a_damaged_sheet_is_named(write):
     with pytest.raises(UserError, match=r"Cannot read .* as xlsx"):
         read_table(rewrite(write(ROWS), ("</sheetData>", "")), NAMES)
+
+
+def test_a_merged_value_fills_its_range(write):
+    rows = [
+        ["Export"],
+        ["thread", "text", "label"],
+        ["t1", "a", "x"],
+        [None, "b"],
+        [],
+        ["May"],
+        [None, "c", "y"],
+    ]
+
+    def merge(book):
+        for cells in ("A1:C1", "A3:A5", "C3:C4", "A6:C6"):
+            book["Tickets"].merge_cells(cells)
+
+    table = read_table(write(rows, merge), NAMES)
+    assert table.rows == [["t1", "a", "x"], ["t1", "b", "x"], ["May", "", ""], ["", "c", "y"]]
+    assert "value was also read in 1 row that it spans (4)" in table.notes[-2]
