@@ -25,6 +25,8 @@ class Rows:
     soft_labels: Matrix | None = None
     # The group column's cells, of which an empty one is in no group; None if there is no such column.
     groups: tuple[str, ...] | None = None
+    # Rows with one number share a fold. Found once, on the whole table, so that every part of it agrees.
+    bundles: Indices | None = None
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -44,11 +46,12 @@ class Rows:
             self.labels[chosen],
             None if self.soft_labels is None else self.soft_labels[chosen],
             None if self.groups is None else tuple(self.groups[row] for row in chosen),
+            None if self.bundles is None else self.bundles[chosen],
         )
 
 
 def joined(*parts: Rows) -> Rows:
-    """Without their groups. Rows that have no grade take their hard labels for one."""
+    """Without their groups and bundles. Rows that have no grade take their hard labels for one."""
     soft = [rows.labels if rows.soft_labels is None else rows.soft_labels for rows in parts]
     return Rows(
         tuple(chain.from_iterable(rows.ids for rows in parts)),
@@ -80,6 +83,16 @@ class TrainingTable:
 
 
 @dataclass(frozen=True)
+class CopyCounts:
+    # Rows whose text an earlier row has.
+    duplicates: int = 0
+    # Different texts that are near-copies of an earlier one.
+    near_copies: int = 0
+    # Texts whose copies have different labels.
+    conflicts: int = 0
+
+
+@dataclass(frozen=True)
 class Corpus:
     name: str
     targets: Targets
@@ -95,6 +108,8 @@ class Corpus:
     # What `join_texts` was given, in order.
     text_columns: tuple[str, ...] = ("text",)
     table: TrainingTable = TrainingTable()
+    # The counts are of the training rows as they were read, before any were held out.
+    copies: CopyCounts = CopyCounts()
 
     @property
     def groups(self) -> tuple[str, ...] | None:

@@ -4,9 +4,8 @@ from dataclasses import asdict
 from typing import Any
 
 from orchestrator.console.output import Output
-from orchestrator.corpus.cleaning import identities
 from orchestrator.corpus.folds import assign_folds, fold_warnings
-from orchestrator.corpus.profile import QUANTILES, copies, lengths, overlaps
+from orchestrator.corpus.profile import QUANTILES, lengths, overlaps
 from orchestrator.corpus.summary import label_counts, target_lines
 from orchestrator.errors import UserError
 from orchestrator.rows import Corpus, Rows
@@ -22,7 +21,6 @@ def description(read: Corpus, corpus: Corpus, folds: int) -> dict[str, Any]:
         problems, warnings = [], fold_warnings(corpus, assign_folds(corpus, folds, 0))
     except UserError as error:
         problems, warnings = [str(error)], []
-    found = copies(identities(read.train.texts, read.cleaning), read.train.labels)
     return {
         "task": corpus.name,
         **counts(read.train),
@@ -32,8 +30,7 @@ def description(read: Corpus, corpus: Corpus, folds: int) -> dict[str, Any]:
         "text_columns": corpus.text_columns,
         "settings": {target.pop("name"): target for target in corpus.targets.to_json()},
         "empty_texts": sum(not text.strip() for text in read.train.texts),
-        "duplicates": found.duplicates,
-        "conflicts": len(found.conflicts),
+        **asdict(read.copies),
         "groups": None if read.groups is None else len(set(read.groups) - {""}),
         "lengths": lengths(read.train),
         "overlap": {split: asdict(overlap) for split, overlap in overlaps(corpus).items()},
@@ -75,6 +72,7 @@ def _checks(facts: dict[str, Any]) -> list[tuple[str, int]]:
     checks = [
         ("Empty texts", facts["empty_texts"]),
         ("Duplicates of an earlier text", facts["duplicates"]),
+        ("Near-copies of an earlier text", facts["near_copies"]),
         ("Texts with conflicting labels", facts["conflicts"]),
         ("Groups", facts["groups"]),
     ]

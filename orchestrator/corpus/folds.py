@@ -1,14 +1,13 @@
-"""Stratified folds and samples that keep identical texts, and the rows of a group, together."""
+"""Stratified folds and samples that keep the rows of a bundle together."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from orchestrator.corpus.cleaning import identities
-from orchestrator.corpus.profile import common_texts
+from orchestrator.corpus.bundles import MANY_GROUPS, bundles, label_members
+from orchestrator.corpus.copies import plain_texts
 from orchestrator.corpus.stratification import deal_in_bulk, deal_one_by_one
 from orchestrator.corpus.summary import label_counts, without_negatives
 from orchestrator.corpus.wording import counted, first_few, quoted
@@ -16,7 +15,6 @@ from orchestrator.errors import UserError
 from orchestrator.rows import Corpus
 from orchestrator.targets import Indices, Mask, Target
 
-DEFAULT_FOLDS = 5
 # Up to here bundles are dealt one by one, which is the more even and takes a fraction of a second.
 FEW_BUNDLES = 20_000
 
@@ -27,23 +25,6 @@ class CorpusWithHoldout(Corpus):
 
     # How this task's user would ask for that.
     no_holdout: str = "--holdout 0"
-
-
-def bundles(corpus: Corpus) -> Indices:
-    """A number from 0 for each training row. Rows share it if a chain of equal texts or groups links them."""
-    texts = identities(corpus.train.texts, corpus.cleaning)
-    if corpus.groups is None:
-        return _numbered(texts)
-    common = {"", *common_texts(corpus, texts)}
-    by_text = _numbered(
-        (text, group) if text in common else text for text, group in zip(texts, corpus.groups, strict=True)
-    )
-    # Imported here because it is slow, and most tasks have no groups.
-    from scipy.sparse.csgraph import connected_components
-
-    by_group = _numbered(group or row for row, group in enumerate(corpus.groups)) + by_text.max() + 1
-    links = csr_array((np.ones(len(by_text), bool), (by_text, by_group)), shape=(by_group.max() + 1,) * 2)
-    return _numbered(connected_components(links, directed=False)[1][by_text].tolist())
 
 
 def assign_folds(corpus: Corpus, folds: int, seed: int) -> Indices:
@@ -68,9 +49,7 @@ def stratified_bundles(counts: csr_array, share: float, seed: int) -> Mask:
 
 def bundle_counts(corpus: Corpus, numbers: Indices) -> csr_array:
     """Rows, by bundle and by label of every target. The last column counts all of a bundle's rows."""
-    members = np.column_stack(
-        [*(_members(corpus, target) for target in corpus.targets), np.ones(len(numbers), bool)]
-    )
+    members = np.column_stack([label_members(corpus), np.ones(len(numbers), bool)])
     rows, columns = np.nonzero(members)
     shape = (numbers.max() + 1, members.shape[1])
     return csr_array((np.ones(len(rows), np.int32), (numbers[rows], columns)), shape=shape)
@@ -95,8 +74,8 @@ def fold_warnings(corpus: Corpus, assignment: Indices) -> list[str]:
     sizes = np.bincount(assignment)
     if sizes.max() > 2 * sizes.min():
         warnings.append(
-            f"The folds have from {sizes.min():,} to {sizes.max():,} rows, because many rows share a text "
-            "or a group."
+            f"The folds have from {sizes.min():,} to {sizes.max():,} rows, because many rows share a text, "
+            "an id or a group."
         )
     return warnings
 
@@ -146,13 +125,13 @@ def _too_few_groups(corpus: Corpus, groups: tuple[str, ...], found: int, folds: 
     written = len(set(groups) - {""}) + groups.count("")
     if written < folds:
         return f"{counted(written, 'group')} cannot fill {folds} folds. Group by a finer column{fewer}."
-    texts = identities(corpus.train.texts, corpus.cleaning)
-    common = {"", *common_texts(corpus, texts)}
-    spread = Counter(text for text, _ in dict.fromkeys(zip(texts, groups, strict=True)) if text not in common)
-    shared = first_few(quoted(text, 40) for text, count in spread.most_common() if count > 1)
+    texts = plain_texts(corpus.train.texts, corpus.cleaning)
+    spread = Counter(text for text, _ in dict.fromkeys(zip(texts, groups, strict=True)) if text)
+    shared = first_few(quoted(text, 40) for text, count in spread.most_common() if 1 < count < MANY_GROUPS)
     return (
-        f"Groups that share a text count as one, so {counted(written, 'group')} become {found:,}, and cannot "
-        f"fill {folds} folds. Remove the copies of such texts{f' ({shared})' * bool(shared)}{fewer}."
+        f"Groups that share a text or an id count as one, so {counted(written, 'group')} become "
+        f"{found:,}, and cannot fill {folds} folds. Remove the copies of such "
+        f"texts{f' ({shared})' * bool(shared)}{fewer}."
     )
 
 
@@ -164,11 +143,6 @@ def _check_negatives(corpus: Corpus) -> None:
                 f"{target.name} has no negative row for {first_few(labels)}: every training row has the "
                 "label or is read as unlabelled. Write 0 where it does not apply, or leave the label out."
             )
-
-
-def _numbered(keys: Iterable[Hashable]) -> Indices:
-    numbers: dict[Hashable, int] = {}
-    return np.array([numbers.setdefault(key, len(numbers)) for key in keys], dtype=np.int64)
 
 
 def _generator(seed: int) -> np.random.Generator:

@@ -4,13 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from orchestrator.corpus.folds import (
-    DEFAULT_FOLDS,
-    CorpusWithHoldout,
-    bundle_counts,
-    bundles,
-    stratified_bundles,
-)
+from orchestrator.corpus.bundles import DEFAULT_FOLDS, bundles
+from orchestrator.corpus.folds import CorpusWithHoldout, bundle_counts, stratified_bundles
 from orchestrator.corpus.summary import label_counts
 from orchestrator.corpus.task import Task
 from orchestrator.corpus.wording import counted, first_few, quoted
@@ -43,7 +38,7 @@ def hold_out(corpus: Corpus, task: Task) -> Corpus:
             f"No test rows were given, and there are too few {what} to hold any out: scores are out of fold."
         )
         return replace(corpus, notes=(*corpus.notes, note))
-    # Unlabelled rows are held out only with a labelled row of their text or group.
+    # Unlabelled rows are held out only with a labelled row of their bundle.
     pool, which = (held[labelled], " labelled") if labelled[held].all() and not labelled.all() else (held, "")
     no_holdout = task.setting("holdout", "0")
     notes = [
@@ -53,8 +48,8 @@ def hold_out(corpus: Corpus, task: Task) -> Corpus:
     ]
     for name, counts in label_counts(corpus.targets, test).items():
         if absent := [quoted(label) for label, count in counts.items() if not count]:
-            multiclass = corpus.targets[name].kind == "multiclass"
-            effect = "left out of the test macro-F1 unless predicted" if multiclass else "test F1 is 0"
+            binary = corpus.targets[name].kind == "binary"
+            effect = "test F1 is 0" if binary else "left out of the test macro-F1 unless predicted"
             notes.append(f"{name}: too few rows to hold out any of {first_few(absent)} ({effect}).")
     parted = replace(
         corpus, train=corpus.train.take(~held), heldout={SPLIT: test}, notes=(*corpus.notes, *notes)

@@ -5,10 +5,16 @@ from pathlib import Path
 
 import numpy as np
 
+from orchestrator.corpus import format_1
+from orchestrator.corpus.bundles import find_bundles
+from orchestrator.corpus.cleaning import NORMALISING
+from orchestrator.corpus.column_order import reading_order
+from orchestrator.corpus.copies import text_keys
 from orchestrator.corpus.defaults import with_defaults
 from orchestrator.corpus.grades import encode_grades
 from orchestrator.corpus.holdout import hold_out
 from orchestrator.corpus.labels import encode_labels
+from orchestrator.corpus.profile import copies
 from orchestrator.corpus.quality import quality_notes
 from orchestrator.corpus.readers.registry import READERS, WEAK_READERS
 from orchestrator.corpus.readers.table import add_heldout_tables
@@ -21,7 +27,7 @@ from orchestrator.corpus.typed_cells import prose
 from orchestrator.corpus.weak import add_weak_rows
 from orchestrator.corpus.wording import counted
 from orchestrator.errors import UserError, suggest
-from orchestrator.rows import Corpus, Rows, TrainingTable, join_texts
+from orchestrator.rows import CopyCounts, Corpus, Rows, TrainingTable, join_texts
 from orchestrator.targets import Targets
 from orchestrator.yaml_files import find_yaml, load_yaml
 
@@ -48,8 +54,11 @@ def load_corpus(task: str | Task, data: Path, weak: str | None = None) -> Corpus
     return hold_out(read_corpus(loaded, data, weak), loaded)
 
 
-def read_corpus(task: Task, data: Path, weak: str | None = None) -> Corpus:
-    """The rows as the files have them, before any are held out automatically."""
+def read_corpus(task: Task, data: Path, weak: str | None = None, as_format_1: bool = False) -> Corpus:
+    """The rows as the files have them, before any are held out automatically.
+
+    `as_format_1` reads them as for a sweep that was begun in a workspace of that format.
+    """
     if weak is not None and task.spec.reader not in WEAK_READERS:
         raise UserError(f"{task.name} has no weakly labelled rows to select from. Run it without them.")
     splits = add_heldout_tables(READERS[task.spec.reader](task, data), task, data)
@@ -59,15 +68,45 @@ def read_corpus(task: Task, data: Path, weak: str | None = None) -> Corpus:
     task = with_defaults(task, splits.train, data)
     targets = build_targets(task, splits.train)
     notes = [*splits.notes, *task.notes]
+    table = TrainingTable(task.spec.id)
+    if not as_format_1 and (order := reading_order(task.spec.text, splits.train)) != task.spec.text:
+        notes.append(f"The texts are long, so the shortest column is read first: {', '.join(order)}.")
+        table = replace(table, given_columns=task.spec.text)
+        task = replace(task, spec=task.spec.model_copy(update={"text": order}))
     train = _rows(task, targets, splits.train, notes)
     targets = with_trees(targets, train.labels, notes)
     train = replace(train, soft_labels=encode_grades(task, targets, splits.train, train.labels))
-    heldout = {split: _rows(task, targets, table, notes) for split, table in splits.heldout.items()}
-    corpus = Corpus(task.name, targets, train, heldout, task.spec.cleaning, text_columns=task.spec.text)
-    corpus = replace(corpus, notes=(*notes, *quality_notes(corpus)), table=TrainingTable(task.spec.id))
+    heldout = {split: _rows(task, targets, rows, notes) for split, rows in splits.heldout.items()}
+    # The cells take more memory than anything after them.
+    del splits
+    spec = task.spec
+    corpus = Corpus(task.name, targets, train, heldout, spec.cleaning, None, tuple(notes), spec.text, table)
+    if as_format_1:
+        corpus = replace(corpus, train=replace(train, bundles=format_1.bundles(corpus)))
+    else:
+        corpus = _with_bundles(replace(corpus, cleaning=_cleaning(spec)))
     if weak is None:
         return corpus
-    return add_weak_rows(corpus, *WEAK_READERS[task.spec.reader](task, targets, data, weak))
+    selected, about = WEAK_READERS[spec.reader](task, targets, data, weak)
+    return add_weak_rows(corpus, selected, about, format_1.text_keys if as_format_1 else text_keys)
+
+
+def _cleaning(spec: TaskSpec) -> tuple[str, ...]:
+    """Normalising comes last, since `emoji_to_words` needs the characters that join an emoji's parts."""
+    if not spec.normalise or set(spec.cleaning) & set(NORMALISING):
+        return spec.cleaning
+    return (*spec.cleaning, "normalise" if len(spec.text) == 1 else "normalise_lines")
+
+
+def _with_bundles(corpus: Corpus) -> Corpus:
+    found = find_bundles(corpus)
+    duplicates, conflicts = copies(found.keys, corpus.train.labels)
+    corpus = replace(
+        corpus,
+        train=replace(corpus.train, bundles=found.numbers),
+        copies=CopyCounts(duplicates, found.near_copies, len(conflicts)),
+    )
+    return replace(corpus, notes=(*corpus.notes, *quality_notes(corpus, conflicts, found.notes)))
 
 
 def _rows(task: Task, targets: Targets, table: Table, notes: list[str]) -> Rows:

@@ -1,57 +1,41 @@
 """Notes on rows that may mislead a model or flatter a score."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from orchestrator.corpus.cleaning import identities
+from orchestrator.corpus.copies import has_copy_in
 from orchestrator.corpus.labels import excluded
-from orchestrator.corpus.profile import common_texts, copies
 from orchestrator.corpus.summary import without_negatives
 from orchestrator.corpus.wording import counted, first_few, quoted
 from orchestrator.rows import Corpus, Rows
-from orchestrator.targets import Targets
+from orchestrator.targets import Indices, Targets
 
 
-def quality_notes(corpus: Corpus) -> list[str]:
+def quality_notes(corpus: Corpus, conflicts: Indices, about_bundles: Sequence[str]) -> list[str]:
     """Empty texts, missing labels, duplicates and overlap. All such rows are kept."""
-    texts = identities(corpus.train.texts, corpus.cleaning)
-    common = common_texts(corpus, texts)
     notes = [
         *_empty_texts("the training rows", corpus.train),
         *_missing_labels(corpus),
-        *_duplicates(corpus, texts, bool(common)),
-        *_common_texts(common),
+        *_duplicates(corpus, conflicts),
+        *about_bundles,
     ]
-    seen = set(texts) - {""}
-    caseless = {text.casefold() for text in seen}
-    if variants := len(seen) - len(caseless):
-        notes.append(
-            f"Only letter case tells {counted(variants, 'training text')} from an earlier one. Such copies "
-            "may be in different folds, or held out, and then flatter the score."
-        )
+    texts = [text for rows in corpus.heldout.values() for text in rows.texts]
+    copied = has_copy_in(texts, corpus.train.texts, corpus.cleaning) if texts else np.empty(0, bool)
     for split, rows in corpus.heldout.items():
         name = f"the held-out split {split}"
         notes += _empty_texts(name, rows)
-        held = identities(rows.texts, corpus.cleaning)
-        if overlap := sum(text in seen for text in held):
-            notes.append(f"A training text recurs in {counted(overlap, 'row')} of {name}.")
-        if overlap := sum(text not in seen and text.casefold() in caseless for text in held):
+        overlap, copied = int(copied[: len(rows)].sum()), copied[len(rows) :]
+        if overlap:
             notes.append(
-                f"A training text recurs, in another letter case, in {counted(overlap, 'row')} of {name}."
+                f"A training text, or a near-copy of one, recurs in {counted(overlap, 'row')} of {name}. "
+                "`ensemble` also scores it without them."
             )
         notes += _shared_groups(corpus.train, rows, name)
         notes += _ticks_only(corpus.targets, rows, name)
         if unlabelled := int((~rows.labelled).sum()):
             notes.append(f"No label on {counted(unlabelled, 'row')} of {name}: not scored.")
     return notes
-
-
-def _common_texts(common: dict[str, int]) -> list[str]:
-    listed = first_few(
-        f"{quoted(text, 40) if text else 'the empty text'} ({counted(groups, 'group')})"
-        for text, groups in common.items()
-    )
-    note = f"Too common to link groups: {listed}. Such copies may be in different folds, and held out."
-    return [note] if common else []
 
 
 def _ticks_only(targets: Targets, rows: Rows, name: str) -> list[str]:
@@ -96,16 +80,11 @@ def _missing_labels(corpus: Corpus) -> list[str]:
     return notes
 
 
-def _duplicates(corpus: Corpus, texts: list[str], some_common: bool) -> list[str]:
-    found = copies(texts, corpus.train.labels)
-    if not found.duplicates:
+def _duplicates(corpus: Corpus, conflicts: Indices) -> list[str]:
+    if not (duplicates := corpus.copies.duplicates):
         return []
-    note = (
-        f"An earlier text recurs in {counted(found.duplicates, 'training row')}"
-        f"{' after cleaning' if corpus.cleaning else ''}. Copies share a fold"
-        f"{', unless the text is too common' if some_common else ''}."
-    )
-    if not found.conflicts:
+    note = f"An earlier text recurs in {counted(duplicates, 'training row')}. Copies share a fold."
+    if not len(conflicts):
         return [note]
-    ids = first_few(corpus.train.ids[rows[0]] for rows in found.conflicts)
-    return [f"{note} Conflicting labels on the copies of {counted(len(found.conflicts), 'text')} (id {ids})."]
+    ids = first_few(corpus.train.ids[row] for row in conflicts)
+    return [f"{note} Conflicting labels on the copies of {counted(len(conflicts), 'text')} (id {ids})."]

@@ -1,9 +1,10 @@
 """Finding the teacher's sweep, and reading the unlabelled texts."""
 
 from collections.abc import Sequence
+from itertools import compress
 from pathlib import Path
 
-from orchestrator.corpus.cleaning import identities
+from orchestrator.corpus.copies import has_copy_in
 from orchestrator.corpus.texts import TextFile
 from orchestrator.corpus.wording import counted
 from orchestrator.ensembling.saving import ensemble_folder
@@ -38,11 +39,10 @@ def unlabelled_texts(files: Sequence[TextFile], sweep: Sweep) -> tuple[list[str]
             f"--unlabelled has {count:,} rows, and this task's limit is {most:,}. Give a sample of them."
         )
     texts = [row.text for file in files for batch in file.batches() for row in batch if row.text is not None]
-    heldout = {each for rows in sweep.heldout().values() for each in identities(rows.texts, sweep.cleaning)}
-    pairs = zip(texts, identities(texts, sweep.cleaning), strict=True)
-    kept = [text for text, identity in pairs if identity not in heldout]
+    heldout = [text for rows in sweep.heldout().values() for text in rows.texts]
+    kept = list(compress(texts, ~has_copy_in(texts, heldout, sweep.cleaning))) if texts else []
     note = (
-        f"Left out {counted(len(texts) - len(kept), 'unlabelled text')} found in a held-out split: "
+        f"Left out {counted(len(texts) - len(kept), 'unlabelled text')} with a copy in a held-out split: "
         "learning the ensemble's answers there would flatter the student's score."
     )
     return kept, [note] * (len(kept) < len(texts))

@@ -6,7 +6,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from orchestrator.corpus.folds import bundle_counts, bundles, stratified_bundles
+from orchestrator.corpus.bundles import bundles
+from orchestrator.corpus.folds import bundle_counts, stratified_bundles
 from orchestrator.recipe import Recipe
 from orchestrator.rows import Corpus
 from orchestrator.search.costs import LARGEST_TRUNK_SHARE, STARTING_SECONDS, chunk_work, fold_work

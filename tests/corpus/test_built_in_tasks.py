@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from orchestrator.corpus.folds import DEFAULT_FOLDS, assign_folds
+from orchestrator.corpus.bundles import DEFAULT_FOLDS
+from orchestrator.corpus.folds import assign_folds
 from orchestrator.corpus.load import load_corpus, load_task
 from orchestrator.corpus.readers.registry import READERS
 from orchestrator.errors import UserError

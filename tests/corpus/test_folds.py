@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from orchestrator.corpus.folds import assign_folds, bundle_counts, bundles, fold_warnings, stratified_bundles
+from orchestrator.corpus.bundles import bundles
+from orchestrator.corpus.folds import assign_folds, bundle_counts, fold_warnings, stratified_bundles
 from orchestrator.corpus.load import load_corpus
 from orchestrator.errors import UserError
 from orchestrator.rows import Corpus, Rows
@@ -53,7 +54,7 @@ def test_texts_that_are_identical_after_cleaning_share_a_fold(table_task):
     assert (folds == folds[0]).all()
     assert np.bincount(folds[0]).tolist() == [4] * 5
     assert (
-        corpus.notes[0] == "An earlier text recurs in 40 training rows after cleaning. Copies share a fold. "
+        corpus.notes[0] == "An earlier text recurs in 40 training rows. Copies share a fold. "
         "Conflicting labels on the copies of 20 texts (id 1, 2, 3, 4, 5, …)."
     )
 
@@ -86,7 +87,7 @@ def test_too_few_rows_for_the_folds(table_task, rows, folds, message):
 
 def made_corpus(texts, labels, groups=None):
     names = tuple(map(str, range(labels.shape[1])))
-    rows = Rows(tuple(texts), tuple(texts), labels.astype(np.float32), groups=groups)
+    rows = Rows(("",) * len(texts), tuple(texts), labels.astype(np.float32), groups=groups)
     return Corpus("made", Targets((Target("tags", "multilabel", names),)), rows)
 
 
@@ -95,19 +96,18 @@ def test_bundles_chain_through_texts_and_groups():
     assert bundles(corpus).tolist() == [0, 0, 0, 0, 1, 2, 3]
 
 
-@pytest.mark.parametrize(("text", "named"), [("thanks", "'thanks'"), ("", "the empty text")])
-def test_a_common_text_links_no_groups(table_task, text, named):
+@pytest.mark.parametrize("text", ["thanks", ""])
+def test_a_common_text_links_no_groups(table_task, text):
     rows = (f"{f'text {row}' if row % 4 else text},{'ab'[row % 2]},user {row // 4}" for row in range(40))
     corpus = table_task(["text,label,user", *rows], "{label: {}}", "group: user")
     assert bundles(corpus).tolist() == [row // 4 for row in range(40)]
     assert np.bincount(assign_folds(corpus, 5, 0)).tolist() == [8] * 5
-    assert f"Too common to link groups: {named} (10 groups)" in corpus.notes[-1]
+    assert ("Too common to link groups: 'thanks' (10 groups)" in corpus.notes[-1]) == bool(text)
 
 
 def test_copies_of_a_common_text_outside_any_group_stay_together():
     corpus = made_corpus("aaaaaaa", np.ones((7, 1)), groups=(*"uvwxy", "", ""))
     assert bundles(corpus).tolist() == [0, 1, 2, 3, 4, 5, 5]
-    assert bundles(made_corpus(["", "", "a"], np.ones((3, 1)))).tolist() == [0, 0, 1]
 
 
 def test_texts_that_merge_too_many_groups_are_named():

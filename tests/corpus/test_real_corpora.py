@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from orchestrator.corpus.cleaning import identities
+from orchestrator.corpus.copies import plain_texts
 from orchestrator.corpus.folds import assign_folds, fold_warnings
 from orchestrator.corpus.layout import Layout
 from orchestrator.corpus.load import load_corpus
@@ -132,9 +132,9 @@ def test_solid_level_b_sample(real_data):
     known = {
         text
         for rows in (paper.train, *paper.heldout.values())
-        for text in identities(rows.texts, paper.cleaning)
+        for text in plain_texts(rows.texts, paper.cleaning)
     }
-    assert known.isdisjoint(identities(paper.weak.texts, paper.cleaning))
+    assert known.isdisjoint(plain_texts(paper.weak.texts, paper.cleaning))
 
 
 def test_balancing_the_solid_level_b_sample(real_data):

@@ -153,6 +153,6 @@ def test_a_damaged_export_is_named(mixed_export, tmp_path):
     (copy / "tfidf.safetensors").unlink()
     with pytest.raises(UserError, match=r"lacks .*tfidf"):
         ExportedEnsemble(copy)
-    (copy / "export.json").write_text('{"format": 2}')
-    with pytest.raises(UserError, match=r"format 2.*Upgrade"):
+    (copy / "export.json").write_text('{"format": 3}')
+    with pytest.raises(UserError, match=r"format 3.*Upgrade"):
         ExportedEnsemble(copy)

@@ -1,0 +1,102 @@
+"""Finding texts that share most of their words, in time that grows with their number and not its square."""
+
+import re
+from array import array
+from collections.abc import Iterable, Iterator
+from zlib import crc32
+
+import numpy as np
+from numpy.typing import NDArray
+from rensa import RMinHash
+from scipy.sparse import csr_array
+
+from orchestrator.targets import Indices
+
+# The least similarity of near-copies. A text with a quarter of its words dropped has about 0.75.
+NEAR = 0.6
+# Such a pair shares a band 19 times in 20, and one of 0.75 all but always.
+BANDS, HASHES_PER_BAND = 20, 4
+BUCKETS = 2**22
+# A word in more than this share of the texts is boilerplate, which would put them all in one band.
+STOCK_SHARE = 0.2
+TEXTS_AT_ONCE = 4096
+# Thai, Lao, Myanmar, Khmer, kana and Chinese characters have no spaces between words.
+_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
+_CHARACTER_PAIR = re.compile(f"(?=([{_UNSPACED}]{{2}}))")
+# `\w` lacks the vowel signs of Indic scripts.
+_WORD = re.compile(f"(?:[^\\W{_UNSPACED}]|[\u0900-\u0963\u0966-\u0dff])+")
+_ASCII_BREAKS = bytes(code if chr(code).isalnum() or chr(code) == "_" else 32 for code in range(256))
+
+
+class WordSets:
+    """The texts' sets of words. Rare words weigh most, so a shared greeting counts for little."""
+
+    def __init__(self, texts: Iterable[str]) -> None:
+        words, ends = array("i"), array("i", [0])
+        for text in texts:
+            words.extend({crc32(word) % BUCKETS for word in _words(text)})
+            ends.append(len(words))
+        self.count = len(ends) - 1
+        self._sets = csr_array(
+            (np.ones(len(words), bool), np.frombuffer(words, np.int32), np.frombuffer(ends, np.int32)),
+            shape=(self.count, BUCKETS),
+        )
+        self._sets.sort_indices()
+        frequencies = np.zeros(BUCKETS, np.float32)
+        np.add.at(frequencies, self._sets.indices, np.float32(1))
+        self._stock = frequencies > max(STOCK_SHARE * self.count, 10)
+        # Rounded, so that another processor's logarithm cannot move a text to another fold.
+        self._weights = np.log1p(self.count / np.maximum(frequencies, 1)).round(2)
+
+    def similarity(self, first: Indices, second: Indices) -> NDArray[np.float64]:
+        """Of each pair: the weight of the words that both have, over that of the words that either has."""
+        result = np.zeros(len(first))
+        for start in range(0, len(first), TEXTS_AT_ONCE):
+            some = slice(start, start + TEXTS_AT_ONCE)
+            ours, theirs = self._sets[first[some]], self._sets[second[some]]
+            both, either = ours.multiply(theirs) @ self._weights, (ours + theirs) @ self._weights
+            result[some] = both / np.maximum(either, 1e-9)
+        return result
+
+    def similarity_of(self, first: int, second: int) -> float:
+        """The same for one pair, without the cost of making matrices."""
+        words, ends = self._sets.indices, self._sets.indptr
+        ours, theirs = (words[ends[text] : ends[text + 1]] for text in (first, second))
+        both = self._weights[np.intersect1d(ours, theirs, assume_unique=True)].sum()
+        return float(both / (self._weights[ours].sum() + self._weights[theirs].sum() - both))
+
+    def candidates(self) -> Iterator[tuple[Indices, Indices]]:
+        """Earlier and later texts that share a band of their MinHash signatures.
+
+        A text is paired with the first and the previous one in its band, however many the band holds.
+        """
+        for keys in self._bands():
+            order = np.argsort(keys, kind="stable")
+            follows = np.diff(keys[order], prepend=~keys[order[:1]]) == 0
+            places = np.flatnonzero(follows)
+            firsts = np.maximum.accumulate(np.where(follows, 0, np.arange(self.count)))[places]
+            yield order[firsts], order[places]
+            places = places[places - 1 > firsts]
+            yield order[places - 1], order[places]
+
+    def _bands(self) -> NDArray[np.uint32]:
+        bands = np.empty((BANDS, self.count), np.uint32)
+        mixers = np.random.default_rng(0).integers(2**31, size=HASHES_PER_BAND, dtype=np.uint32) * 2 + 1
+        for start in range(0, self.count, TEXTS_AT_ONCE):
+            sets = self._sets[start : start + TEXTS_AT_ONCE]
+            owners = np.repeat(np.arange(sets.shape[0]), np.diff(sets.indptr))
+            telling = ~self._stock[sets.indices]
+            telling |= (np.bincount(owners, telling, sets.shape[0]) == 0)[owners]
+            offsets = np.concatenate([[0], np.cumsum(telling)])[sets.indptr]
+            signatures = RMinHash.digest_matrix_from_flat_token_hashes(
+                sets.indices[telling].astype(np.uint64), offsets.astype(np.uint64), BANDS * HASHES_PER_BAND, 0
+            )
+            hashes = np.array(signatures.to_rows(), np.uint32).reshape(-1, BANDS, HASHES_PER_BAND)
+            bands[:, start : start + TEXTS_AT_ONCE] = (hashes @ mixers).T
+        return bands
+
+
+def _words(text: str) -> list[bytes]:
+    if text.isascii():
+        return text.encode().translate(_ASCII_BREAKS).split()
+    return [word.encode() for word in (*_WORD.findall(text), *_CHARACTER_PAIR.findall(text))]
