@@ -28,8 +28,7 @@ def quality_notes(corpus: Corpus, conflicts: Indices, about_bundles: Sequence[st
         overlap, copied = int(copied[: len(rows)].sum()), copied[len(rows) :]
         if overlap:
             notes.append(
-                f"A training text, or a near-copy of one, recurs in {counted(overlap, 'row')} of {name}. "
-                "`ensemble` also scores it without them."
+                f"A training text, or a near-copy of one, recurs in {counted(overlap, 'row')} of {name}."
             )
         notes += _shared_groups(corpus.train, rows, name)
         notes += _ticks_only(corpus.targets, rows, name)

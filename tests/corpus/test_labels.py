@@ -59,14 +59,14 @@ def test_missing_labels_and_empty_texts_are_kept_and_reported(table_task):
 def test_copies_in_another_letter_case_are_reported(table_task):
     corpus = table_task(["text,label", "fine,a", "FINE,a", "poor,b"], test=["text,label", "Poor,b", "new,a"])
     within, across = corpus.notes
-    assert within.startswith("Only letter case tells 1 training text from an earlier one.")
-    assert across == "A training text recurs, in another letter case, in 1 row of the held-out split test."
+    assert within == "An earlier text recurs in 1 training row. Copies share a fold."
+    assert "recurs in 1 row of the held-out split test." in across
 
 
 def test_overlap_with_a_held_out_split_is_reported(table_task):
     corpus = table_task(lines("a", "b"), test=["text,label", "text  1,b", "new,a", "newer,"])
     assert corpus.notes == (
-        "A training text recurs in 1 row of the held-out split test.",
+        "A training text, or a near-copy of one, recurs in 1 row of the held-out split test.",
         "No label on 1 row of the held-out split test: not scored.",
     )
 

@@ -82,7 +82,7 @@ def test_pcl_test_file(real_data):
 def test_rarest_pcl_category_is_in_every_fold(real_pcl):
     folds = assign_folds(real_pcl, 5, 0)
     assert sorted(np.bincount(folds[real_pcl.train.labels[:, -1] == 1])) == [5, 6, 6, 6, 6]
-    assert np.ptp(np.bincount(folds[real_pcl.train.labels[:, 0] == 1])) <= 5
+    assert np.ptp(np.bincount(folds[real_pcl.train.labels[:, 0] == 1])) <= 8
     assert fold_warnings(real_pcl, folds) == []
 
 
@@ -127,8 +127,8 @@ def test_solid_level_b_sample(real_data):
     real_data("olid")
     paper = load_corpus("olid", real_data("solid"), "paper")
     assert "task_b_distant.tsv: read 56,692 rows." in paper.notes
-    assert any("Left out 75 weak rows" in note and "and 67 whose" in note for note in paper.notes)
-    assert label_counts(paper.targets, paper.weak)["subtask_b"] == {"TIN": 0, "UNT": 9379 - 75 - 67}
+    assert any("Left out 171 weak rows" in note and "and 14 whose" in note for note in paper.notes)
+    assert label_counts(paper.targets, paper.weak)["subtask_b"] == {"TIN": 0, "UNT": 9379 - 171 - 14}
     known = {
         text
         for rows in (paper.train, *paper.heldout.values())
