@@ -9,11 +9,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import psutil
-
 from orchestrator.errors import UserError
 from orchestrator.search.crew import Crew, Wishes, cluster_crew
 from orchestrator.search.ray_settings import configure_ray
+from orchestrator.training.system_memory import system_memory
 
 if TYPE_CHECKING:
     from orchestrator.search.nodes import CheckedNodes, Nodes
@@ -27,7 +26,7 @@ SUBMIT = "Run the command on one of the cluster's nodes, or send it there with `
 class Cluster:
     def __init__(self, nodes: "CheckedNodes", wishes: Wishes) -> None:
         self._nodes = nodes
-        most = max(1, psutil.virtual_memory().total // DRIVER_BYTES_PER_WORKER)
+        most = max(1, system_memory().total // DRIVER_BYTES_PER_WORKER)
         self._crew = cluster_crew(list(nodes.alive().values()), wishes, most)
         nodes.check(wanted=lambda machine: self._crew.room_on(machine) > 0)
 

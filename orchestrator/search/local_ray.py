@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import joblib
-import psutil
 import torch
 
 from orchestrator.search.crew import BF16_CORE_SPEED, FP32_CORE_SPEED, Crew, Machine, Wishes, local_crew
 from orchestrator.search.ray_settings import configure_ray
 from orchestrator.search.reaper import reaping
 from orchestrator.training.hardware import Hardware
+from orchestrator.training.system_memory import system_memory
 
 if TYPE_CHECKING:
     from orchestrator.search.nodes import Nodes
@@ -38,7 +38,7 @@ class LocalRay:
             # Two threads of one core add little, so they count only for a user who sets the numbers.
             joblib.cpu_count(only_physical_cores=not (wishes.workers and wishes.cpus_each)),
             gpus,
-            psutil.virtual_memory().total,
+            system_memory().total,
             BF16_CORE_SPEED
             if not gpus and Hardware.detect().precision == torch.bfloat16
             else FP32_CORE_SPEED,
@@ -55,6 +55,8 @@ class LocalRay:
                 "Ray was imported before its settings were made, and would listen on the network."
             )
         os.environ[LOOPBACK_SWITCH] = "0"
+        # At Ray's own 15, a worker gets next to none of a core that another process wants.
+        os.environ.setdefault("RAY_worker_niceness", "0")
         # `--address local` wins over it, for Ray's own processes too.
         os.environ.pop("RAY_ADDRESS", None)
         configure_ray()
