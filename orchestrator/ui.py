@@ -1,6 +1,7 @@
-"""Serve MLflow's UI for this workspace on loopback."""
+"""Serve MLflow's UI for this workspace on loopback, at a link that carries a token."""
 
 from argparse import Namespace
+from functools import partial
 
 from orchestrator.console.command import Parser, at_least, run
 
@@ -14,19 +15,17 @@ def parser() -> Parser:
 def main(arguments: Namespace) -> None:
     # Imported here so that --help is quick.
     from orchestrator.tracking.address import named_server
-    from orchestrator.tracking.server import HOST, check_port, serve
+    from orchestrator.tracking.credentials import without_credentials
+    from orchestrator.tracking.server import serve
     from orchestrator.workspace.layout import Workspace
 
     workspace, server = Workspace(arguments.workspace), named_server()
     if server and server.startswith(("http://", "https://")):
-        print(f"MLFLOW_TRACKING_URI names a server, which has its own UI: open {server}")
+        print(f"MLFLOW_TRACKING_URI names a server, which has its own UI: open {without_credentials(server)}")
         return
     if not server:
         workspace.latest_sweep(None)
-    check_port(arguments.port)
-    address = f"http://{HOST}:{arguments.port}/#/experiments?workflowType=machine_learning"
-    print(f"In a few seconds MLflow's UI is at {address}\nCtrl-C stops it.", flush=True)
-    serve(workspace, arguments.port)
+    serve(workspace, arguments.port, partial(print, flush=True))
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from importlib import import_module
 
 from orchestrator.tracking.address import tracking_uri
+from orchestrator.tracking.database import repair_database
 from orchestrator.tracking.outages import cause_of, left_behind, short_waits
 from orchestrator.tracking.ownership import writing
 from orchestrator.workspace.layout import Workspace
@@ -50,6 +51,7 @@ def _import_store(workspace: Workspace) -> None:
     import_module("orchestrator.tracking.task_record")
     if not tracking_uri(workspace).startswith(("http", "databricks")):
         import_module("mlflow.store.tracking.sqlalchemy_store")
+        import_module("mlflow.store.model_registry.sqlalchemy_store")
 
 
 class _Writer:
@@ -129,6 +131,7 @@ class _Writer:
 
         # An `ensemble` may be filling in the record.
         self._lock.acquire(timeout=STALLED_SECONDS)
+        repair_database(self._workspace, self._warn)
         record, ending = TaskRecord(self._workspace, self._sweep), self._ending
         if not ending:
             # What was told is put over the files, so that no trial is followed by an earlier state of itself.

@@ -1,39 +1,79 @@
-"""The workspace's own MLflow database: either whole or absent, whenever its maker is killed."""
+"""The workspace's own MLflow database: made whole or not at all, and made again if it is lost."""
 
 import shutil
 import sqlite3
 import tempfile
+from collections.abc import Callable
 from contextlib import closing
+from itertools import count
 from pathlib import Path
+
+from filelock import FileLock
 
 from orchestrator.tracking.address import named_server
 from orchestrator.tracking.relocation import follow_move
 from orchestrator.workspace.layout import Workspace, sqlite_url
+
+# SQLite would play a lost database's journal into the new one.
+COMPANIONS = ("-journal", "-wal", "-shm")
+REBUILDING = (
+    "Trials and folds are recorded again from the workspace: a task's by its `sweep` or `ensemble`, and all "
+    "by `ui`. An ensemble's run and model come back when its `ensemble` is run again. Registered names and "
+    "versions, and changes made in MLflow, cannot be rebuilt: give --register again."
+)
 
 
 def prepare_database(workspace: Workspace) -> None:
     """The caller holds the workspace's MLflow lock."""
     if named_server():
         return
-    if not _is_whole(workspace.mlflow_database):
+    if not workspace.mlflow_database.exists():
         _create(workspace.mlflow_database, workspace.mlflow_artifacts)
     follow_move(workspace)
 
 
-def _is_whole(path: Path) -> bool:
-    """MLflow adds its default experiment after the last migration, so one without it holds nothing."""
-    if not path.exists():
-        return False
-    with closing(sqlite3.connect(path)) as database:
-        tables = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
-        # A migration copies a table under a new name, and one that upgrades a used database may be cut short.
-        filled = (name for name in tables if name.endswith(("experiments", "runs")))
-        return any(database.execute(f'SELECT 1 FROM "{name}" LIMIT 1').fetchone() for name in filled)
+def repair_database(workspace: Workspace, warn: Callable[[str], None]) -> None:
+    """Puts an empty database in the place of a damaged or deleted one, for the caller to fill in."""
+    if named_server():
+        return
+    path = workspace.mlflow_database
+    with FileLock(workspace.mlflow_lock):
+        if path.exists() and _is_damaged(path):
+            warn(f"{path} is damaged, and is kept as {_set_aside(path).name}. {REBUILDING}")
+        elif not path.exists() and workspace.mlflow_artifacts.exists():
+            _set_aside(path)
+            warn(f"{path} is missing. {REBUILDING}")
+        prepare_database(workspace)
+
+
+def _is_damaged(path: Path) -> bool:
+    try:
+        with closing(sqlite3.connect(path)) as database:
+            [verdict] = database.execute("PRAGMA quick_check(1)").fetchone()
+            [page] = database.execute("PRAGMA page_size").fetchone()
+    except sqlite3.DatabaseError as error:
+        # Not so a database that is locked, or on a full disk.
+        if error.sqlite_errorname.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+            return True
+        raise
+    # SQLite takes an empty file for a new database, and fills a cut last page with zeros.
+    size = path.stat().st_size
+    return verdict != "ok" or not size or size % page != 0
+
+
+def _set_aside(path: Path) -> Path:
+    names = (path.with_name(f"{path.name}.damaged-{number}") for number in count(1))
+    aside = next(name for name in names if not any(path.parent.glob(f"{name.name}*")))
+    for ending in (*COMPANIONS, ""):
+        if (part := Path(f"{path}{ending}")).exists():
+            part.rename(f"{aside}{ending}")
+    return aside
 
 
 def _create(path: Path, artifacts: Path) -> None:
     """Beside its place, since MLflow cannot carry on from a migration that was cut short."""
-    # Imported here because `ui` seldom needs it.
+    # Imported here because a tracking server's client does without them.
+    from mlflow.store.model_registry.sqlalchemy_store import SqlAlchemyStore as Registry
     from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
     prefix = ".draft-mlflow-"
@@ -45,3 +85,9 @@ def _create(path: Path, artifacts: Path) -> None:
     SqlAlchemyStore(sqlite_url(draft), artifacts.as_uri()).engine.dispose()
     draft.replace(path)
     shutil.rmtree(folder)
+    # It tells a deleted database from one that was never made.
+    artifacts.mkdir(exist_ok=True)
+    # This process may still have connections to the file that was here.
+    for store in (SqlAlchemyStore, Registry):
+        if engine := store._engine_map.get(sqlite_url(path)):
+            engine.dispose()

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from orchestrator.ensembling.result import SYSTEMS, Result
 from orchestrator.reporting.plots import plots
+from orchestrator.tracking.database import repair_database
 from orchestrator.tracking.experiment import Experiment, Point, safe_name
 from orchestrator.tracking.models import log_model
 from orchestrator.tracking.outages import cause_of, left_behind, long_waits, short_waits
@@ -25,6 +26,7 @@ def record_result(
     """Fills in the task's record and adds the ensemble. The model's URI, or None if MLflow failed."""
     with short_waits():
         try:
+            repair_database(workspace, warn)
             fill_in(workspace, sweep)
         except Exception as error:  # MLflow, its database and its HTTP client share no base class.
             warn(left_behind(cause_of(error)))

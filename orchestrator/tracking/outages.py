@@ -2,8 +2,11 @@
 
 import logging
 import os
+import traceback
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+
+from orchestrator.tracking.credentials import hide_credentials, hide_in_logs
 
 TIMEOUT, RETRIES = "MLFLOW_HTTP_REQUEST_TIMEOUT", "MLFLOW_HTTP_REQUEST_MAX_RETRIES"
 LONGEST_CAUSE = 300
@@ -16,6 +19,7 @@ def short_waits() -> AbstractContextManager[None]:
     """MLflow's own take minutes to give up, and a retry after a lost reply makes a run twice."""
     # It logs a traceback for each locked call, and raises as well.
     logging.getLogger("mlflow.store.db.utils").setLevel(logging.CRITICAL)
+    hide_in_logs()
     return _unless_the_user_set({TIMEOUT: "10", RETRIES: "0"})
 
 
@@ -25,8 +29,9 @@ def long_waits() -> AbstractContextManager[None]:
 
 
 def cause_of(error: Exception) -> str:
-    logging.getLogger(__name__).debug("MLflow failed", exc_info=error)
-    return str(error).strip().partition("\n")[0][:LONGEST_CAUSE] or type(error).__name__
+    trace = hide_credentials("".join(traceback.format_exception(error)))
+    logging.getLogger(__name__).debug("MLflow failed\n%s", trace)
+    return hide_credentials(str(error)).strip().partition("\n")[0][:LONGEST_CAUSE] or type(error).__name__
 
 
 def left_behind(cause: str) -> str:

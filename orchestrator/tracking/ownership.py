@@ -6,6 +6,7 @@ from typing import Literal
 
 from filelock import BaseFileLock, FileLock
 
+from orchestrator.errors import UserError
 from orchestrator.files import digest, read_json, write_json
 from orchestrator.workspace.layout import Workspace
 
@@ -13,9 +14,12 @@ from orchestrator.workspace.layout import Workspace
 def workspace_key(workspace: Workspace) -> str:
     """Tells apart workspaces that have one path on two machines, and a workspace from its copy."""
     path = _folder(workspace) / "identity.json"
-    if not path.exists():
-        write_json(path, uuid.uuid4().hex)
-    return digest(read_json(path), str(workspace.root))
+    try:
+        identity = read_json(path)
+    except (FileNotFoundError, UserError):
+        # A workspace that has lost it records its trials afresh.
+        write_json(path, identity := uuid.uuid4().hex)
+    return digest(identity, str(workspace.root))
 
 
 def writing(workspace: Workspace, task: str, kind: Literal["trial", "ensemble"]) -> BaseFileLock:

@@ -1,46 +1,100 @@
-"""MLflow's UI for a workspace, on loopback."""
+"""MLflow's UI for a workspace: on loopback, and only for the holder of a token."""
 
 import os
+import secrets
 import socket
-import sys
-from typing import NoReturn
-
-from filelock import FileLock
+import sqlite3
+from collections.abc import Callable
 
 from orchestrator.errors import UserError
+from orchestrator.files import is_disk_full
 from orchestrator.tracking.address import named_server, tracking_uri
-from orchestrator.tracking.database import prepare_database
+from orchestrator.tracking.credentials import hide_in_logs
+from orchestrator.tracking.database import repair_database
+from orchestrator.tracking.outages import cause_of
 from orchestrator.workspace.layout import Workspace
 
 HOST = "127.0.0.1"
+# Without the query the UI opens in its GenAI view, which hides the runs.
+VIEW = "#/experiments?workflowType=machine_learning"
+SECONDS_TO_STOP = 3
 
 
-def check_port(port: int) -> None:
+def serve(workspace: Workspace, port: int, say: Callable[[str], None]) -> None:
+    """Until Ctrl-C or SIGTERM.
+
+    `mlflow server` would run the same ASGI app in a child, which binds the port seconds after the link is
+    printed. Here the port is held first, and neither the token nor the store's address leaves the process.
+    """
+    with _listen(port) as listener:
+        if not named_server():
+            _bring_up_to_date(workspace, say)
+        _open_store(workspace)
+
+        import uvicorn
+        from mlflow.server.fastapi_app import app
+
+        from orchestrator.tracking.token_guard import TokenGuard
+
+        token = secrets.token_hex(24)
+        config = uvicorn.Config(
+            TokenGuard(app, token),
+            # Another loop would take over the signals that end a command.
+            loop="asyncio",
+            # It only tidies up after MLflow's assistant.
+            lifespan="off",
+            # The access log would show the token.
+            log_level="warning",
+            timeout_graceful_shutdown=SECONDS_TO_STOP,
+        )
+        say(f"MLflow's UI is at http://{HOST}:{port}/?token={token}{VIEW}")
+        say("Whoever has that link can read texts and delete models. Ctrl-C stops it.")
+        uvicorn.Server(config).run([listener])
+
+
+def _listen(port: int) -> socket.socket:
     try:
-        socket.create_server((HOST, port)).close()
+        return socket.create_server((HOST, port))
     except (OSError, OverflowError) as error:
         raise UserError(f"Port {port} cannot be used ({error}). Give another with --port.") from None
 
 
-def serve(workspace: Workspace, port: int) -> NoReturn:
-    """This process becomes MLflow's, which stops its worker on Ctrl-C and on SIGTERM."""
-    if not named_server():
-        with FileLock(workspace.mlflow_lock):
-            prepare_database(workspace)
-    options = {
-        "--backend-store-uri": tracking_uri(workspace),
-        "--artifacts-destination": str(workspace.mlflow_artifacts),
-        "--host": HOST,
-        "--port": str(port),
-        "--workers": "1",
-        "--uvicorn-opts": "--log-level warning",
-    }
-    command = [
-        sys.executable,
-        "-m",
-        "mlflow",
-        "server",
-        *(f"{flag}={value}" for flag, value in options.items()),
-    ]
+def _bring_up_to_date(workspace: Workspace, say: Callable[[str], None]) -> None:
+    # Imported here so that a port in use is refused at once.
+    from orchestrator.tracking.task_record import fill_in_all
+
+    try:
+        repair_database(workspace, say)
+    except sqlite3.OperationalError as error:
+        if is_disk_full(error):
+            raise
+        raise UserError(
+            f"Cannot open {workspace.mlflow_database} ({error}). "
+            "Check that you can write to it, and that no other program holds it."
+        ) from error
+    fill_in_all(workspace, say)
+
+
+def _open_store(workspace: Workspace) -> None:
+    """As `mlflow server` does for its workers."""
     # Its job runner is several more processes, for features that this UI has no use for.
-    os.execve(sys.executable, command, {**os.environ, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"})
+    os.environ["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"
+    from mlflow.server import constants
+    from mlflow.server.handlers import initialize_backend_stores
+
+    hide_in_logs()
+    uri, root = tracking_uri(workspace), "mlflow-artifacts:/"
+    os.environ.update(
+        {
+            constants.BACKEND_STORE_URI_ENV_VAR: uri,
+            constants.REGISTRY_STORE_URI_ENV_VAR: uri,
+            constants.ARTIFACT_ROOT_ENV_VAR: root,
+            constants.SERVE_ARTIFACTS_ENV_VAR: "true",
+            constants.ARTIFACTS_DESTINATION_ENV_VAR: str(workspace.mlflow_artifacts),
+        }
+    )
+    try:
+        initialize_backend_stores(uri, uri, root)
+    except Exception as error:  # MLflow and its databases' drivers share no base class.
+        store = "the store in MLFLOW_TRACKING_URI" if named_server() else workspace.mlflow_database
+        raise UserError(f"MLflow cannot open {store}: {cause_of(error)}") from None

@@ -194,17 +194,13 @@ def test_the_ui_serves_the_workspace_on_loopback(job):
         port = free.getsockname()[1]
     address = f"http://127.0.0.1:{port}/api/2.0/mlflow/experiments/get-by-name?experiment_name=pcl_sub1"
 
-    def answer():
-        try:
-            return json.load(urllib.request.build_opener(urllib.request.ProxyHandler({})).open(address))
-        except OSError:
-            return None
-
     with Watched("ui", "--port", port, "--workspace", job.workspace) as ui:
-        ui.until(answer)
-        assert {"key": "mlflow.experimentKind", "value": "custom_model_development"} in answer()[
-            "experiment"
-        ]["tags"]
+        ui.until(lambda: "Ctrl-C" in ui.output)
+        token = re.search(r"token=(\w+)", ui.output)[1]
+        request = urllib.request.Request(address, headers={"Authorization": f"Bearer {token}"})
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as answer:
+            tags = json.load(answer)["experiment"]["tags"]
+        assert {"key": "mlflow.experimentKind", "value": "custom_model_development"} in tags
         ui.process.terminate()
         ui.finish()
         assert not ui.beyond_loopback() and not ui.left_behind()

@@ -1,8 +1,6 @@
 """What the next call makes of a record that a kill left."""
 
 import shutil
-import sqlite3
-from contextlib import closing
 from dataclasses import replace
 from itertools import count
 
@@ -111,11 +109,7 @@ def test_a_database_whose_making_was_cut_short_is_made_again(tmp_path):
     with killed_after(5, {"upgrade"}) as died:
         fill_in(workspace, sweep)
     assert died and not workspace.mlflow_database.exists()
-    # Earlier releases made it in place. This table is what a kill in a migration leaves.
     [draft] = tmp_path.glob(".draft-*/mlflow.db")
-    shutil.copy(draft, workspace.mlflow_database)
-    with closing(sqlite3.connect(workspace.mlflow_database)) as database:
-        database.execute("CREATE TABLE _alembic_tmp_runs (run_uuid)")
     store_trial(sweep, 0, "complete")
     fill_in(workspace, sweep)
     assert_complete_record(Experiment(workspace, sweep).client, sweep)
