@@ -1,37 +1,44 @@
-"""Which settings tell good trials from poor ones, judged on trials that the judge was not fitted to."""
+"""Which settings tell the better half of the trials from the rest, by Optuna's PED-ANOVA."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import optuna
 from numpy.typing import NDArray
-from scipy.stats import rankdata
-from sklearn.ensemble import RandomForestRegressor
-from sklearn.model_selection import KFold
+from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
+from optuna.importance import PedAnovaImportanceEvaluator, get_param_importances
 
-from orchestrator.targets import Mask
+optuna.logging.set_verbosity(optuna.logging.WARNING)
 
-Floats = NDArray[np.float64]
-
+# Optuna advises at least five trials in the top quantile.
 LEAST_TRIALS = 10
-_PARTS = 5
-_TREES = 40
-_SHUFFLES = 10
+FEW_TRIALS = 50
+# Optuna's default, the top tenth, is two or three trials of a short sweep, and then favours numeric fields.
+_TOP_QUANTILE = 0.5
+# With scores of pure noise, one of ten fields beats this many shuffles in one sweep of twenty.
+_SHUFFLES = 199
 
 
 @dataclass(frozen=True)
 class Importance:
-    # The share of the variance in the trials' ranks that the settings predict, out of sample.
-    explained: float
-    # By field, summing to 1. Empty where `explained` is no more than chance gives.
+    # By field, summing to 1.
     shares: dict[str, float]
+    # Whether the leading field is more important than it ever is with the scores shuffled.
+    beyond_chance: bool
 
 
-def varied_fields(settings: Sequence[Mapping[str, Any]]) -> list[str]:
-    """Those with two values or more among the trials that they apply to."""
+def varied_fields(settings: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
+    """Those with two values or more among the trials that they apply to, with their values in order."""
     fields = dict.fromkeys(field for each in settings for field in each)
-    return [field for field in fields if len({each[field] for each in settings if field in each}) > 1]
+    values = {field: {each[field] for each in settings if field in each} for field in fields}
+    return {
+        field: sorted(own, key=lambda value: (not is_number(value), value))
+        for field, own in values.items()
+        if len(own) > 1
+    }
 
 
 def is_number(value: object) -> bool:
@@ -39,57 +46,48 @@ def is_number(value: object) -> bool:
 
 
 def importance(settings: Sequence[Mapping[str, Any]], scores: Sequence[float]) -> Importance | None:
-    """How much a random forest's error grows when each field is shuffled; None with too little to go on.
-
-    A field that is absent from a trial's settings does not apply to it.
-    """
+    """None with too little to go on. A field that is absent from a trial's settings does not apply to it."""
     fields = varied_fields(settings)
-    if len(scores) < LEAST_TRIALS or len(set(scores)) < 2 or not fields:
+    if len(scores) < LEAST_TRIALS or not fields:
         return None
-    # Ranks, or one collapsed trial would be all that there is to explain.
-    ranks, generator = rankdata(scores), np.random.default_rng(0)
-    applies = [np.array([field in each for each in settings]) for field in fields]
-    blocks = [
-        _encoded([each[field] for each in settings if field in each], mask, generator)
-        for field, mask in zip(fields, applies, strict=True)
-    ]
-    # The true table, then each field shuffled in turn.
-    tables = np.stack(
-        [np.hstack(blocks)]
-        + [
-            np.hstack([*blocks[:place], _shuffled(blocks[place], mask, generator), *blocks[place + 1 :]])
-            for place, mask in enumerate(applies)
-            for _ in range(_SHUFFLES)
-        ]
-    )
-    guesses = np.empty(tables.shape[:2])
-    for fitted, held in KFold(_PARTS, shuffle=True, random_state=0).split(ranks):
-        forest = RandomForestRegressor(_TREES, min_samples_leaf=2, random_state=0)
-        forest.fit(tables[0, fitted], ranks[fitted])
-        guesses[:, held] = forest.predict(np.concatenate(tables[:, held])).reshape(len(tables), -1)
-    errors = ((guesses - ranks) ** 2).mean(axis=1)
-    explained = float(1 - errors[0] / ranks.var())
-    losses = np.maximum(errors[1:].reshape(len(fields), -1).mean(axis=1) - errors[0], 0)
-    # With scores that are pure noise, fewer than one sweep in twenty gets past this.
-    if explained < max(3 / len(ranks), 0.05) or not losses.any():
-        return Importance(explained, {})
-    return Importance(explained, dict(zip(fields, (losses / losses.sum()).tolist(), strict=True)))
+    study, generator = _study(settings, fields), np.random.default_rng(0)
+    found = _evaluate(study, np.array(scores), list(fields))
+    if not (total := sum(found.values())):
+        return None
+    leader = max(fields, key=found.__getitem__)
+    by_chance = (_evaluate(study, generator.permutation(scores), [leader])[leader] for _ in range(_SHUFFLES))
+    shares = {field: found[field] / total for field in fields}
+    return Importance(shares, all(each < found[leader] for each in by_chance))
 
 
-def _encoded(values: list[Any], applies: Mask, generator: np.random.Generator) -> Floats:
-    """One field's columns. `values` are those of the trials that it applies to."""
-    if all(map(is_number, values)):
-        known = np.array(values, dtype=np.float64)[:, None]
-    else:
-        levels = list(dict.fromkeys(values))
-        known = np.eye(len(levels))[[levels.index(value) for value in values]]
-    # Elsewhere it takes values at random: a marker would let it stand in for the field it depends on.
-    block = known[generator.integers(len(known), size=len(applies))]
-    block[applies] = known
-    return block
+def _study(settings: Sequence[Mapping[str, Any]], fields: dict[str, list[Any]]) -> optuna.Study:
+    """Not the sweep's own study, where Optuna would pass over the pruned trials: the poor ones.
+
+    A value stands as its rank, so that neither a range nor a log scale need be known.
+    """
+    ranks = {field: {value: rank for rank, value in enumerate(own)} for field, own in fields.items()}
+    distributions: dict[str, BaseDistribution] = {
+        field: IntDistribution(0, len(own) - 1)
+        if all(map(is_number, own))
+        else CategoricalDistribution(range(len(own)))
+        for field, own in fields.items()
+    }
+    study = optuna.create_study()
+    for each in settings:
+        params = {field: ranks[field][each[field]] for field in fields if field in each}
+        own = {field: distributions[field] for field in params}
+        study.add_trial(optuna.trial.create_trial(params=params, distributions=own, value=0))
+    return study
 
 
-def _shuffled(block: Floats, applies: Mask, generator: np.random.Generator) -> Floats:
-    shuffled = block.copy()
-    shuffled[applies] = generator.permutation(block[applies])
-    return shuffled
+def _evaluate(study: optuna.Study, scores: NDArray[np.float64], fields: list[str]) -> dict[str, float]:
+    evaluator = PedAnovaImportanceEvaluator(target_quantile=_TOP_QUANTILE)
+    # Optuna warns that it minimises `target`, and of few trials, which the page says itself.
+    with warnings.catch_warnings(action="ignore"):
+        return get_param_importances(
+            study,
+            evaluator=evaluator,
+            params=fields,
+            target=lambda trial: -scores[trial.number],
+            normalize=False,
+        )

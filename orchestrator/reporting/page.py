@@ -13,7 +13,7 @@ from orchestrator.files import atomic
 from orchestrator.reporting.charts import MEMBER_COLOURS, as_image, sizes_chart
 from orchestrator.reporting.costs import candidate_work
 from orchestrator.reporting.evidence import RIVALS, gather_evidence
-from orchestrator.reporting.importance import LEAST_TRIALS
+from orchestrator.reporting.importance import FEW_TRIALS, LEAST_TRIALS
 from orchestrator.reporting.labels import label_tables
 from orchestrator.reporting.plots import trials_plot
 from orchestrator.reporting.settings import what_mattered
@@ -73,5 +73,6 @@ def _templates() -> Environment:
         "RIVALS": RIVALS,
         "LEAST_CONFIDENCE": LEAST_CONFIDENCE,
         "LEAST_TRIALS": LEAST_TRIALS,
+        "FEW_TRIALS": FEW_TRIALS,
     }
     return templates

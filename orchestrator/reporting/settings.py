@@ -32,8 +32,8 @@ class Field:
 @dataclass(frozen=True)
 class Findings:
     trials: int
-    # All are compared on their first `folds` folds.
-    folds: int
+    # Those of them that lack some folds, and whose scores are extrapolated.
+    pruned: int
     # Trials that learnt other targets, and so have scores of another kind.
     left_out: int
     importance: Importance | None
@@ -46,20 +46,27 @@ def what_mattered(trials: Sequence[Trial]) -> Findings:
         return Findings(0, 0, 0, None, [])
     [(only, _)] = Counter(trial.recipe.only for trial in ended).most_common(1)
     alike = [trial for trial in ended if trial.recipe.only == only]
-    folds = min(trial.folds_done for trial in alike)
-    settings, scores = [t.recipe.settings() for t in alike], [t.history[folds - 1] for t in alike]
+    settings, scores = [trial.recipe.settings() for trial in alike], _on_all_folds(alike)
     found = importance(settings, scores)
     fields = []
-    for name in varied_fields(settings):
+    for name, values in varied_fields(settings).items():
         pairs = [(each[name], score) for each, score in zip(settings, scores, strict=True) if name in each]
-        fields.append(Field(name, found.shares.get(name) if found else None, len(pairs), _groups(pairs)))
+        fields.append(Field(name, found.shares[name] if found else None, len(pairs), _groups(values, pairs)))
     fields.sort(key=lambda field: -(field.share or 0))
-    return Findings(len(alike), folds, len(ended) - len(alike), found, fields)
+    pruned = sum(trial.state == "pruned" for trial in alike)
+    return Findings(len(alike), pruned, len(ended) - len(alike), found, fields)
 
 
-def _groups(pairs: list[tuple[Any, float]]) -> list[Group]:
+def _on_all_folds(trials: Sequence[Trial]) -> list[float]:
+    """Folds differ in difficulty, so a pruned trial's score moves as the complete ones' went on to."""
+    folds = max(trial.folds_done for trial in trials)
+    whole = [trial.history for trial in trials if trial.folds_done == folds]
+    moves = [median(history[-1] - history[fold] for history in whole) for fold in range(folds)]
+    return [trial.history[-1] + moves[trial.folds_done - 1] for trial in trials]
+
+
+def _groups(values: list[Any], pairs: list[tuple[Any, float]]) -> list[Group]:
     """The scores of one field's trials, by its value."""
-    values = sorted(dict.fromkeys(value for value, _ in pairs), key=lambda v: (not is_number(v), v))
     names = {value: _written(value) for value in values}
     if len(values) > MOST_VALUES and all(map(is_number, values)):
         for third in range(3):

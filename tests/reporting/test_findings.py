@@ -35,22 +35,34 @@ def test_full_models_first_tokens_and_separate_towers_are_counted():
     assert work(CHAIN, tuned_layers=1, head="single").own == 5 * 3 * (1200 * 10 + 100)
 
 
-def test_pruned_and_complete_trials_are_compared_on_the_same_folds():
+def test_a_pruned_trials_score_moves_as_the_complete_ones_did_on_the_folds_that_it_lacks():
     plain, focal = Recipe("small"), Recipe("small", loss="focal")
     findings = what_mattered(
         [
             Trial(0, plain, "", state="complete", history=(0.1, 0.5, 0.9)),
             Trial(1, focal, "", state="pruned", history=(0.9, 0.2)),
-            Trial(2, replace(focal, gamma=1.0), "", state="complete", history=(0.1, 0.6, 0.9)),
+            Trial(2, replace(focal, gamma=1.0), "", state="complete", history=(0.1, 0.6, 0.8)),
             Trial(3, replace(plain, only="spam"), "", state="complete", history=(1, 1, 1)),
             Trial(4, plain, "", state="fail", history=(0.3,)),
         ]
     )
-    assert (findings.trials, findings.folds, findings.left_out, findings.importance) == (3, 2, 1, None)
+    assert (findings.trials, findings.pruned, findings.left_out, findings.importance) == (3, 1, 1, None)
     assert {field.name: field.groups for field in findings.fields} == {
-        "loss": [Group("focal", 2, 0.4), Group("plain", 1, 0.5)],
-        "gamma": [Group("1", 1, 0.6), Group("2", 1, 0.2)],
+        "loss": [Group("focal", 2, pytest.approx(0.65)), Group("plain", 1, 0.9)],
+        "gamma": [Group("1", 1, 0.8), Group("2", 1, pytest.approx(0.5))],
     }
+
+
+def test_a_setting_that_gets_trials_pruned_matters_though_their_one_fold_is_easy():
+    generator, trials = np.random.default_rng(0), []
+    for number in range(24):
+        recipe = Recipe("small", loss="plain" if number % 2 else "focal", dropout=generator.random())
+        state, history = ("complete", (0.9, 0.7, 0.6)) if number % 2 else ("pruned", (0.8,))
+        trials.append(Trial(number, recipe, "", None, state, tuple(generator.normal(history, 0.01))))
+    findings = what_mattered(trials)
+    loss = findings.fields[0]
+    assert loss.name == "loss" and loss.share > 0.8 and findings.importance.beyond_chance
+    assert [group.median for group in loss.groups] == pytest.approx([0.5, 0.6], abs=0.02)
 
 
 def test_many_numbers_are_cut_into_thirds_and_words_sort_last():

@@ -1,4 +1,5 @@
 import numpy as np
+import optuna
 import pytest
 
 from orchestrator.reporting.importance import importance
@@ -138,13 +139,12 @@ def random_settings(generator, count):
     ]
 
 
-def test_a_conditional_field_gets_no_credit_for_its_condition():
+def test_a_conditional_field_gets_little_credit_for_its_condition():
     generator = np.random.default_rng(0)
     settings = random_settings(generator, 30)
-    shares = importance(
-        settings, [(s["loss"] == "focal") + generator.normal(0, 0.1) for s in settings]
-    ).shares
-    assert shares["loss"] > 0.8 and shares["gamma"] < 0.1 and "fixed" not in shares
+    found = importance(settings, [(s["loss"] == "focal") + generator.normal(0, 0.1) for s in settings])
+    assert found.beyond_chance and "fixed" not in found.shares
+    assert found.shares["loss"] > 0.7 and found.shares["gamma"] < 0.1
 
 
 def test_a_conditional_field_is_found_where_it_matters():
@@ -153,7 +153,22 @@ def test_a_conditional_field_is_found_where_it_matters():
     assert max(shares, key=shares.get) == "gamma"
 
 
-def test_noise_and_few_trials_rank_nothing():
+def test_the_shares_are_those_that_optuna_gives_for_a_study_of_its_own():
+    def objective(trial):
+        score = trial.suggest_int("epochs", 1, 4) / 4
+        if trial.suggest_categorical("loss", ["plain", "focal"]) == "focal":
+            score += trial.suggest_int("gamma", 1, 3) / 2 - 1
+        return score + trial.number / 1000
+
+    study = optuna.create_study(direction="maximize", sampler=optuna.samplers.RandomSampler(0))
+    study.optimize(objective, n_trials=24)
+    evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.5)
+    found = importance([trial.params for trial in study.trials], [trial.value for trial in study.trials])
+    assert found.shares == pytest.approx(optuna.importance.get_param_importances(study, evaluator=evaluator))
+
+
+def test_noise_equal_scores_and_few_trials_name_no_field():
     generator = np.random.default_rng(0)
-    assert importance(random_settings(generator, 30), generator.random(30)).shares == {}
+    assert not importance(random_settings(generator, 30), generator.random(30)).beyond_chance
+    assert importance(random_settings(generator, 30), [0.5] * 30) is None
     assert importance(random_settings(generator, 9), range(9)) is None
