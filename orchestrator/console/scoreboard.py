@@ -1,20 +1,46 @@
-"""An ensemble's members and scores as tables."""
+"""An ensemble's warnings, members and scores, as the console shows them."""
 
+from collections.abc import Mapping
 from statistics import fmean
 from typing import TYPE_CHECKING
 
 from orchestrator.console.leaderboard import as_score
 from orchestrator.console.output import Output
+from orchestrator.ensembling.captions import basis, measure_names, metric_name, remarks
 from orchestrator.ensembling.choice import Choice
-from orchestrator.ensembling.heldout import Measured, SplitResult
-from orchestrator.ensembling.result import SYSTEMS
+from orchestrator.ensembling.heldout import Breakdown, Measured, SplitResult
+from orchestrator.ensembling.result import SYSTEMS, Result
 from orchestrator.targets import Target, Targets
 
 if TYPE_CHECKING:
     from orchestrator.distilling.comparison import Comparison
 
-MEASURES = ("", "Precision", "Recall", "F1", "95% interval")
 MOST_LABELS = 30
+
+
+def print_result(output: Output, result: Result) -> None:
+    """The warnings first, since they say how far to trust the rest."""
+    for warning in result.warnings:
+        output.print(_visible(warning.message), style="bold yellow", soft_wrap=True)
+        output.say("")
+    output.say(f"Task: {result.task}")
+    print_choice(output, result.targets, result.choice)
+    for name, own in result.estimate.items():
+        target = result.targets[name]
+        if said := list(remarks(target, own)):
+            output.say(" ".join([f"{name}: {basis(result.targets, target, own)}.", *said]))
+    for split, outcome in result.heldout.items():
+        print_split(output, result.targets, split, outcome)
+
+
+def print_next_step(output: Output, result: Result, predict: str) -> None:
+    if any(outcome.shift for outcome in result.heldout.values()):
+        output.say(
+            "The held-out score casts doubt on this ensemble: read the warning at the top before you use it. "
+            f"To label a file all the same: `{predict}`."
+        )
+    else:
+        output.say(f"Next: `{predict}`.")
 
 
 def print_choice(output: Output, targets: Targets, choice: Choice) -> None:
@@ -40,16 +66,13 @@ def print_choice(output: Output, targets: Targets, choice: Choice) -> None:
 
 
 def print_split(output: Output, targets: Targets, split: str, result: SplitResult) -> None:
-    for name, scores in result.scores.items():
-        measured = {system: result.systems[system].get(name) for system in SYSTEMS}
-        output.table(
-            f"Held-out split {split}: {_scored(targets[name])}",
-            MEASURES,
-            (_row(SYSTEMS[system], each) for system, each in measured.items() if each),
-        )
-        if targets[name].kind != "binary" and len(scores.per_label) <= MOST_LABELS:
-            by_label = (f"{label} {each.f1:.3f}" for label, each in scores.per_label.items())
-            output.say(f"F1 by label: {', '.join(by_label)}")
+    for name, own in result.breakdowns.items():
+        measured = {
+            title: each for system, title in SYSTEMS.items() if (each := result.systems[system].get(name))
+        }
+        _print_systems(output, targets, targets[name], split, own, measured)
+        output.say(*remarks(targets[name], own))
+        _print_labels(output, "The hard vote, label by label", own)
     if len(result.scores) > 1:
         output.say(
             "", f"Mean over the targets on {split}: {fmean(s.score for s in result.scores.values()):.3f}"
@@ -58,9 +81,13 @@ def print_split(output: Output, targets: Targets, split: str, result: SplitResul
 
 def print_student(output: Output, targets: Targets, comparison: "Comparison") -> None:
     for split, models in comparison.heldout.items():
-        for name in models["student"]:
-            rows = (_row(model.capitalize(), own[name]) for model, own in models.items())
-            output.table(f"Held-out split {split}: {_scored(targets[name])}", MEASURES, rows)
+        for name, student in models["student"].items():
+            both = {model.capitalize(): own[name] for model, own in models.items()}
+            _print_systems(output, targets, targets[name], split, student, both)
+            for model, own in both.items():
+                output.say(*(f"{model}. {remark}" for remark in remarks(targets[name], own)))
+            for model, own in both.items():
+                _print_labels(output, f"{model}, label by label", own)
         if (kept := comparison.score_kept(split)) is not None:
             output.say("", f"On {split} the student keeps {kept:.1%} of the ensemble's score.")
     if not comparison.heldout:
@@ -72,10 +99,40 @@ def print_student(output: Output, targets: Targets, comparison: "Comparison") ->
     )
 
 
+def _print_systems(
+    output: Output,
+    targets: Targets,
+    target: Target,
+    split: str,
+    own: Breakdown,
+    systems: Mapping[str, Measured],
+) -> None:
+    output.table(
+        f"Held-out split {split}: {_scored(target)}, on {basis(targets, target, own)}",
+        ("", *measure_names(target), "95% interval"),
+        (_row(title, each) for title, each in systems.items()),
+    )
+
+
+def _print_labels(output: Output, title: str, own: Breakdown) -> None:
+    rows = [
+        (label, f"{each.support:,}", *map(as_score, (each.precision, each.recall, each.f1)))
+        for label, each in own.labels.items()
+        if label not in own.left_out
+    ]
+    if 0 < len(rows) <= MOST_LABELS:
+        output.table(title, ("Label", "Rows", "Precision", "Recall", "F1"), rows)
+
+
 def _scored(target: Target) -> str:
-    return f"{target.name} ({'F1' if target.metric == 'f1' else 'macro-F1'})"
+    return f"{target.name} ({metric_name(target)})"
 
 
 def _row(system: str, measured: Measured) -> tuple[str, ...]:
     interval = "" if measured.low is None else f"{as_score(measured.low)} to {as_score(measured.high)}"
     return (system, *map(as_score, (measured.precision, measured.recall, measured.score)), interval)
+
+
+def _visible(message: str) -> str:
+    """A quoted text may hold a terminal's control codes."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in message)

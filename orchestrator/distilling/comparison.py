@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
-from orchestrator.ensembling.heldout import Measured, measure
+from orchestrator.ensembling.heldout import Breakdown, break_down, measure, training_copies
 from orchestrator.exporting.comparison import timed_vote
 from orchestrator.exporting.sample import sample_of_sweep
 from orchestrator.serving.ensemble import Ensemble
@@ -19,7 +19,7 @@ Bar = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
 @dataclass(frozen=True)
 class Comparison:
     # By split, then by model, then by target.
-    heldout: dict[str, dict[str, dict[str, Measured]]]
+    heldout: dict[str, dict[str, dict[str, Breakdown]]]
     # By model.
     rows_per_second: dict[str, float]
 
@@ -38,8 +38,9 @@ def compare(sweep: Sweep, teacher: Path, student: Path, bar: Bar) -> Comparison:
     splits = sweep.heldout()
     texts = {split: list(rows.texts) for split, rows in splits.items()} or {"": sample_of_sweep(sweep).texts}
     count = sum(map(len, texts.values()))
-    heldout: dict[str, dict[str, dict[str, Measured]]] = {split: {} for split in splits}
-    speeds = {}
+    heldout: dict[str, dict[str, dict[str, Breakdown]]] = {split: {} for split in splits}
+    copies = {split: training_copies(sweep, rows.texts) for split, rows in splits.items()}
+    seed, speeds = sweep.design.seed, {}
     for name, folder in {"student": student, "ensemble": teacher}.items():
         model, seconds = Ensemble(folder), 0.0
         with bar(f"Labelling with the {name}", count) as advance:
@@ -47,7 +48,7 @@ def compare(sweep: Sweep, teacher: Path, student: Path, bar: Bar) -> Comparison:
                 vote, speed = timed_vote(model, some, advance)
                 seconds += len(some) / speed
                 if split in splits:
-                    truth = splits[split].labels
-                    heldout[split][name] = measure(sweep.targets, truth, vote.decisions, sweep.design.seed)
+                    scored = sweep.targets, splits[split].labels, vote.decisions
+                    heldout[split][name] = break_down(*scored, measure(*scored, seed), seed, copies[split])
         speeds[name] = count / seconds
     return Comparison(heldout, speeds)

@@ -1,19 +1,22 @@
 """Scoring the saved ensemble, and what it is compared with, on the held-out splits."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
 from statistics import fmean
 
 import numpy as np
 
+from orchestrator.corpus.copies import has_copy_in
 from orchestrator.ensembling.choice import Choice
 from orchestrator.ensembling.tfidf import Tfidf
+from orchestrator.errors import DataWarning
 from orchestrator.rows import Rows
 from orchestrator.serving.ensemble import Ensemble, ballots
 from orchestrator.serving.models import Answers
-from orchestrator.targets import Matrix, Targets
+from orchestrator.targets import Mask, Matrix, Targets
+from orchestrator.voting.end_to_end import end_to_end, is_gated
 from orchestrator.voting.intervals import bootstrap_intervals
-from orchestrator.voting.metrics import Scores, score_targets
+from orchestrator.voting.metrics import LabelScores, Scores, outcomes, score_targets
 from orchestrator.voting.votes import hard_vote, soft_vote
 from orchestrator.workspace.sweeps import Sweep
 
@@ -29,15 +32,40 @@ class Measured:
 
 
 @dataclass(frozen=True)
+class ScoreOnRows:
+    rows: int
+    # None where there are no rows.
+    score: float | None = None
+    low: float | None = None
+    high: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Breakdown(Measured):
+    """One system's score on a target, and what it rests on. The fields are keys of the commands' JSON."""
+
+    rows: int
+    labels: dict[str, LabelScores]
+    left_out: tuple[str, ...]
+    # None unless a parent's vote gates the target.
+    end_to_end: ScoreOnRows | None
+    # None unless some of its rows are copies of training rows.
+    without_copies: ScoreOnRows | None
+
+
+@dataclass(frozen=True)
 class SplitResult:
     truth: Matrix
     # The ensemble's, ungated.
     decisions: Matrix
     scores: dict[str, Scores]
+    breakdowns: dict[str, Breakdown]
     # By system, then by target.
     systems: dict[str, dict[str, Measured]]
     # The other systems' decisions.
     comparisons: dict[str, Matrix]
+    # Where the score is far from the estimate, or below TF-IDF's. They may quote texts.
+    shift: tuple[DataWarning, ...] = ()
 
 
 def score_split(
@@ -55,12 +83,36 @@ def score_split(
         "best_trial": hard_vote(targets, ballots(choice.best_single, answers)).decisions,
         "tfidf": Tfidf(sweep).baseline(rows.texts),
     }
-    systems = {
-        name: measure(targets, rows.labels, each, sweep.design.seed) for name, each in decisions.items()
-    }
-    systems["one_model"] = _one_model(targets, rows.labels, choice, answers)
-    voted = decisions.pop("hard_vote")
-    return SplitResult(rows.labels, voted, score_targets(targets, rows.labels, voted), systems, decisions)
+    one_model = _one_model(targets, rows.labels, choice, answers)
+    copies = training_copies(sweep, rows.texts)
+    return split_result(targets, rows.labels, decisions, one_model, copies, sweep.design.seed)
+
+
+def split_result(
+    targets: Targets,
+    truth: Matrix,
+    decisions: dict[str, Matrix],
+    one_model: dict[str, Measured],
+    copies: Mask,
+    seed: int,
+) -> SplitResult:
+    """`decisions` are by system."""
+    systems = {name: measure(targets, truth, each, seed) for name, each in decisions.items()}
+    voted = decisions["hard_vote"]
+    return SplitResult(
+        truth,
+        voted,
+        score_targets(targets, truth, voted),
+        break_down(targets, truth, voted, systems["hard_vote"], seed, copies),
+        {**systems, "one_model": one_model},
+        {name: each for name, each in decisions.items() if name != "hard_vote"},
+    )
+
+
+def training_copies(sweep: Sweep, texts: Sequence[str]) -> Mask:
+    """Which texts are copies or near-copies of one that a member may have learnt from."""
+    known = sweep.learnable.texts + (sweep.spare.texts if sweep.spare else ())
+    return has_copy_in(texts, known, sweep.cleaning)
 
 
 def measure(targets: Targets, truth: Matrix, decisions: Matrix, seed: int) -> dict[str, Measured]:
@@ -68,6 +120,48 @@ def measure(targets: Targets, truth: Matrix, decisions: Matrix, seed: int) -> di
     return {
         name: Measured(scores.precision, scores.recall, scores.score, *intervals[name])
         for name, scores in score_targets(targets, truth, decisions).items()
+    }
+
+
+def break_down(
+    targets: Targets,
+    truth: Matrix,
+    decisions: Matrix,
+    measured: dict[str, Measured],
+    seed: int,
+    copies: Mask | None = None,
+) -> dict[str, Breakdown]:
+    """Adds to what is `measured` of these decisions."""
+    rows = _scored_rows(targets, truth, decisions)
+    fresh = None
+    if copies is not None and copies.any():
+        fresh = _on_rows(targets, truth[~copies], decisions[~copies], seed)
+    breakdowns = {}
+    for name, scores in score_targets(targets, truth, decisions).items():
+        gated = None
+        if is_gated(targets, targets[name]):
+            gated = _on_rows(*end_to_end(targets, targets[name], truth, decisions), seed).get(name)
+        rest = None if fresh is None else fresh.get(name, ScoreOnRows(0))
+        breakdowns[name] = Breakdown(
+            **asdict(measured[name]),
+            rows=rows[name],
+            labels=scores.per_label,
+            left_out=scores.left_out,
+            end_to_end=gated,
+            without_copies=rest if rest and rest.rows < rows[name] else None,
+        )
+    return breakdowns
+
+
+def _scored_rows(targets: Targets, truth: Matrix, decisions: Matrix) -> dict[str, int]:
+    return {each.target.name: int(each.scored_rows.sum()) for each in outcomes(targets, truth, decisions)}
+
+
+def _on_rows(targets: Targets, truth: Matrix, decisions: Matrix, seed: int) -> dict[str, ScoreOnRows]:
+    rows = _scored_rows(targets, truth, decisions)
+    return {
+        name: ScoreOnRows(rows[name], each.score, each.low, each.high)
+        for name, each in measure(targets, truth, decisions, seed).items()
     }
 
 

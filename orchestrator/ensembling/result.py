@@ -1,11 +1,14 @@
 """What `ensemble` reports."""
 
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from orchestrator.ensembling.choice import Choice
-from orchestrator.ensembling.heldout import SplitResult
+from orchestrator.ensembling.heldout import Breakdown, Measured, SplitResult, break_down
+from orchestrator.errors import DataWarning
 from orchestrator.targets import Targets
 
 SYSTEMS = {
@@ -15,6 +18,10 @@ SYSTEMS = {
     "one_model": "One of its models (mean)",
     "tfidf": "TF-IDF",
 }
+# Copies of training rows get a warning from this share of a split's rows, or where they add this much.
+MANY_COPIES = 0.1
+FLATTERY = 0.02
+_OF_THE_ESTIMATE = ("rows", "labels", "left_out", "end_to_end")
 
 
 @dataclass(frozen=True)
@@ -25,21 +32,49 @@ class Result:
     choice: Choice
     heldout: dict[str, SplitResult]
 
+    @cached_property
+    def estimate(self) -> dict[str, Breakdown]:
+        choice = self.choice
+        measured = {
+            name: Measured(each.precision, each.recall, each.score)
+            for name, each in choice.estimates["hard_vote"].items()
+        }
+        return break_down(self.targets, choice.truth, choice.decisions["hard_vote"], measured, seed=0)
+
+    @property
+    def warnings(self) -> list[DataWarning]:
+        """The gravest first."""
+        verdict = [DataWarning("no_encoder_gain", self.choice.verdict)] if self.choice.verdict else []
+        return [
+            *(warning for outcome in self.heldout.values() for warning in outcome.shift),
+            *(warning for split, outcome in self.heldout.items() for warning in _overlap(split, outcome)),
+            *verdict,
+        ]
+
     def to_json(self) -> dict[str, Any]:
         """docs/commands.md names these keys, so they stay."""
         trials = (self.choice.candidates[member.trial] for member in self.choice.members)
-        own = self.of_system("hard_vote")
-        for split, result in self.heldout.items():
-            for target, scores in result.scores.items():
-                own["heldout"][split][target]["labels"] = asdict(scores)["per_label"]
         return {
             "task": self.task,
             "path": str(self.path),
+            "warnings": [asdict(warning) for warning in self.warnings],
             "members": [{"trial": t.number, "score": t.score, "recipe": t.recipe.settings()} for t in trials],
-            **own,
+            "estimate": {name: own.score for name, own in self.estimate.items()},
+            "estimate_details": {
+                name: {key: value for key, value in _as_json(own).items() if key in _OF_THE_ESTIMATE}
+                for name, own in self.estimate.items()
+            },
+            "heldout": {
+                split: {name: _as_json(own) for name, own in outcome.breakdowns.items()}
+                for split, outcome in self.heldout.items()
+            },
             "encoder_beats_tfidf": self.choice.verdict is None,
             "comparisons": {system: self.of_system(system) for system in SYSTEMS if system != "hard_vote"},
         }
+
+    def stored_json(self) -> dict[str, Any]:
+        """For the saved folder and MLflow, which hold no text. A warning's message may quote some."""
+        return {**self.to_json(), "warnings": [{"kind": warning.kind} for warning in self.warnings]}
 
     def of_system(self, system: str) -> dict[str, Any]:
         return {
@@ -49,3 +84,27 @@ class Result:
                 for split, result in self.heldout.items()
             },
         }
+
+
+def _as_json(own: Breakdown) -> dict[str, Any]:
+    return {**asdict(own), "left_out": list(own.left_out)}
+
+
+def _overlap(split: str, outcome: SplitResult) -> Iterator[DataWarning]:
+    clauses = []
+    for name, own in outcome.breakdowns.items():
+        if (rest := own.without_copies) is None:
+            continue
+        if rest.score is None:
+            clauses.append(f"{name} scores {own.score:.3f}, and all its rows are copies")
+        elif own.rows - rest.rows >= MANY_COPIES * own.rows or own.score - rest.score >= FLATTERY:
+            clauses.append(
+                f"{name} scores {own.score:.3f} on all {own.rows:,} rows, and {rest.score:.3f} on the "
+                f"{rest.rows:,} that are not copies"
+            )
+    if clauses:
+        yield DataWarning(
+            "overlap",
+            f"Rows of {split} are copies or near-copies of training rows, which the members have learnt: "
+            f"{'; '.join(clauses)}. Only new rows tell how the ensemble will do in use.",
+        )

@@ -5,7 +5,7 @@ from statistics import fmean
 
 import numpy as np
 
-from orchestrator.ensembling.heldout import Measured
+from orchestrator.ensembling.heldout import Breakdown, Measured
 from orchestrator.ensembling.result import SYSTEMS, Result
 from orchestrator.targets import Matrix, Targets
 from orchestrator.voting.intervals import Difference, Draws, interval, paired_draws, paired_test
@@ -57,18 +57,21 @@ class Evidence:
     # By target, then by system.
     measured: dict[str, dict[str, Measured]]
     comparisons: list[Comparison]
+    # The hard vote's, by target.
+    breakdowns: dict[str, Breakdown]
 
 
 def gather_evidence(result: Result, seed: int) -> list[Evidence]:
     """The estimate first. A held-out split keeps the intervals that `ensemble` printed."""
     choice = result.choice
-    return [_evidence(result.targets, None, choice.truth, choice.decisions, None, seed)] + [
+    return [_evidence(result.targets, None, choice.truth, choice.decisions, None, result.estimate, seed)] + [
         _evidence(
             result.targets,
             split,
             outcome.truth,
             {"hard_vote": outcome.decisions, **outcome.comparisons},
             outcome.systems,
+            outcome.breakdowns,
             seed,
         )
         for split, outcome in result.heldout.items()
@@ -81,6 +84,7 @@ def _evidence(
     truth: Matrix,
     decisions: dict[str, Matrix],
     systems: dict[str, dict[str, Measured]] | None,
+    breakdowns: dict[str, Breakdown],
     seed: int,
 ) -> Evidence:
     scores = {system: score_targets(targets, truth, matrix) for system, matrix in decisions.items()}
@@ -99,7 +103,7 @@ def _evidence(
     comparisons = [
         _compare(rival, decisions, scores, draws) for rival in RIVALS if measured and scores.get(rival)
     ]
-    return Evidence(split, truth, decisions, scores, measured, comparisons)
+    return Evidence(split, truth, decisions, scores, measured, comparisons, breakdowns)
 
 
 def _compare(

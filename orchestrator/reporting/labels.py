@@ -20,6 +20,7 @@ class LabelRow:
     missed: int
     false_alarms: int
     tfidf: float | None
+    left_out: bool
 
 
 @dataclass(frozen=True)
@@ -56,12 +57,18 @@ def label_tables(targets: Targets, evidence: Evidence) -> dict[str, LabelTable]:
 
 
 def _rows(evidence: Evidence, outcome: Outcomes) -> list[LabelRow]:
-    own = evidence.scores["hard_vote"][outcome.target.name].per_label
-    baseline = evidence.scores.get("tfidf", {}).get(outcome.target.name)
-    theirs = {label: each.f1 for label, each in baseline.per_label.items()} if baseline else {}
+    own = evidence.scores["hard_vote"][outcome.target.name]
+    theirs, left_out = {}, set(own.left_out)
+    if baseline := evidence.scores.get("tfidf", {}).get(outcome.target.name):
+        theirs = {name: each.f1 for name, each in baseline.per_label.items() if name not in baseline.left_out}
     rows = (
         LabelRow(
-            label, own[label], int((actual > chosen).sum()), int((chosen > actual).sum()), theirs.get(label)
+            label,
+            own.per_label[label],
+            int((actual > chosen).sum()),
+            int((chosen > actual).sum()),
+            theirs.get(label),
+            label in left_out,
         )
         for label, actual, chosen in zip(outcome.labels, outcome.actual, outcome.chosen, strict=True)
     )

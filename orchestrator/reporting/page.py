@@ -8,6 +8,7 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from orchestrator.corpus.wording import counted
+from orchestrator.ensembling.captions import basis, measure_names, remarks
 from orchestrator.ensembling.result import SYSTEMS, Result
 from orchestrator.files import atomic
 from orchestrator.reporting.charts import MEMBER_COLOURS, as_image, sizes_chart
@@ -69,6 +70,9 @@ def _templates() -> Environment:
         "times": times,
     }
     templates.globals |= {
+        "basis": basis,
+        "measure_names": measure_names,
+        "remarks": remarks,
         "SYSTEMS": SYSTEMS,
         "RIVALS": RIVALS,
         "LEAST_CONFIDENCE": LEAST_CONFIDENCE,

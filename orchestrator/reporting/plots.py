@@ -67,11 +67,14 @@ def _systems(axes: Axes, outcome: SplitResult, target: str) -> None:
 
 
 def _labels(axes: Axes, outcome: SplitResult, target: Target) -> None:
-    per_label, names = outcome.scores[target.name].per_label, _label_names(target)
+    scores, names = outcome.scores[target.name], _label_names(target)
+    per_label = {label: each for label, each in scores.per_label.items() if label not in scores.left_out}
     commonest = sorted(per_label, key=lambda label: -per_label[label].support)[:MOST_BARS]
     axes.barh(range(len(commonest)), [per_label[label].f1 for label in commonest])
     ticks = [f"{names[label]} ({per_label[label].support})" for label in commonest]
-    axes.set_yticks(range(len(commonest)), ticks, parse_math=False, fontsize=min(10, 180 / len(ticks)))
+    axes.set_yticks(
+        range(len(commonest)), ticks, parse_math=False, fontsize=min(10, 180 / max(len(ticks), 1))
+    )
     axes.invert_yaxis()
     axes.set(xlim=(0, 1), xlabel="F1 of the hard vote")
 

@@ -6,8 +6,10 @@ from html.parser import HTMLParser
 import numpy as np
 
 from orchestrator.ensembling.choice import choose
+from orchestrator.ensembling.heldout import split_result
 from orchestrator.ensembling.result import Result
 from orchestrator.recipe import Recipe
+from orchestrator.reporting.page import write_report
 from orchestrator.rows import Corpus, Rows
 from orchestrator.search.scoring import with_next_fold
 from orchestrator.training.encoders import Encoder
@@ -51,6 +53,17 @@ def swept(folder, targets, rows, signals=(1, 1), believed=None, design=DESIGN, s
 
 def result_of(sweep, with_tfidf=False, **rule):
     return Result(sweep.task, sweep.folder, sweep.targets, choose(sweep, Rule(**rule), with_tfidf), {})
+
+
+def split_of(targets, truth, decisions, copies=0):
+    """The best trial answers as the vote, TF-IDF gives no label, and the first rows are training rows."""
+    systems = dict.fromkeys(("hard_vote", "soft_vote", "best_trial"), decisions) | {"tfidf": decisions * 0}
+    return split_result(targets, truth, systems, {}, np.arange(len(truth)) < copies, seed=0)
+
+
+def report(folder, sweep, result=None):
+    write_report(folder / "report.html", sweep, result or result_of(sweep))
+    return Page((folder / "report.html").read_text(encoding="utf-8"))
 
 
 @dataclass

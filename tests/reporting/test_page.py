@@ -3,22 +3,19 @@ import hashlib
 import io
 import shutil
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from orchestrator.ensembling.heldout import Measured, score_split
+from orchestrator.ensembling.heldout import score_split
 from orchestrator.ensembling.result import SYSTEMS
 from orchestrator.ensembling.saving import save
 from orchestrator.reporting import suspects, thresholds
-from orchestrator.reporting.page import write_report
 from orchestrator.reporting.plots import plots
 from orchestrator.serving.ensemble import Ensemble
 from orchestrator.targets import Target, Targets
-from orchestrator.voting.metrics import score_targets
 from orchestrator.workspace.records import Sample
-from tests.reporting.made_up import DESIGN, Page, result_of, rows_of, swept
+from tests.reporting.made_up import DESIGN, report, result_of, rows_of, split_of, swept
 from tests.sweeping import LEARNS, plan, run_trials
 from tests.voting.examples import BINARY, FAMILY, LABELS
 
@@ -27,19 +24,9 @@ pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error:Glyph")
 ODD = ("<b>", "a/b (c)%", "$x^$", "ύβρις", "辱骂", "إساءة", '"><script>')
 
 
-def report(folder, sweep, result=None):
-    write_report(folder / "report.html", sweep, result or result_of(sweep))
-    return Page((folder / "report.html").read_text(encoding="utf-8"))
-
-
 def perfect_split(targets, truth):
     """The vote and the best trial are always right, and TF-IDF never gives a label."""
-    scores = score_targets(targets, truth, truth)
-    systems = {system: dict.fromkeys(scores, Measured(1, 1, 1, 1, 1)) for system in SYSTEMS}
-    comparisons = {"best_trial": truth, "tfidf": truth * 0}
-    return SimpleNamespace(
-        truth=truth, decisions=truth, scores=scores, systems=systems, comparisons=comparisons
-    )
+    return split_of(targets, truth, truth)
 
 
 @pytest.fixture(scope="module")
