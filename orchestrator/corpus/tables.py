@@ -1,10 +1,12 @@
 """A table of any supported format, held in memory, with every cell as the text that was written."""
 
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from array import array
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from orchestrator.corpus.columns import Columns
 from orchestrator.corpus.fields import split_tsv_line
 from orchestrator.corpus.formats import open_grid
 from orchestrator.corpus.headers import ID_NAMES, column_key
@@ -20,6 +22,23 @@ class Place(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.path}, {self.unit} {self.number}"
+
+
+@dataclass(frozen=True)
+class _Places(Sequence[Place]):
+    """Made as they are asked for, to save memory."""
+
+    path: Path
+    numbers: Sequence[int]
+    unit: str
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, row: Any) -> Any:
+        if isinstance(row, slice):
+            return replace(self, numbers=self.numbers[row])
+        return Place(self.path, self.numbers[row], self.unit)
 
 
 @dataclass(frozen=True)
@@ -56,6 +75,8 @@ class Table:
 
     def column(self, name: str) -> list[str]:
         index = self.header.index(self.require(name))
+        if isinstance(self.rows, Columns):
+            return list(self.rows.columns[index])
         return [row[index] for row in self.rows]
 
     def id_column(self, name: str | None) -> str | None:
@@ -86,12 +107,16 @@ def _layout_hint(header: Sequence[str]) -> str:
 def read_table(path: Path, expected: Collection[str] = (), layout: Layout = PLAIN) -> Table:
     """`expected` are names that the header may hold: they tell it from titles, and one sheet from another."""
     grid = open_grid(path, expected, layout, whole=True)
-    rows, places = [], []
-    for number, cells, fault in grid.rows:
-        if fault is None:
-            rows.append(cells)
-            places.append(Place(path, number, grid.unit))
-    return Table(path, grid.header, rows, places, grid.notes)
+    numbers = array("q")
+
+    def good_rows() -> Iterator[list[str]]:
+        for number, cells, fault in grid.rows:
+            if fault is None:
+                numbers.append(number)
+                yield cells
+
+    rows = Columns(good_rows(), len(grid.header))
+    return Table(path, grid.header, rows, _Places(path, numbers, grid.unit), grid.notes)
 
 
 def fixed_table(

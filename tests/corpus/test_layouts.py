@@ -117,7 +117,7 @@ def test_a_file_past_the_limit_is_refused_unread(tmp_path):
     with (tmp_path / "huge.csv").open("wb") as file:
         file.write(b"\xff")
         file.truncate(table_limits.MOST_BYTES + 1)
-    with pytest.raises(UserError, match="more than 1,000,000,000 bytes"):
+    with pytest.raises(UserError, match="more than 250,000,000 bytes"):
         read_table(tmp_path / "huge.csv")
 
 
@@ -161,6 +161,17 @@ def test_memory_does_not_grow_with_the_rows(tmp_path, monkeypatch, suffix):
             tracemalloc.stop()
 
     assert peak(2100) * 1.5 > peak(8400)
+
+
+def test_a_table_of_short_rows_takes_little_more_than_its_ids_and_texts(write):
+    path = write("id,text,label\n" + "".join(f"{row},{row:0100},billing\n" for row in range(10_000)))
+    tracemalloc.start()
+    try:
+        table = read_table(path)
+        assert tracemalloc.get_traced_memory()[0] < 2.5 * path.stat().st_size
+    finally:
+        tracemalloc.stop()
+    assert (table.rows[-1], table.places[-1].number) == (["9999", f"{9999:0100}", "billing"], 10_001)
 
 
 def test_turkish_and_danish_as_distributed(real_data):

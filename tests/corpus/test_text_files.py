@@ -225,6 +225,14 @@ def test_numpys_commented_header(tmp_path, delimiter):
     assert pairs(tmp_path / "rows.txt", Layout(delimiter=" " if delimiter == " " else None)) == rows
 
 
+def test_numpys_spelling_of_a_number_is_that_label(tmp_path, write, described):
+    rows = np.array([[text, number % 2 * 10] for number, (text, _) in enumerate(ROWS)], dtype=object)
+    np.savetxt(tmp_path / "test.tsv", rows, ["%s", "%.18e"], "\t", header="text\tlabel", encoding="utf-8")
+    train = write("text,label\n" + "".join(f"row {number},{number % 2 * 10}\n" for number in range(20)))
+    facts = described(train, "--label", "label", "--test", tmp_path / "test.tsv")
+    assert facts["heldout"]["test"]["targets"] == {"label": {"0": 10, "10": 10}}
+
+
 FASTTEXT = '__label__a __label__b one, "two"\n__label__b\tx__label__y\nthree __label__a four\n\nfive\n'
 
 
