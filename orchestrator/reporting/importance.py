@@ -20,6 +20,7 @@ FEW_TRIALS = 50
 _TOP_QUANTILE = 0.5
 # With scores of pure noise, one of ten fields beats this many shuffles in one sweep of twenty.
 _SHUFFLES = 199
+_MOST_CATEGORIES = 4
 
 
 @dataclass(frozen=True)
@@ -35,14 +36,19 @@ def varied_fields(settings: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]
     fields = dict.fromkeys(field for each in settings for field in each)
     values = {field: {each[field] for each in settings if field in each} for field in fields}
     return {
-        field: sorted(own, key=lambda value: (not is_number(value), value))
+        field: sorted(own, key=lambda value: (not _is_number(value), value))
         for field, own in values.items()
         if len(own) > 1
     }
 
 
-def is_number(value: object) -> bool:
+def _is_number(value: object) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def is_range(values: Sequence[Any]) -> bool:
+    """A few numbers are categories: PED-ANOVA's kernels would be so narrow as to overrate them."""
+    return len(values) > _MOST_CATEGORIES and all(map(_is_number, values))
 
 
 def importance(settings: Sequence[Mapping[str, Any]], scores: Sequence[float]) -> Importance | None:
@@ -67,9 +73,7 @@ def _study(settings: Sequence[Mapping[str, Any]], fields: dict[str, list[Any]]) 
     """
     ranks = {field: {value: rank for rank, value in enumerate(own)} for field, own in fields.items()}
     distributions: dict[str, BaseDistribution] = {
-        field: IntDistribution(0, len(own) - 1)
-        if all(map(is_number, own))
-        else CategoricalDistribution(range(len(own)))
+        field: IntDistribution(0, len(own) - 1) if is_range(own) else CategoricalDistribution(range(len(own)))
         for field, own in fields.items()
     }
     study = optuna.create_study()

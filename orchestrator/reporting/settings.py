@@ -6,11 +6,8 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Any
 
-from orchestrator.reporting.importance import Importance, importance, is_number, varied_fields
+from orchestrator.reporting.importance import Importance, importance, is_range, varied_fields
 from orchestrator.workspace.records import Trial
-
-# A numeric field with more values is cut into thirds.
-MOST_VALUES = 4
 
 
 @dataclass(frozen=True)
@@ -66,9 +63,9 @@ def _on_all_folds(trials: Sequence[Trial]) -> list[float]:
 
 
 def _groups(values: list[Any], pairs: list[tuple[Any, float]]) -> list[Group]:
-    """The scores of one field's trials, by its value."""
+    """The scores of one field's trials, by its value, or by thirds of a range."""
     names = {value: _written(value) for value in values}
-    if len(values) > MOST_VALUES and all(map(is_number, values)):
+    if is_range(values):
         for third in range(3):
             inside = values[third * len(values) // 3 : (third + 1) * len(values) // 3]
             ends = dict.fromkeys(map(_written, (inside[0], inside[-1])))

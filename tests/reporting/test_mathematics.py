@@ -155,9 +155,9 @@ def test_a_conditional_field_is_found_where_it_matters():
 
 def test_the_shares_are_those_that_optuna_gives_for_a_study_of_its_own():
     def objective(trial):
-        score = trial.suggest_int("epochs", 1, 4) / 4
+        score = trial.suggest_int("epochs", 1, 5) / 5
         if trial.suggest_categorical("loss", ["plain", "focal"]) == "focal":
-            score += trial.suggest_int("gamma", 1, 3) / 2 - 1
+            score += trial.suggest_categorical("gamma", [1, 2, 3]) / 2 - 1
         return score + trial.number / 1000
 
     study = optuna.create_study(direction="maximize", sampler=optuna.samplers.RandomSampler(0))
