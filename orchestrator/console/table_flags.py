@@ -37,9 +37,10 @@ def add_table_flags(parser: ArgumentParser) -> None:
         ("--kind", "KIND", "binary, multiclass or multilabel (default: from the rows)"),
         ("--metric", "METRIC", "macro_f1 (the default), or f1 of a binary target's positive class"),
         ("--positive", "LABEL", "the class that f1 is of; implies f1 (default: 1, yes, true, or the rarer)"),
-        ("--separator", "TEXT", "what joins a cell's labels (default: | ; or , where the rows show it)"),
+        ("--separator", "TEXT", "what joins a cell's labels (default: what the rows show)"),
         ("--missing", "CELL", "a spelling of 'no label', such as NULL, or '' for an empty cell"),
-        ("--label-names", "FILE", "a name a line, for labels that are numbered from 0"),
+        ("--blank", "LABEL", "the class of an empty cell; among joined labels, none"),
+        ("--label-names", "FILE", "a name a line, for labels that are numbered from 0 or 1"),
         ("--parent", "CHILD=PARENT[:A,B]", "CHILD applies where PARENT is A or B (default: from the rows)"),
     ):
         targets.add_argument(flag, action="append", metavar=metavar, help=text)
@@ -47,7 +48,7 @@ def add_table_flags(parser: ArgumentParser) -> None:
     heldout = parser.add_argument_group("held-out rows")
     heldout.add_argument("--test", type=path, metavar="FILE", help="a table of test rows")
     heldout.add_argument("--test-labels", type=path, metavar="FILE", help="their labels, joined by id")
-    heldout.add_argument("--split", metavar="COLUMN", help="holds train, test, dev or validation")
+    heldout.add_argument("--split", metavar="COLUMN", help="holds train, test, dev or validation; or none")
     heldout.add_argument(
         "--holdout",
         type=_share,

@@ -31,6 +31,7 @@ class TargetOptions:
     positive: Sequence[str] = ()
     separator: Sequence[str] = ()
     missing: Sequence[str] = ()
+    blank: Sequence[str] = ()
     label_names: Sequence[str] = ()
     parent: Sequence[str] = ()
 
@@ -47,7 +48,7 @@ def targets_of(options: TargetOptions, table: Callable[[], Table]) -> tuple[dict
             raise UserError(f"Two targets are called {name!r}. Give each once, or as --label NAME=COLUMN.")
         targets[name] = keys
     targets, notes = _joined(targets, options, table)
-    for key in ("kind", "metric", "positive", "separator", "label_names"):
+    for key in ("kind", "metric", "positive", "separator", "blank", "label_names"):
         for name, value in _settings(key, getattr(options, key), targets):
             targets[name][key] = _checked(key, value)
     for name, value in _settings("missing", options.missing, targets):
@@ -81,7 +82,7 @@ def _joined(
     """Makes one multi-label target of 0/1 columns that were given one by one, with no other settings."""
     kinds = {_checked("kind", kind) for kind in options.kind if "=" not in kind}
     asked = kinds == {"multilabel"} and len(options.kind) == 1
-    settings = set(options.given_for_targets()) - {"--label", "--missing", *["--kind"] * asked}
+    settings = set(options.given_for_targets()) - {"--label", "--missing", "--blank", *["--kind"] * asked}
     if len(targets) < 2 or settings or any(targets.values()) or any("=" in cell for cell in options.missing):
         return targets, []
     allowed = {"0", "1", "", *options.missing}

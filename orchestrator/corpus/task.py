@@ -60,7 +60,7 @@ class TargetSpec(_Section):
     columns: Names = ()
     separator: Name | None = None
     missing: Cells = ()
-    # The label that an empty cell stands for, as in a column of ticks.
+    # The label that an empty cell stands for, as in a column of ticks. Among joined labels, `none`.
     blank: Name | None = None
     parent: Name | None = None
     when: Names = ()
@@ -103,8 +103,8 @@ class TargetSpec(_Section):
             raise ValueError("a separator is for a multilabel target in one column.")
         if self.blank and "" in self.missing:
             raise ValueError("an empty cell is either `missing` or the label in `blank`. Remove one.")
-        if self.blank and self.multilabel and not (self.columns and self.blank == "0"):
-            raise ValueError("a multilabel target takes only `blank: 0`, and only with `columns`.")
+        if self.blank and self.multilabel and self.blank != ("0" if self.columns else "none"):
+            raise ValueError("a multilabel target takes only `blank: none`, or `blank: 0` with `columns`.")
         if self.when and not self.parent:
             raise ValueError("`when` needs `parent`: it lists the parent's labels that allow this target.")
         return self
