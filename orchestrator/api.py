@@ -17,6 +17,7 @@ from typing import IO, Any
 
 import pandas as pd
 
+from orchestrator.corpus.dotted_names import field as inner_field
 from orchestrator.corpus.task import label_key
 from orchestrator.corpus.task_names import safe_name
 from orchestrator.errors import SweepError, UserError
@@ -38,6 +39,8 @@ class Trained:
 
     def predict(self, texts: Iterable[str] | pd.DataFrame, ungated: bool = False) -> pd.DataFrame:
         """As a loaded ensemble's, with labels of the type that they had in the DataFrame."""
+        if isinstance(texts, pd.DataFrame):
+            texts = _with_fields(texts, self._ensemble.manifest.text_columns)
         labels = self._ensemble.predict(texts, ungated)
         for name, values in self._values.items():
             known = {text: values.get(label_key(text), text) for text in labels[name].dropna().unique()}
@@ -73,6 +76,16 @@ def train(
             scores = json.load(printed)
     path = Path(scores["path"])
     return Trained(path, Path(scores["report"]), scores, _label_values(frame, path))
+
+
+def _with_fields(frame: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
+    """With a column for each name, such as `data.text`, that is a field of the frame's dicts."""
+    for name in names:
+        if "." in name and name not in frame.columns:
+            values = [inner_field(row, name) for row in frame.to_dict("records")]
+            if any(value is not None for value in values):
+                frame = frame.assign(**{name: values})
+    return frame
 
 
 def _write(frame: pd.DataFrame, path: Path) -> Path:

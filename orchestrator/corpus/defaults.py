@@ -5,7 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.corpus.headers import TEXT_NAMES, column_key
-from orchestrator.corpus.label_cells import BLANKS, FLAGS, TICKS, flag_in, names_in, ticks_in
+from orchestrator.corpus.label_cells import BLANKS, FLAGS, TICKS, NumberedFromOne, flag_in, names_in, ticks_in
+from orchestrator.corpus.label_checks import placeholder_notes, refuse_scores
+from orchestrator.corpus.readers.splits import split_column
 from orchestrator.corpus.readers.table import locate
 from orchestrator.corpus.separators import with_separator
 from orchestrator.corpus.tables import Table, columns_of
@@ -26,12 +28,14 @@ def with_defaults(task: Task, train: Table, data: Path) -> Task:
     targets: dict[str, TargetSpec] = {}
     for name, spec in task.spec.targets.items():
         if spec.label_names:
-            spec = spec.model_copy(
-                update={"labels": _read_names(locate(spec.label_names, task, data), notes)}
-            )
+            spec = spec.model_copy(update={"labels": _read_names(locate(spec.label_names, task, data))})
         spec = _with_blank(name, spec, train, notes)
-        if not (spec.columns or spec.blank):
+        if not spec.columns:
+            refuse_scores(task, name, spec, train)
+            notes += [] if task.spec.targets[name].labels else placeholder_notes(task, name, spec, train)
             spec = with_separator(task, name, spec, train, notes)
+        if spec.label_names:
+            spec = _with_first_number(name, spec, train, notes)
         if spec.metric == "f1" and not (spec.positive or spec.multilabel or task.spec.targets[name].labels):
             spec = _with_positive(task, name, spec, train, notes)
         if spec.parent and targets[spec.parent].multilabel:
@@ -45,7 +49,9 @@ def with_defaults(task: Task, train: Table, data: Path) -> Task:
 
 def _usual_text_column(task: Task, train: Table, notes: list[str]) -> str:
     labels = set(map(column_key, task.spec.label_columns))
-    for name in TEXT_NAMES:
+    # An export may keep its text in an object, as `data.text`.
+    inner = [name for name in train.header if column_key(name).endswith(".text")]
+    for name in (*TEXT_NAMES, *inner * (len(inner) == 1)):
         if name not in labels and train.find([name]):
             if name != "text":
                 notes.append(
@@ -63,7 +69,11 @@ def _check_roles(task: Task, text: tuple[str, ...], train: Table) -> None:
     roles = {train.require(name): "the text" for name in text}
     if len(roles) < len(text):
         raise UserError(f"A text column is given twice: {', '.join(text)}. Give each once.")
-    for role, name in (("the id", spec.id), ("the group", spec.group), ("the split", spec.split)):
+    for role, name in (
+        ("the id", spec.id),
+        ("the group", spec.group),
+        ("the split", split_column(spec, train)),
+    ):
         if name:
             roles.setdefault(train.require(name), role)
     for name in spec.label_columns:
@@ -74,7 +84,7 @@ def _check_roles(task: Task, text: tuple[str, ...], train: Table) -> None:
             )
 
 
-def _read_names(path: Path, notes: list[str]) -> tuple[str, ...]:
+def _read_names(path: Path) -> tuple[str, ...]:
     names = [line.strip() for line in "\n".join(read_lines(path)).rstrip().split("\n")]
     seen = set()
     for number, name in enumerate(names, 1):
@@ -84,8 +94,27 @@ def _read_names(path: Path, notes: list[str]) -> tuple[str, ...]:
         seen.add(label_key(name))
     if len(names) < 2:
         raise UserError(f"{path} has one line. Write one name a line, that of 0 first.")
-    notes.append(f"{path.name}: 0 is {quoted(names[0])}, and {len(names) - 1} is {quoted(names[-1])}.")
     return tuple(names)
+
+
+def _with_first_number(name: str, spec: TargetSpec, train: Table, notes: list[str]) -> TargetSpec:
+    """N names are those of 0 to N - 1, unless the rows have no 0 and reach N."""
+    unnamed = spec.model_copy(update={"label_names": None})
+    cells = set(train.column(spec.column or name))
+    keys = {label_key(label) for cell in cells for label in names_in(cell, unnamed) or ()}
+    numbers = {int(key) for key in keys if key.isdecimal() and len(key) < 10}
+    first = int(0 not in numbers and max(numbers, default=0) >= len(spec.labels))
+    last = first + len(spec.labels) - 1
+    note = (
+        f"{Path(str(spec.label_names)).name}: {first} is {quoted(spec.labels[0])}, and {last} is "
+        f"{quoted(spec.labels[-1])}."
+    )
+    if numbers and not first and 0 not in numbers:
+        note += (
+            " No row has 0: if the numbers start at 1, remove the names that no row has from the file's end."
+        )
+    notes.append(note)
+    return NumberedFromOne.model_construct(**dict(spec)) if first else spec
 
 
 def _with_blank(name: str, spec: TargetSpec, train: Table, notes: list[str]) -> TargetSpec:

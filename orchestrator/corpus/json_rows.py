@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from orchestrator.corpus.dotted_names import InnerNames, field
 from orchestrator.corpus.grid import Fault, Grid, Record
-from orchestrator.corpus.table_limits import MOST_COLUMNS, SAVE_AS_STREAM, check_size
-from orchestrator.corpus.text_lines import stream_lines
+from orchestrator.corpus.table_limits import MOST_COLUMNS, SAVE_AS_STREAM, check_file_size
+from orchestrator.corpus.text_lines import first_characters, stream_lines
 from orchestrator.corpus.typed_cells import DECODER, cell_text
 from orchestrator.errors import UserError
 
@@ -28,12 +29,11 @@ def read_json_rows(path: Path) -> Grid:
 
 def _starts_an_array(path: Path) -> bool:
     # Not by lines, since an array is often one line of any length.
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        return file.read(4096).lstrip().startswith("[")
+    return first_characters(path).lstrip().startswith("[")
 
 
 def _array(path: Path) -> list[Any]:
-    check_size(path, SAVE_AS_STREAM, path.stat().st_size)
+    check_file_size(path, SAVE_AS_STREAM)
     try:
         return list(DECODER.decode("\n".join(stream_lines(path))))
     except json.JSONDecodeError as error:
@@ -56,11 +56,13 @@ def _lines(path: Path) -> Iterator[tuple[int, Any]]:
 
 def _names(path: Path, items: Items) -> list[str]:
     latest: dict[str, Any] = {}
+    inner = InnerNames()
     count = 0
     for _, item in items:
         count += 1
         if isinstance(item, dict):
             latest.update(item)
+            inner.add(item)
             if len(latest) > MOST_COLUMNS:
                 raise UserError(f"{path} has more than {MOST_COLUMNS:,} keys. Give all rows the same keys.")
     if not count:
@@ -71,12 +73,12 @@ def _names(path: Path, items: Items) -> list[str]:
             f"{path} has no rows that can be read. It must have one JSON object a line, or be one array "
             'of objects, as pandas writes with orient="records".'
         )
-    return list(latest)
+    return list(dict.fromkeys([*latest, *inner]))
 
 
 def _records(items: Items, names: list[str]) -> Iterator[Record]:
     for number, item in items:
         if isinstance(item, dict):
-            yield Record(number, [cell_text(item.get(name)) for name in names])
+            yield Record(number, [cell_text(field(item, name)) for name in names])
         else:
             yield Record(number, [], NO_OBJECT)

@@ -1,25 +1,47 @@
 """The labels in one cell."""
 
-import ast
+import json
 import math
-import re
-import warnings
+from collections import Counter
 from collections.abc import Iterable
 
+from orchestrator.corpus.literals import literal
 from orchestrator.corpus.task import TargetSpec, label_key
-from orchestrator.corpus.typed_cells import ListCell, list_items
+from orchestrator.corpus.typed_cells import ListCell, cell_text, list_items
 
 FLAGS = {"0": 0, "false": 0, "no": 0, "1": 1, "true": 1, "yes": 1}
 # Each way to tick a cell, and the name of the class that is left blank beside it.
 TICKS = {"true": "false", "yes": "no", "y": "n"} | dict.fromkeys("1x✓✔☑✅", "0")
 DEFAULT_SEPARATOR = "|"
-# Stands for the separator of cells that spell a list as JSON, Python or NumPy do.
+# Stands for the separator of cells that are lists.
 BRACKETS = "[]"
+EMPTY_LIST = "[]"
+# As a multi-label target's `blank`: an empty cell has none of the labels.
+NO_LABELS = "none"
 # The cell of a row that nobody labelled, since an empty one can mean "none of the labels".
 NO_LABEL = "\0"
 # Spellings that often mean "no label". They are classes until the user says otherwise.
 BLANKS = ("null", "na", "n/a", "#n/a", "nan", "<na>", "\\n", "?", "-")
-_ITEM = re.compile(r"""\s*("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[^,]+)""")
+
+
+class SpelledList(ListCell):
+    """A list of names that a text file spelled in square brackets."""
+
+    __slots__ = ()
+
+
+class FlagsCell(str):
+    """A JSON object of true and false by label. It says nothing of the labels that it leaves out."""
+
+    __slots__ = ()
+
+    @property
+    def flags(self) -> dict[str, bool]:
+        return dict(json.loads(self))
+
+
+class NumberedFromOne(TargetSpec):
+    """A target whose `label_names` turned out to name the numbers from 1."""
 
 
 def is_missing(cell: str, spec: TargetSpec) -> bool:
@@ -39,68 +61,65 @@ def ticks_in(cells: Iterable[str], missing: Iterable[str]) -> set[str]:
 
 
 def has_lists(cells: Iterable[str]) -> bool:
-    return any(isinstance(cell, ListCell) for cell in cells)
+    return any(isinstance(cell, ListCell | FlagsCell) for cell in cells)
+
+
+def filled_cells(column: Iterable[str], spec: TargetSpec) -> Counter[str]:
+    """The rows of each cell that is neither empty nor missing."""
+    cells: Counter[str] = Counter()
+    for cell, rows in Counter(column).items():
+        if cell.strip() and not is_missing(cell, spec):
+            cells[cell if has_lists([cell]) else cell.strip()] += rows
+    return cells
 
 
 def names_in(cell: str, spec: TargetSpec) -> list[str] | None:
     """The labels in a cell as they are spelled there, or None if it is missing."""
     if is_missing(cell, spec):
         return None
-    if isinstance(cell, ListCell):
+    if isinstance(cell, ListCell | FlagsCell):
         names = split_cell(cell, BRACKETS)
+        if isinstance(cell, FlagsCell) and not (names or spec.multilabel):
+            names = [denial for name in cell.flags if (denial := f"not {name}") in spec.labels]
         if len(names) == 1 and is_missing(names[0], spec):
             return None
         if not spec.multilabel and len(names) != 1:
-            return [str(cell)] if names else None
+            return [cell] if names else None
     elif spec.multilabel:
         names = split_cell(cell, spec.separator or DEFAULT_SEPARATOR)
         # Where "none of them" is written [], an empty cell says nothing.
         if spec.separator == BRACKETS and not cell.strip():
             return None
+        if not cell.strip() and spec.blank not in (None, NO_LABELS):
+            return [str(spec.blank)]
     elif cell.strip():
         names = [cell]
     else:
         return [spec.blank] if spec.blank else None
-    return [_named(name, spec.labels) for name in names] if spec.label_names else names
+    return [_named(name, spec) for name in names] if spec.label_names else names
 
 
 def split_cell(cell: str, separator: str) -> list[str]:
-    if isinstance(cell, ListCell):
+    if isinstance(cell, FlagsCell):
+        parts = [name for name, holds in cell.flags.items() if holds]
+    elif isinstance(cell, ListCell):
         parts = list_items(cell)
+    elif separator != BRACKETS:
+        parts = cell.split(separator)
     else:
-        parts = _spelled_items(cell.strip()) if separator == BRACKETS else cell.split(separator)
+        items = literal(cell.strip()) if cell.lstrip().startswith("[") else None
+        parts = [cell] if items is None else list(map(cell_text, items))
     return [part.strip() for part in parts if part.strip()]
 
 
-def bracketed(cell: str) -> bool:
-    return cell.startswith("[") and cell.endswith("]")
+def first_number(spec: TargetSpec) -> int:
+    return int(isinstance(spec, NumberedFromOne))
 
 
-def _spelled_items(cell: str) -> list[str]:
-    if not bracketed(cell):
-        return [cell]
-    if re.fullmatch(r"[-\d\s.]*", cell[1:-1]):
-        return cell[1:-1].split()
-    return [_unquoted(item) for item in _ITEM.findall(cell[1:-1])]
-
-
-def _unquoted(item: str) -> str:
-    if len(item) < 2 or item[0] not in "'\"" or item[-1] != item[0]:
-        return item
-    if "\\" not in item:
-        return item[1:-1]
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            text = str(ast.literal_eval(item.replace("\\/", "/")))
-    except (SyntaxError, ValueError):
-        return item[1:-1]
-    # JSON spells an emoji as two halves.
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-
-
-def _named(number: str, names: tuple[str, ...]) -> str:
+def _named(number: str, spec: TargetSpec) -> str:
     key = label_key(number)
-    return names[int(key)] if key.isdecimal() and len(key) < 10 and int(key) < len(names) else number
+    place = int(key) - first_number(spec) if key.isdecimal() and len(key) < 10 else -1
+    return spec.labels[place] if 0 <= place < len(spec.labels) else number
 
 
 def as_number(text: str) -> float:

@@ -10,12 +10,14 @@ from orchestrator.corpus.label_cells import (
     BRACKETS,
     DEFAULT_SEPARATOR,
     NO_LABEL,
-    bracketed,
+    FlagsCell,
+    first_number,
     flag_in,
     has_lists,
     is_missing,
     names_in,
 )
+from orchestrator.corpus.label_checks import refuse_unfinished
 from orchestrator.corpus.tables import Table
 from orchestrator.corpus.task import TargetSpec, Task, label_key
 from orchestrator.corpus.wording import counted, quoted
@@ -36,7 +38,7 @@ def encode_labels(task: Task, targets: Targets, table: Table, notes: list[str]) 
         block = _flag_block(spec, table) if spec.columns else _name_block(task, target, table, notes)
         ruled_out = excluded(targets, target, labels)
         given = (block == 1).any(axis=1) if spec.multilabel else ~np.isnan(block[:, 0])
-        if spec.blank:
+        if spec.blank and (spec.columns or not spec.multilabel):
             given &= ~_read_blanks(task, targets, target, table, labels, block, notes)
         if (wrong := np.flatnonzero(given & ruled_out)).size:
             broken = _broken_link(targets, target, labels[wrong[:1]])
@@ -114,12 +116,16 @@ def _name_block(task: Task, target: Target, table: Table, notes: list[str]) -> M
     counts = Counter(cells)
     if spec.multilabel:
         spec = _as_spelled_in(table, target, spec, counts, notes)
+        refuse_unfinished(task, target.name, spec, table, cells)
     encoded = np.zeros((len(counts), len(target.labels)), dtype=np.float32)
     respelled: Counter[tuple[str, str]] = Counter()
     for row, (cell, count) in zip(encoded, counts.items(), strict=True):
         names = names_in(cell, spec)
         if names is None:
             row[:] = np.nan
+        elif isinstance(cell, FlagsCell) and spec.multilabel:
+            known = {label_key(name) for name in cell.flags}
+            row[[key not in known for key in positions]] = np.nan
         for name in names or ():
             if (position := positions.get(label_key(name))) is None:
                 rows = sum(times for other, times in counts.items() if name in (names_in(other, spec) or ()))
@@ -148,7 +154,7 @@ def _as_spelled_in(
     if has_lists(cells):
         return spec.model_copy(update={"missing": (*spec.missing, "")})
     filled = set(map(str.strip, cells)) - {"", NO_LABEL}
-    if spec.separator != BRACKETS or any(map(bracketed, filled)):
+    if spec.separator != BRACKETS:
         return spec
     if not any(DEFAULT_SEPARATOR in cell for cell in filled - set(target.labels)):
         return spec
@@ -159,8 +165,15 @@ def _as_spelled_in(
 
 def _unknown_label(task: Task, target: Target, name: str) -> str:
     spec = task.spec.targets[target.name]
+    if has_lists([name]):
+        several = task.setting("kind", "multilabel", target.name)
+        return f"where the training rows have one class each. Keep one here too, or set {several}."
     if spec.label_names:
-        why = f"but {spec.label_names} names the numbers from 0 to {len(target.labels) - 1}."
+        first = first_number(spec)
+        why = (
+            f"but {spec.label_names} names the numbers from {first} to {first + len(target.labels) - 1}. "
+            "It needs a line for each."
+        )
     else:
         known = "in its `labels`" if spec.labels else "in the training rows"
         why = f"which is not {known}. {suggest(name, target.labels)}"

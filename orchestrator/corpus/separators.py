@@ -1,151 +1,267 @@
 """Telling from a column's cells whether they list several labels, and what joins them."""
 
+import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 from orchestrator.corpus.label_cells import (
-    BLANKS,
     BRACKETS,
     DEFAULT_SEPARATOR,
-    FLAGS,
-    bracketed,
+    EMPTY_LIST,
+    FlagsCell,
+    SpelledList,
+    as_number,
+    filled_cells,
     has_lists,
     split_cell,
 )
 from orchestrator.corpus.tables import Table
-from orchestrator.corpus.task import TargetSpec, Task, label_key
-from orchestrator.corpus.typed_cells import ListCell, list_items
+from orchestrator.corpus.task import TargetSpec, Task
 from orchestrator.corpus.wording import counted, first_few, quoted
 from orchestrator.errors import UserError
 
 SEPARATORS = (DEFAULT_SEPARATOR, ";", ",")
+# These join the words of one name far more often than they join labels.
+WITHIN_NAMES = " _-.:'>"
 # Fewer cells than this that join labels are more likely slips.
 LEAST_JOINED = 3
 # Where a smaller share of the filled cells join labels, they may be slips in a column of single labels.
 LEAST_JOINED_SHARE = 0.01
-# The commonest cells are evidence enough, and a column of ids or texts is refused the sooner.
-CELLS_TO_JUDGE = 20_000
-_DECIMAL_COMMA = re.compile(r"-?\d+,(0|5|25|75)")
+# Lists are votes where this share of them repeat a name.
+LEAST_REPEATS = 0.25
+MOST = 0.75
+# The commonest cells and characters are evidence enough, and a column of ids or texts is refused the sooner.
+CELLS_TO_JUDGE = 5_000
+CHARACTERS_TO_JUDGE = 12
+_HALVES = re.compile(r"-?\d+,(0|5|25|75)")
+_BETWEEN_WORDS = re.compile(r" and |[\W_]+")
+
+
+@dataclass(frozen=True)
+class Cut:
+    """What cutting cells at a separator gives. The shares are of the parts of the cells that it cuts."""
+
+    separator: str
+    # The rows of each cell that it cuts.
+    joined: Counter[str]
+    # Is also a whole cell.
+    alone: float
+    # Is also in other company.
+    recurring: float
+    # Is also at another place, or in a cell with another number of parts.
+    moving: float
+    # Is also at another place.
+    reordered: float
+    # Combinations for each part. A scale such as A1/A2, A2/B1 has under one, and so has a tree of paths.
+    variety: float
+    lengths: frozenset[int]
+    # The share of the cut rows that have a part twice.
+    repeats: float
+
+    @property
+    def likely(self) -> bool:
+        """Labels recur in other company and in other places; the parts of "Billing, refunds" do not."""
+        if self.separator in SEPARATORS:
+            halves = all(map(_HALVES.fullmatch, self.joined))
+            return self.recurring >= MOST and self.moving >= 0.5 and not halves
+        if self.alone >= MOST:
+            return self.variety >= 1 or not all(re.fullmatch(r"\d+ ?[-–] ?\d+", cell) for cell in self.joined)
+        mixed = self.recurring >= MOST and self.reordered >= 0.3
+        return mixed and (not self._within_names or (self.variety >= 2 and len(self.lengths) > 1))
+
+    @property
+    def certain(self) -> bool:
+        if self.separator in SEPARATORS:
+            return True
+        # As in "C#", the character may be part of a name too.
+        if any(cell.endswith(self.separator) for cell in self.joined):
+            return False
+        return self.variety >= 1 and (self.alone >= MOST or (self.variety >= 2 and not self._within_names))
+
+    @property
+    def _within_names(self) -> bool:
+        return not self.separator.removeprefix(" and").strip(WITHIN_NAMES)
 
 
 def with_separator(task: Task, name: str, spec: TargetSpec, train: Table, notes: list[str]) -> TargetSpec:
     column = train.column(spec.column or name)
-    every = Counter(cell if isinstance(cell, ListCell) else cell.strip() for cell in column)
-    empty = every.pop("", 0) * ("" not in spec.missing)
-    cells = Counter(dict(every.most_common(CELLS_TO_JUDGE)))
-    for cell in spec.missing:
-        cells.pop(cell, 0)
+    cells = filled_cells(column, spec)
     listed = bool(task.spec.targets[name].labels)
-    if not listed:
-        notes += [
-            f"{name}: read {quoted(cell)} as a label ({counted(rows, 'row')}). If it means that there is "
-            f"none, set {task.setting('missing', cell, name)}."
-            for cell, rows in cells.items()
-            if cell.casefold() in BLANKS
-        ]
     if spec.separator or (not spec.multilabel and (spec.kind or listed)):
         return spec
-    separator = _find_separator(cells, spec)
-    if spec.multilabel and separator == DEFAULT_SEPARATOR:
+    if has_lists(cells):
+        return _of_lists(task, name, spec, cells, notes)
+    cuts = list(_cuts(cells))
+    cut = _best(cuts, spec)
+    if cut is None:
+        notes += [] if listed else _joined_hint(task, name, spec, cuts)
         return spec
-    if separator is None:
-        notes += [] if listed else _joined_hint(task, name, spec, cells)
+    if spec.multilabel and cut.separator == DEFAULT_SEPARATOR:
         return spec
-    example = max(cells, key=lambda cell: (min(len(split_cell(cell, separator)), 2), cells[cell]))
-    if separator == BRACKETS:
-        _refuse_vectors(name, cells, example, train)
-    elif not (spec.multilabel or spec.label_names):
-        _refuse_slips(task, name, cells, separator, empty, train)
-    note = f"{name}: read {quoted(example)} as {counted(len(split_cell(example, separator)), 'label')}"
-    if empty and separator != BRACKETS:
+    empty = sum(not cell.strip() for cell in column) * ("" not in spec.missing)
+    if not (spec.multilabel or spec.label_names):
+        _refuse_doubts(task, name, cells, cut, empty, train)
+    note = _reading(name, cut.joined, cut.separator)
+    if empty and not spec.blank:
         note += f", and an empty cell ({counted(empty, 'row')}) as none of the labels"
         note += f". If those rows are unlabelled, set {task.setting('missing', '', name)}"
-    if not (spec.multilabel or spec.label_names):
-        note += f". For one class a cell, set {task.setting('kind', 'multiclass', name)}"
     notes.append(f"{note}.")
-    return spec.model_copy(update={"separator": separator})
+    return spec.model_copy(update={"separator": cut.separator})
 
 
-def _find_separator(cells: Mapping[str, int], spec: TargetSpec) -> str | None:
-    """`cells` counts the rows of each filled cell. None if they may be single labels."""
-    if has_lists(cells):
-        one_each = all(len(list_items(cell)) == 1 for cell in cells if isinstance(cell, ListCell))
-        return None if one_each and not spec.multilabel else BRACKETS
-    # "[urgent]" alone may be a class's name.
-    if all(map(bracketed, cells)) and any(re.search(r"""[,'"\d]|\[\]""", cell) for cell in cells):
-        return BRACKETS
-    if spec.multilabel and any(DEFAULT_SEPARATOR in cell for cell in cells):
-        return DEFAULT_SEPARATOR
-    for separator in SEPARATORS:
-        if spec.label_names and any(re.fullmatch(rf"\d+( ?[{separator}] ?\d+)+", cell) for cell in cells):
-            return separator
-        if _joins_labels(cells, separator, 1 if spec.multilabel else LEAST_JOINED):
-            return separator
+def joined_votes(cells: Counter[str]) -> str | None:
+    """The separator, if the cells are like `billing|billing|login`."""
+    for cut in _cuts(cells):
+        mostly = cut.joined.total() >= cells.total() / 2 and cut.repeats >= LEAST_REPEATS
+        # Two parts may be a pair, as in `en-en`, or a decimal comma, and 1.1.2 is a section's number.
+        pairs = max(cut.lengths) == 2 and (cut.separator not in SEPARATORS or _decimal_commas(cut))
+        if mostly and cut.reordered >= MOST and not pairs and cut.separator != ".":
+            return cut.separator
     return None
 
 
-def _joins_labels(cells: Mapping[str, int], separator: str, least: int) -> bool:
-    """Labels recur in other company and in other places; the parts of "Billing, refunds" do not."""
-    joined = [cell for cell in cells if separator in cell]
-    if sum(cells[cell] for cell in joined) < least or all(map(_DECIMAL_COMMA.fullmatch, joined)):
-        return False
+def _decimal_commas(cut: Cut) -> bool:
+    return all(re.fullmatch(r"-?\d+,\d+", cell) for cell in cut.joined)
+
+
+def _of_lists(task: Task, name: str, spec: TargetSpec, cells: Counter[str], notes: list[str]) -> TargetSpec:
+    flags = [cell.flags for cell in cells if isinstance(cell, FlagsCell)]
+    asked = {label for each in flags for label in each}
+    if len(asked) == 1 and not spec.multilabel:
+        (label,) = asked
+        return spec.model_copy(update={"labels": (f"not {label}", label)})
+    most = max(len(split_cell(cell, BRACKETS)) for cell in cells)
+    none = cells[EMPTY_LIST] or any(len(each) > 1 and not any(each.values()) for each in flags)
+    spelled = EMPTY_LIST not in spec.missing and all(isinstance(cell, SpelledList) for cell in cells)
+    if most < 2 and not (none or spelled or spec.multilabel):
+        if any(len(each) == 1 and not any(each.values()) for each in flags):
+            notes.append(
+                f"{name}: a row that only rules a class out is unlabelled. To learn from it, and let a text "
+                f"have several labels, set {task.setting('kind', 'multilabel', name)}."
+            )
+        return spec
+    if most > 1:
+        notes.append(f"{_reading(name, cells, BRACKETS)}.")
+    if cells[EMPTY_LIST] and not spec.blank:
+        notes.append(
+            f"{name}: {'no row has two labels; ' * (most < 2)}read an empty list "
+            f"({counted(cells[EMPTY_LIST], 'row')}) as none of the labels. If those rows are unlabelled, set "
+            f"{task.setting('missing', EMPTY_LIST, name)}."
+        )
+    return spec.model_copy(update={"separator": BRACKETS})
+
+
+def _reading(name: str, cells: Counter[str], separator: str) -> str:
+    example = max(cells, key=lambda cell: (min(len(split_cell(cell, separator)), 2), cells[cell]))
+    return f"{name}: read {quoted(example)} as {counted(len(split_cell(example, separator)), 'label')}"
+
+
+def _cuts(every: Counter[str]) -> Iterator[Cut]:
+    """At the usual separators, and then at whatever else stands between the words of the cells."""
+    cells = Counter({cell.strip(): 0 for cell, _ in every.most_common(CELLS_TO_JUDGE)})
+    for cell, rows in every.most_common(CELLS_TO_JUDGE):
+        cells[cell.strip()] += rows
+    between: Counter[str] = Counter()
+    for cell, rows in cells.items():
+        runs = _BETWEEN_WORDS.findall(cell) if math.isnan(as_number(cell)) else []
+        characters = [each for run in runs if run != " and " for each in run]
+        between.update(dict.fromkeys((*characters, *runs), rows))
+    others = [
+        each
+        for each, _ in between.most_common(CHARACTERS_TO_JUDGE)
+        if not set(each) & set("()[]{}") and each.strip() not in SEPARATORS
+    ]
+    for separator in (*SEPARATORS, *sorted(others, key=len)):
+        if joined := Counter(
+            {cell: rows for cell, rows in cells.items() if len(split_cell(cell, separator)) > 1}
+        ):
+            yield _cut(cells, separator, joined)
+
+
+def _cut(cells: Counter[str], separator: str, joined: Counter[str]) -> Cut:
     combinations: Counter[tuple[str, ...]] = Counter()
     for cell, rows in cells.items():
         combinations[tuple(part.casefold() for part in split_cell(cell, separator))] += rows
     company: Counter[str] = Counter()
     places: dict[str, set[tuple[int, int]]] = defaultdict(set)
-    for parts in combinations:
+    uses: Counter[str] = Counter()
+    for parts, rows in combinations.items():
         company.update(set(parts))
         for place, part in enumerate(parts):
             places[part].add((place, len(parts)))
-    uses = [(part, rows) for parts, rows in combinations.items() if len(parts) > 1 for part in parts]
-    total = sum(rows for _, rows in uses)
-    recurring = sum(rows for part, rows in uses if company[part] > 1)
-    moving = sum(rows for part, rows in uses if len(places[part]) > 1)
-    return total > 0 and recurring >= 0.75 * total and moving >= 0.5 * total
+            uses[part] += rows * (len(parts) > 1)
+    uses = +uses
+    several = [parts for parts in combinations if len(parts) > 1]
+    whole = set(map(str.casefold, cells))
+
+    def share(parts: Iterator[str]) -> float:
+        return sum(uses[part] for part in parts) / uses.total()
+
+    return Cut(
+        separator,
+        joined,
+        alone=share(part for part in uses if part in whole),
+        recurring=share(part for part in uses if company[part] > 1),
+        moving=share(part for part in uses if len(places[part]) > 1),
+        reordered=share(part for part in uses if len({place for place, _ in places[part]}) > 1),
+        variety=len(set(map(frozenset, several))) / len(uses),
+        lengths=frozenset(map(len, several)),
+        repeats=sum(combinations[parts] for parts in several if len(set(parts)) < len(parts))
+        / joined.total(),
+    )
 
 
-def _joined_hint(task: Task, name: str, spec: TargetSpec, cells: Counter[str]) -> list[str]:
-    for separator in SEPARATORS:
-        for cell in cells:
-            if len(split_cell(cell, separator)) > 1:
-                return [
-                    f"{name}: read {quoted(cell)} as one {'label' if spec.multilabel else 'class'}. "
-                    f"If it lists several labels, set {task.setting('separator', separator, name)}."
-                ]
+def _best(cuts: list[Cut], spec: TargetSpec) -> Cut | None:
+    for cut in cuts:
+        numbers = rf"\d+(\s*{re.escape(cut.separator)}\s*\d+)+"
+        if spec.multilabel and cut.separator == DEFAULT_SEPARATOR:
+            return cut
+        if spec.label_names and any(re.fullmatch(numbers, cell) for cell in cut.joined):
+            return cut
+    least = 1 if spec.multilabel else LEAST_JOINED
+    likely = [cut for cut in cuts if cut.likely and cut.joined.total() >= least]
+    # In "Billing, refunds#Login" both characters seem to join labels, and only one leaves whole cells.
+    return max(likely, key=lambda cut: cut.alone, default=None)
+
+
+def _joined_hint(task: Task, name: str, spec: TargetSpec, cuts: list[Cut]) -> list[str]:
+    for cut in cuts:
+        cell = next(iter(cut.joined))
+        usual = cut.separator in SEPARATORS and cell[0] not in "([" and not _decimal_commas(cut)
+        if usual or cut.likely:
+            return [
+                f"{name}: read {quoted(cell)} as one {'label' if spec.multilabel else 'class'}. "
+                f"If it lists several labels, set {task.setting('separator', cut.separator, name)}."
+            ]
     return []
 
 
-def _refuse_slips(
-    task: Task, name: str, cells: Counter[str], separator: str, empty: int, train: Table
-) -> None:
+def _refuse_doubts(task: Task, name: str, cells: Counter[str], cut: Cut, empty: int, train: Table) -> None:
     """A few cells must not decide the target's kind, and with it what every empty cell means."""
-    joined = Counter({cell: rows for cell, rows in cells.items() if separator in cell})
-    if joined.total() >= LEAST_JOINED_SHARE * cells.total():
+    joined = cut.joined
+    few = joined.total() < LEAST_JOINED_SHARE * cells.total()
+    if cut.certain and not few:
         return
     column = train.column(task.spec.targets[name].column or name)
     first = next(place for place, cell in zip(train.places, column, strict=True) if cell.strip() in joined)
     listed = first_few(f"{quoted(cell)} ({counted(rows, 'row')})" for cell, rows in joined.most_common())
-    one = task.setting("missing", joined.most_common(1)[0][0], name)
-    several = task.setting("separator", separator, name)
+    several = task.setting("separator", cut.separator, name)
     if empty:
         several += (
             f"; an empty cell ({counted(empty, 'row')}) then means none of the labels, unless you add "
             + task.setting("missing", "", name)
         )
+    if not cut.certain:
+        raise UserError(
+            f"{first}: {name} seems to join labels with {cut.separator!r}: {listed}. If it does, set "
+            f"{several}. Only if {cut.separator!r} is part of a class's name, set "
+            f"{task.setting('kind', 'multiclass', name)}."
+        )
+    one = task.setting("missing", joined.most_common(1)[0][0], name)
     raise UserError(
         f"{first}: {name} joins labels in only {joined.total():,} of {cells.total():,} filled cells: "
         f"{listed}. If a row has one class, mend those cells, or leave them unlabelled, as with "
         f"{one}. If it may have several, set {several}."
     )
-
-
-def _refuse_vectors(name: str, cells: Counter[str], example: str, train: Table) -> None:
-    """Read as names, [0, 1, 0] would be the two labels 0 and 1."""
-    lists = [[label_key(item) for item in split_cell(cell, BRACKETS)] for cell in cells]
-    if all(len(items) == len(lists[0]) > 1 and set(items) <= set(FLAGS) for items in lists):
-        raise UserError(
-            f"{name} in {train.path} holds lists of flags, such as {quoted(example)}, which name no label. "
-            "Give each flag a column of its own, or list the names of a row's labels."
-        )

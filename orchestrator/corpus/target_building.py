@@ -3,7 +3,7 @@
 import math
 from collections import Counter, defaultdict
 
-from orchestrator.corpus.label_cells import as_number, names_in
+from orchestrator.corpus.label_cells import as_number, has_lists, names_in
 from orchestrator.corpus.tables import Table
 from orchestrator.corpus.task import TargetSpec, Task, label_key
 from orchestrator.corpus.wording import counted, first_few, quoted
@@ -44,6 +44,11 @@ def labels_found(name: str, spec: TargetSpec, train: Table) -> dict[str, int]:
     cells = Counter(train.column(column))
     for cell, count in cells.items():
         for label in names_in(cell, spec) or ():
+            if has_lists([label]):
+                raise UserError(
+                    f"{train.places[train.column(column).index(cell)]}: {name} is {quoted(cell)}, which has "
+                    "several labels. Keep one a row, or make the target multilabel."
+                )
             spellings[label_key(label)][label.strip()] += count
         if len(spellings) > 10 * MAX_LABELS:
             raise UserError(_no_labels(train, column, f"over {10 * MAX_LABELS:,}"))

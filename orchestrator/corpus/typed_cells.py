@@ -29,7 +29,7 @@ def cell_text(value: Any) -> str:
     if isinstance(value, list):
         return ListCell(_as_json(value))
     if isinstance(value, bool | dict):
-        return cell_text(json.dumps(value, ensure_ascii=False, default=str))
+        return _as_json(value)
     return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
 
 

@@ -191,7 +191,7 @@ def test_numbered_labels_in_a_file_with_no_header():
     corpus = load(rows, "--no-header --text 1 --label mood=2 --label-names names.txt")
     assert counts(corpus) == {"mood": {"joy": 1, "anger": 1, "fear": 2}}
     with pytest.raises(UserError, match=r"line 2: label is '3' \(1 row\), but .* from 0 to 2"):
-        load(lines("312"), "--label label --label-names names.txt")
+        load(lines("3012"), "--label label --label-names names.txt")
 
 
 @pytest.mark.parametrize(

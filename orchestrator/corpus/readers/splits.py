@@ -4,16 +4,21 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from orchestrator.corpus.headers import column_key
 from orchestrator.corpus.tables import Table
+from orchestrator.corpus.task import Task, TaskSpec
 from orchestrator.corpus.wording import counted, first_few, quoted
 from orchestrator.errors import UserError
 
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("test", "testing"), "test"),
+    **dict.fromkeys(("test", "testing", "holdout"), "test"),
     **dict.fromkeys(("dev", "development"), "dev"),
-    **dict.fromkeys(("validation", "valid", "val"), "validation"),
+    **dict.fromkeys(("validation", "valid", "val", "eval"), "validation"),
 }
+# As `split`: every row is a training row, whatever a column says.
+NO_SPLIT = "none"
+ROWS_TO_JUDGE = 200
 
 
 @dataclass(frozen=True)
@@ -21,6 +26,29 @@ class Splits:
     train: Table
     heldout: dict[str, Table]
     notes: Sequence[str] = ()
+
+
+def split_column(spec: TaskSpec, table: Table) -> str | None:
+    return None if spec.split == NO_SPLIT and not table.find([NO_SPLIT]) else spec.split
+
+
+def refuse_unused_split(task: Task, table: Table) -> None:
+    """Rows that a column marks as test rows must not be trained on by oversight."""
+    used = set(map(column_key, (*task.spec.text, *task.spec.label_columns)))
+    some = table.rows[:: len(table.rows) // ROWS_TO_JUDGE + 1]
+    for place, name in enumerate(table.header):
+        if column_key(name) in used or not any(row[place].strip().casefold() in SPLIT_NAMES for row in some):
+            continue
+        cells = Counter(cell for row in table.rows if (cell := row[place].strip().casefold()))
+        marked = {cell: rows for cell, rows in cells.items() if cell in SPLIT_NAMES}
+        splits = {SPLIT_NAMES[cell] for cell in marked}
+        if "train" in splits and len(splits) > 1 and sum(marked.values()) > cells.total() / 2:
+            listed = first_few(f"{quoted(cell)} ({counted(n, 'row')})" for cell, n in cells.most_common())
+            raise UserError(
+                f"The column {name!r} of {table.path} marks rows as {listed}. To train on the train rows "
+                f"and score on the others, set {task.setting('split', name.strip())}. To use all rows "
+                f"alike, set {task.setting('split', NO_SPLIT)}."
+            )
 
 
 def split_by_column(table: Table, column: str) -> Splits:

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from orchestrator.corpus.headers import ID_NAMES, TEXT_NAMES, column_key
 from orchestrator.corpus.readers.label_files import with_labels
-from orchestrator.corpus.readers.splits import Splits, split_by_column
+from orchestrator.corpus.readers.splits import Splits, refuse_unused_split, split_by_column, split_column
+from orchestrator.corpus.structured_cells import with_label_lists
 from orchestrator.corpus.tables import Table, read_table
 from orchestrator.corpus.task import Task
 from orchestrator.errors import UserError
@@ -13,7 +14,11 @@ from orchestrator.errors import UserError
 
 def read_tables(task: Task, data: Path) -> Splits:
     table = _read(locate(task.spec.train or "", task, data), task)
-    return split_by_column(table, task.spec.split) if task.spec.split else Splits(table, {})
+    table = with_label_lists(table, task)
+    if not task.spec.split:
+        refuse_unused_split(task, table)
+    column = split_column(task.spec, table)
+    return split_by_column(table, column) if column else Splits(table, {})
 
 
 def add_heldout_tables(splits: Splits, task: Task, data: Path) -> Splits:
@@ -24,9 +29,10 @@ def add_heldout_tables(splits: Splits, task: Task, data: Path) -> Splits:
         if split in heldout:
             raise UserError(f"Both {splits.train.path} and {path} have the rows of {split!r}. Give only one.")
         if labels := task.spec.heldout_labels.get(split):
-            heldout[split] = with_labels(_read_unlabelled(path, task), locate(labels, task, data), task)
+            table = with_labels(_read_unlabelled(path, task), locate(labels, task, data), task)
         else:
-            heldout[split] = _read(path, task)
+            table = _read(path, task)
+        heldout[split] = with_label_lists(table, task)
     moved = [
         f"{name} is gone, so {locate(name, task, data)} was read in its place."
         for name in _file_names(task)
