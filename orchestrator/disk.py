@@ -35,16 +35,21 @@ def parser() -> Parser:
 
 def main(arguments: Namespace) -> None:
     # Imported here so that --help is quick.
-    from orchestrator.console.lookup import stored_name
+    from orchestrator.console.lookup import task_named
     from orchestrator.console.output import Output, print_json
     from orchestrator.workspace.layout import Workspace
+    from orchestrator.workspace.sweeps import damage_notes
     from orchestrator.workspace.usage import Survey
 
-    workspace, task = Workspace(arguments.workspace), stored_name(arguments.task)
+    workspace = Workspace(arguments.workspace)
+    task = task_named(arguments.task, workspace)
     if not workspace.tasks():
         raise UserError(f"Nothing has been swept yet in {workspace.root}. Give --workspace.")
     if task is not None and task not in workspace.tasks():
         raise UserError(f"{workspace.root} has no task {task!r}. {suggest(task, workspace.tasks())}")
+    output, tasks = Output.beside_json(arguments.json), [task] if task else workspace.tasks()
+    output.say(*workspace.damage_notes(tasks))
+    output.say(*damage_notes([sweep for each in tasks for sweep in workspace.sweeps_of(each)]))
     survey, freed = Survey(workspace, task), 0
     usage = survey.usage()
     if arguments.free is not None:
@@ -60,7 +65,6 @@ def main(arguments: Namespace) -> None:
         print_json({**sums, "running": running, "usage": [asdict(each) for each in usage]})
         return
 
-    output = Output()
     rows = [(u.task or "(shared)", NAMES.get(u.kind, u.kind), u.bytes, u.freeable) for u in usage]
     output.table(
         f"{workspace.root}, on a disk with {as_size(available)} free",

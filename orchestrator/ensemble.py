@@ -40,11 +40,11 @@ def parser() -> Parser:
 
 def main(arguments: Namespace) -> None:
     # Imported in stages, so that --help and a mistake need not wait for torch.
-    from orchestrator.console.lookup import stored_name
+    from orchestrator.console.lookup import task_named
     from orchestrator.workspace.layout import Workspace
 
     workspace = Workspace(arguments.workspace)
-    sweep, call = workspace.latest_sweep(stored_name(arguments.task))
+    sweep, call = workspace.latest_sweep(task_named(arguments.task, workspace))
     with workspace.working(sweep.task):
         _build(arguments, workspace, sweep, call)
 
@@ -55,6 +55,8 @@ def _build(arguments: Namespace, workspace: "Workspace", sweep: "Sweep", call: "
     output = Output.beside_json(arguments.json)
     if arguments.data:
         _read_heldout_again(sweep, call, arguments.data)
+    # Before the long work, so that damage is found at once.
+    splits = sweep.heldout()
 
     from orchestrator.ensembling.choice import choose
     from orchestrator.tracking.models import check_model_name
@@ -84,7 +86,7 @@ def _build(arguments: Namespace, workspace: "Workspace", sweep: "Sweep", call: "
     folder = save(workspace, sweep, choice, *columns, table=call.table, retrain=retrain, tell=output.say)
     # The folder itself is scored, so the figures are those of what is shipped.
     ensemble, heldout = Ensemble(folder), {}
-    for split, rows in sweep.heldout().items():
+    for split, rows in splits.items():
         output.say("")
         with output.bar(f"Labelling the split {split}", len(rows)) as advance:
             heldout[split] = score_split(ensemble, sweep, choice, rows, advance)
@@ -95,9 +97,11 @@ def _build(arguments: Namespace, workspace: "Workspace", sweep: "Sweep", call: "
         workspace.remember_ensemble(sweep.task, folder)
         report = workspace.report_file(sweep.task, folder)
         write_report(report, sweep, result)
+        workspace.protect_texts()
         output.say("", f"Saved in {folder}", f"Report: {report}")
         if model := record_result(workspace, sweep, result, report, arguments.register, output.say):
             output.say(f"MLflow model: {model}")
+        workspace.protect_texts()
     if arguments.register and model is None:
         raise SweepError(
             f"The ensemble is saved, but not registered as {arguments.register!r}: MLflow failed."

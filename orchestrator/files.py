@@ -1,4 +1,4 @@
-"""Writing files so that a kill or a loss of power leaves either the old content or the new."""
+"""Stored files: written whole or not at all, with the right permissions, and checked when read."""
 
 import errno
 import hashlib
@@ -6,11 +6,16 @@ import json
 import os
 import re
 import shutil
+import sqlite3
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import zipfile
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
+
+from safetensors import SafetensorError, safe_open
 
 from orchestrator.errors import UserError
 
@@ -21,16 +26,38 @@ FULL_WORDS = re.compile(
     "No space left on device|Disk quota exceeded|database or disk is full"
     r"|\d+ requested and \d+ written|inline_container.*unexpected pos"
 )
+# The mode of a file that holds texts, or what they could be read back from.
+PRIVATE = 0o600
+# What the libraries raise on a file that is cut short or garbled, and our own code on what they then return.
+GARBLED = (ValueError, EOFError, KeyError, TypeError, zipfile.BadZipFile, SafetensorError)
+REPLACE_MODEL = "Copy the whole folder again, or make it again with the command that saved it."
+
+
+class DamagedError(UserError):
+    def __init__(self, path: Path, remedy: str) -> None:
+        super().__init__(path, remedy)
+        self.path, self.remedy = path, remedy
+
+    def __str__(self) -> str:
+        return f"{damage_of([self.path])} {self.remedy}"
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """A draft path, for a file or a folder, that becomes `path` when the block ends well."""
+def atomic(path: Path, private: bool = False) -> Iterator[Path]:
+    """A draft path, for a file or a folder, that becomes `path` when the block ends well.
+
+    A `private` one is a file that only its owner can read. All else follows the umask.
+    """
     made = [folder for folder in path.parents if not folder.exists()]
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = _draft_of(path)
     try:
+        if private:
+            draft.touch(PRIVATE)
         yield draft
+        # safetensors writes files that only their owner can read, whatever the umask.
+        for part in draft.rglob("*.safetensors"):
+            _set_mode(part, _usual_mode(part))
         for part in (*draft.rglob("*"), draft):
             _check_whole(part)
             sync(part)
@@ -52,13 +79,37 @@ def remove(path: Path) -> None:
         _delete(path.rename(_draft_of(path)) if path.is_dir() else path)
 
 
-def link_or_copy(source: Path, target: Path) -> None:
+def link_or_copy(source: Path, target: Path, private: bool = False) -> None:
     """For files that are never changed in place. Either way `target` outlives `source`."""
     target.parent.mkdir(parents=True, exist_ok=True)
+    mode = PRIVATE if private else _usual_mode(target)
+    # Links share their mode.
+    if source.stat().st_mode & 0o777 == mode:
+        with suppress(OSError):  # Another file system, or one without links.
+            target.hardlink_to(source)
+            return
+    with source.open("rb") as old, open(target, "wb", opener=partial(os.open, mode=mode)) as new:
+        shutil.copyfileobj(old, new)
+
+
+def make_private(path: Path) -> None:
+    with suppress(FileNotFoundError):
+        _set_mode(path, path.stat().st_mode & PRIVATE)
+
+
+def _usual_mode(file: Path) -> int:
+    """From its new folder, since the umask cannot be read without setting it for every thread."""
+    return file.parent.stat().st_mode & 0o666
+
+
+def _set_mode(path: Path, mode: int) -> None:
     try:
-        target.hardlink_to(source)
-    except OSError:  # Another file system, or one without links.
-        shutil.copyfile(source, target)
+        if path.stat().st_mode & 0o777 != mode:
+            path.chmod(mode)
+    except OSError as error:
+        # Another user's file, or a file system that has no modes.
+        if error.errno not in (errno.EPERM, errno.ENOTSUP):
+            raise
 
 
 def is_disk_full(error: BaseException) -> bool:
@@ -91,15 +142,8 @@ def _delete(path: Path) -> None:
 
 def _check_whole(path: Path) -> None:
     """`numpy.save` raises nothing when only the last few kilobytes find no room."""
-    if path.suffix != ".npy" or not path.is_file():
-        return
-    # Imported here because numpy is slow to import, and --help does without it.
-    import numpy as np
-
-    try:
-        np.load(path, mmap_mode="r")
-    except ValueError as error:
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path)) from error
+    if path.suffix == ".npy" and path.is_file() and not is_whole(path):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path))
 
 
 def sync(path: Path) -> None:
@@ -120,29 +164,72 @@ def write_json(path: Path, content: Any) -> None:
         draft.write_text(json.dumps(content, indent=1, ensure_ascii=False), encoding="utf-8")
 
 
-def read_json(path: Path) -> Any:
+@contextmanager
+def reading(path: Path, remedy: str) -> Iterator[None]:
+    """Names a file that is missing or garbled. A lack of permission is no damage, and passes through."""
     try:
+        yield
+    except (FileNotFoundError, *GARBLED) as error:
+        raise DamagedError(path, remedy) from error
+
+
+def read_json(path: Path, remedy: str = "Delete it, and run the same command again.") -> Any:
+    with reading(path, remedy):
         return json.loads(path.read_text(encoding="utf-8"))
-    except ValueError as error:
-        raise UserError(f"{path} is damaged ({error}). Restore it from a copy.") from error
 
 
 def read_arrays(path: Path) -> dict[str, Any]:
-    """A safetensors file, as numpy arrays."""
+    """A model's safetensors file, as numpy arrays."""
     # Imported here because numpy is slow to import, and --help does without it.
-    from safetensors import SafetensorError
     from safetensors.numpy import load_file
 
-    try:
+    with reading(path, REPLACE_MODEL):
         return load_file(path)
-    except (OSError, SafetensorError) as error:
-        raise UserError(f"Cannot read {path}: {error}. Restore it from a copy.") from error
+
+
+def is_whole(path: Path) -> bool:
+    """Whether a file is there and not cut short. Of arrays, only the header and the length are read."""
+    import numpy as np
+
+    try:
+        with path.open("rb") as file:
+            match path.suffix:
+                case ".json":
+                    json.load(file)
+                case ".npy":
+                    np.load(path, mmap_mode="r")
+                case ".npz":
+                    zipfile.ZipFile(file).close()
+                case ".safetensors":
+                    safe_open(path, "np")
+                case _:
+                    return bool(file.read(1))
+    except (FileNotFoundError, *GARBLED):
+        return False
+    return True
+
+
+def is_damaged_database(path: Path) -> bool:
+    """Of an SQLite file that is there. One that is only locked or unreadable is not damaged."""
+    try:
+        with closing(sqlite3.connect(path)) as database:
+            return not path.stat().st_size or database.execute("PRAGMA quick_check").fetchone() != ("ok",)
+    except sqlite3.DatabaseError as error:
+        return error.sqlite_errorcode & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+def damage_of(paths: Sequence[Path]) -> str:
+    """One sentence, however many they are."""
+    if len(paths) == 1:
+        return f"{paths[0]} is {'damaged' if paths[0].exists() else 'missing'}."
+    return f"{paths[0]} and {len(paths) - 1:,} more are damaged or missing."
 
 
 def check_format(path: Path, found: object, latest: int) -> None:
     if found not in range(1, latest + 1):
         raise UserError(
-            f"{path} has format {found}, and this release reads up to format {latest}. Upgrade orchestrator."
+            f"{path} has format {found}, and this release reads up to format {latest}. "
+            "Upgrade: in a checkout of a later release, run `pip install .`"
         )
 
 

@@ -15,12 +15,16 @@ def parser() -> Parser:
 def main(arguments: Namespace) -> None:
     # Imported here so that --help is quick.
     from orchestrator.console.leaderboard import print_trials, ranked
-    from orchestrator.console.lookup import stored_name
+    from orchestrator.console.lookup import task_named
     from orchestrator.console.output import Output, print_json
     from orchestrator.workspace.layout import Workspace
+    from orchestrator.workspace.sweeps import damage_notes
 
     workspace = Workspace(arguments.workspace)
-    sweep, _ = workspace.latest_sweep(stored_name(arguments.task))
+    task = task_named(arguments.task, workspace)
+    sweep = workspace.current_sweep(task)
+    notes = [*workspace.damage_notes([task] if task else workspace.tasks()), *damage_notes([sweep])]
+    Output.beside_json(arguments.json).say(*notes)
     running = workspace.is_sweeping(sweep.task)
     trials = sweep.trials() if running else sweep.trials_at_rest()
     if arguments.json:

@@ -108,8 +108,14 @@ def run(parser: Parser, main: Callable[[argparse.Namespace], None], if_stopped: 
             )
         if not isinstance(error, OSError) or error.errno not in MENDABLE:
             raise
+        if error.errno == errno.EACCES and _is_unreadable_file(error.filename):
+            _leave(2, f"error: {error}. Run the command as the file's owner, or have them let you read it.")
         _leave(2, f"error: {error}. Use a folder that you can write to.")
     sys.exit(0)
+
+
+def _is_unreadable_file(name: str | None) -> bool:
+    return name is not None and os.access(name, os.F_OK) and not os.access(name, os.R_OK)
 
 
 def _leave(code: int, message: str) -> NoReturn:

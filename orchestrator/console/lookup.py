@@ -29,6 +29,20 @@ def stored_name(task: str | None) -> str | None:
         return safe_name(path.stem)
 
 
+def task_named(given: str | None, workspace: Workspace) -> str | None:
+    """As `stored_name`, but a file stands for the task that was swept from it, whatever that is called."""
+    name = stored_name(given)
+    if given is None or name is None:
+        return None
+    path = Path(given).expanduser()
+    if not (named_like_a_table(path) or path.is_file()):
+        return name
+    # Imported here because a plain name needs no task file read.
+    from orchestrator.console.task_sources import task_swept_from
+
+    return task_swept_from(given, workspace, name)
+
+
 def data_folder(given: Path | None, workspace: Workspace, task: str) -> Path:
     last = workspace.last_call(task)
     chosen = given or os.environ.get("ORCHESTRATOR_DATA") or (last and last.data) or "data"
@@ -42,11 +56,18 @@ def ensemble_folder(
 
     For a task, `tell` hears which of its ensembles it is.
     """
-    folder = Path(task_or_folder).expanduser()
-    if (folder / "ensemble.json").is_file():
-        return folder
-    opened, name = Workspace(workspace), stored_name(task_or_folder) or ""
-    looks_like_a_folder = folder.is_dir() or folder.name != name
-    if not folder.is_file() and looks_like_a_folder and name not in opened.swept_tasks():
-        return folder
-    return opened.latest_ensemble(name, tell)
+    given = Path(task_or_folder).expanduser()
+    if (given / "ensemble.json").is_file():
+        return given
+    opened = Workspace(workspace)
+    name = task_named(task_or_folder, opened) or ""
+    looks_like_a_folder = given.is_dir() or given.name != name
+    is_file = given.is_file() or named_like_a_table(given)
+    if not is_file and looks_like_a_folder and name not in opened.swept_tasks():
+        return given
+    folder = opened.latest_ensemble(name, tell)
+    if is_file and (sweep := opened.sweep_behind(folder)):
+        from orchestrator.console.task_sources import check_learnt_from
+
+        check_learnt_from(task_or_folder, opened, name, sweep)
+    return folder

@@ -14,6 +14,8 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, ProgressColumn, TextColumn
 from rich.table import Table
 
+from orchestrator.files import PRIVATE
+
 # Wide enough that a pipe or a file gets each row on one line.
 PIPED_WIDTH = 400
 SECONDS_BETWEEN_LINES = 30
@@ -53,7 +55,7 @@ class Output(Console):
     def on_broken_pipe(self) -> None:
         """A reader that has seen enough, such as `head`, must not end a sweep."""
         self.quiet = True
-        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+        _discard(self.file)
 
     @contextmanager
     def bar(self, title: str, total: int) -> Iterator[Callable[[int], None]]:
@@ -100,7 +102,15 @@ class Output(Console):
 
 
 def print_json(content: dict[str, Any]) -> None:
-    print(json.dumps(content, indent=1))
+    try:
+        print(json.dumps(content, indent=1), flush=True)
+    except BrokenPipeError:
+        _discard(sys.stdout)
+
+
+def _discard(stream: IO[str]) -> None:
+    """For a pipe whose reader has gone. Python would flush into it again at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 @contextmanager
@@ -110,6 +120,8 @@ def noise_in(log: Path) -> Iterator[Output]:
     for stream in streams:
         stream.flush()
     kept = [os.dup(number) for number in (1, 2)]
+    # A library's error may quote a text.
+    log.touch(PRIVATE)
     with log.open("ab") as file:
         for number in (1, 2):
             os.dup2(file.fileno(), number)

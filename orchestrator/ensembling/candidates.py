@@ -6,7 +6,7 @@ from orchestrator.errors import UserError
 from orchestrator.recipe import NgramRecipe, Recipe
 from orchestrator.targets import Matrix
 from orchestrator.workspace.records import Trial
-from orchestrator.workspace.sweeps import Sweep
+from orchestrator.workspace.sweeps import Sweep, damage_notes
 
 
 @dataclass(frozen=True)
@@ -29,11 +29,13 @@ class Candidate:
 def trial_candidates(sweep: Sweep) -> tuple[list[Candidate], list[str]]:
     """With notes on what is left out."""
     complete = [trial for trial in sweep.trials() if trial.state == "complete"]
+    damage = damage_notes([sweep])
     if not complete:
-        raise UserError(
+        advice = (
             f"The latest sweep of {sweep.task!r} has no complete trial yet. Run it again to carry it on. "
             "To go back to an earlier sweep, run that one's command with --trials 1."
         )
+        raise UserError("\n".join([*damage, advice]))
     # A listed system is scored as it was published, even where one of its models learnt nothing.
     listed = sweep.design.system is not None
     usable = [
@@ -55,4 +57,4 @@ def trial_candidates(sweep: Sweep) -> tuple[list[Candidate], list[str]]:
             f"This is not the whole system: {len(complete)} of its {sweep.design.listed} recipes have been "
             f"trained. Run the sweep again with --trials {sweep.design.listed}."
         )
-    return usable, notes
+    return usable, damage + notes

@@ -1,17 +1,20 @@
 """Copying what the members need into a folder that stands alone."""
 
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from orchestrator.ensembling.choice import Choice
 from orchestrator.ensembling.tfidf import tfidf_folder
 from orchestrator.errors import UserError
-from orchestrator.files import atomic, digest, link_or_copy
+from orchestrator.files import DamagedError, atomic, damage_of, digest, is_whole, link_or_copy, remove
 from orchestrator.recipe import NgramRecipe
 from orchestrator.rows import TrainingTable
 from orchestrator.serving.manifest import (
+    MANIFEST,
     Manifest,
     NgramMember,
     SavedMember,
@@ -19,10 +22,11 @@ from orchestrator.serving.manifest import (
     vocabulary_file,
     weights_file,
 )
+from orchestrator.training.encoder_files import damaged_encoder_files
 from orchestrator.training.encoders import Encoder
 from orchestrator.workspace.layout import Workspace
 from orchestrator.workspace.records import Trial
-from orchestrator.workspace.sweeps import Sweep
+from orchestrator.workspace.sweeps import SWEEP_AGAIN, Sweep
 
 # Trains these folds of a trial into a stand-in for its sweep.
 Retrain = Callable[[Sweep, Trial, Sequence[int]], None]
@@ -41,23 +45,22 @@ def save(
     manifest = replace(manifest, table=table.with_labels(sweep.train.labels))
     folder = ensemble_folder(workspace, sweep, manifest)
     if folder.exists():
-        return folder
+        if not (damaged := _damaged(manifest, folder)):
+            return folder
+        tell(f"{damage_of(damaged)} The ensemble is saved again.")
     for key in encoders:
-        if not workspace.encoder_folder(key).exists():
-            raise UserError(
-                f"A member's encoder is gone from {workspace.encoder_folder(key)}. "
-                "Run the sweep's command again with --trials 1, which fetches it and trains nothing."
-            )
+        if damaged := damaged_encoder_files(workspace.encoder_folder(key)):
+            raise DamagedError(damaged[0], SWEEP_AGAIN)
     # The turn at retraining outlasts the draft, so whoever waits for it finds the folder.
     with ExitStack() as turn, atomic(folder) as draft:
         manifest.write(draft)
         # First of all, as a running sweep may drop them at any moment.
-        if lacking := _take_weights(sweep, choice, manifest, draft):
+        if lacking := _take_weights(workspace, sweep, choice, manifest, draft):
             if retrain is None:
                 raise UserError(f"Trial {lacking[0][0].number}'s weights are gone. `ensemble` trains them.")
             waiting = "Waiting for another `ensemble`, which is training members again."
             stand_in = turn.enter_context(sweep.retraining(lambda: tell(waiting)))
-            if folder.exists():
+            if not _damaged(manifest, folder):
                 return folder
             for trial, folds in lacking:
                 retrain(stand_in, trial, folds)
@@ -70,29 +73,48 @@ def save(
             encoder.copy(encoder_folder(draft, index), max(encoder.split(each.recipe).frozen for each in own))
         if manifest.ngram_members:
             link_or_copy(vocabulary_file(tfidf_folder(sweep)), vocabulary_file(draft))
+        if _damaged(manifest, folder):
+            remove(folder)
     return folder
 
 
 def ensemble_folder(workspace: Workspace, sweep: Sweep, manifest: Manifest) -> Path:
-    """Named after its content, so a later ensemble never overwrites one that is in use."""
-    return workspace.ensemble_folder(sweep.task, digest(sweep.folder.name, manifest.to_json()))
+    """Named after its content and what it is scored on, so no model or record is ever overwritten."""
+    scored_on = [
+        digest(name, rows.texts, np.nan_to_num(rows.labels, nan=-1).tobytes())
+        for name, rows in sweep.heldout().items()
+    ]
+    return workspace.ensemble_folder_of(sweep, _key(manifest) + digest(scored_on)[:6])
+
+
+def _damaged(manifest: Manifest, folder: Path) -> list[Path]:
+    return manifest.damaged_files(folder) if is_whole(folder / MANIFEST) else [folder / MANIFEST]
 
 
 def _take_weights(
-    sweep: Sweep, choice: Choice, manifest: Manifest, draft: Path
+    workspace: Workspace, sweep: Sweep, choice: Choice, manifest: Manifest, draft: Path
 ) -> list[tuple[Trial, list[int]]]:
-    """Returns the trials and folds whose weights are gone."""
+    """Returns the trials and folds whose weights are gone or damaged."""
+    # The same model, scored on other rows, keeps weights that its trials may have dropped.
+    pattern = workspace.ensemble_folder_of(sweep, f"{_key(manifest)}*")
+    alike = list(pattern.parent.glob(pattern.name))
     lacking: dict[int, tuple[Trial, list[int]]] = {}
     for number, fold in manifest.models:
         trial, target = choice.candidates[number].trial, weights_file(draft, number, fold)
         if trial is None:
             link_or_copy(weights_file(tfidf_folder(sweep), number, fold), target)
             continue
-        try:
-            link_or_copy(sweep.weights_file(number, fold), target)
-        except FileNotFoundError:
-            lacking.setdefault(number, (trial, []))[1].append(fold)
+        sources = [sweep.weights_file(number, fold), *(weights_file(each, number, fold) for each in alike)]
+        if source := next(filter(is_whole, sources), None):
+            with suppress(FileNotFoundError):
+                link_or_copy(source, target)
+                continue
+        lacking.setdefault(number, (trial, []))[1].append(fold)
     return list(lacking.values())
+
+
+def _key(manifest: Manifest) -> str:
+    return digest(manifest.to_json())[:10]
 
 
 def _manifest(sweep: Sweep, choice: Choice, text_columns: Sequence[str]) -> tuple[Manifest, list[str]]:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import UserError
-from orchestrator.files import check_format, read_json, write_json
+from orchestrator.files import check_format, damage_of, is_whole, read_json, reading, write_json
 from orchestrator.rows import TrainingTable
 from orchestrator.targets import Targets
 
@@ -15,6 +15,7 @@ GRAPH = "model.onnx"
 WEIGHTS = "model.onnx.data"
 VOCABULARY = "tfidf.safetensors"
 FEATURE_IDS, FEATURE_VALUES = "feature_ids", "feature_values"
+EXPORT_AGAIN = "Copy the whole folder again, or run `export` again with a new folder for -o."
 OUTPUTS = {
     "decisions": "1 where the vote chose the column, else 0; NaN where the parent's vote leaves no label",
     "ungated_decisions": "the same, with each child answered whatever its parent's vote",
@@ -88,8 +89,8 @@ class Description:
                 f"{folder} is not an export: it has no {DESCRIPTION}. "
                 "Give the folder that `python -m orchestrator.export` wrote."
             )
-        stored = read_json(path)
-        try:
+        stored = read_json(path, EXPORT_AGAIN)
+        with reading(path, EXPORT_AGAIN):
             check_format(path, stored["format"], FORMAT)
             read = cls(
                 stored["task"],
@@ -101,12 +102,10 @@ class Description:
                 stored["feature_input"] is not None,
                 TrainingTable.from_json(stored["training_table"] if stored["format"] > 1 else {}),
             )
-        except (KeyError, TypeError, ValueError) as error:
-            raise UserError(f"{path} is damaged ({error!r}). Export the ensemble again.") from error
         tokenizers = (each.tokenizer for each in read.token_inputs)
-        for part in (GRAPH, WEIGHTS, *tokenizers, *[VOCABULARY] * read.reads_features):
-            if not (folder / part).exists():
-                raise UserError(f"The export lacks {folder / part}. Copy the whole folder.")
+        parts = [folder / part for part in (GRAPH, WEIGHTS, *tokenizers, *[VOCABULARY] * read.reads_features)]
+        if damaged := [part for part in parts if not is_whole(part)]:
+            raise UserError(f"{damage_of(damaged)} {EXPORT_AGAIN}")
         return read
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from orchestrator.errors import UserError
-from orchestrator.exporting.description import GRAPH, Description
+from orchestrator.exporting.description import EXPORT_AGAIN, GRAPH, WEIGHTS, Description
 from orchestrator.exporting.inputs import FeatureReader, TokenReader
 from orchestrator.exporting.libraries import require
 from orchestrator.serving.labeller import Labeller
@@ -57,6 +57,6 @@ def open_session(path: Path) -> Any:
         return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     except Exception as error:  # onnxruntime's errors share no base class.
         raise UserError(
-            f"onnxruntime cannot open {path}: {str(error).splitlines()[0]}\n"
-            "Copy the whole folder, or export the ensemble again."
+            f"onnxruntime cannot open {path}, or {WEIGHTS} beside it: {str(error).splitlines()[0]}\n"
+            f"{EXPORT_AGAIN}"
         ) from error

@@ -9,8 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
-from orchestrator.errors import UserError
-from orchestrator.exporting.description import FEATURE_IDS, FEATURE_VALUES, VOCABULARY, TokenInput
+from orchestrator.exporting.description import (
+    EXPORT_AGAIN,
+    FEATURE_IDS,
+    FEATURE_VALUES,
+    VOCABULARY,
+    TokenInput,
+)
+from orchestrator.files import DamagedError
 from orchestrator.ngrams.features import Vocabulary
 from orchestrator.targets import Indices
 
@@ -35,7 +41,7 @@ class TokenReader:
         try:
             self._tokenizer = Tokenizer.from_file(str(path))
         except Exception as error:  # The library raises no narrower type.
-            raise UserError(f"{path} is damaged ({error}). Export the ensemble again.") from error
+            raise DamagedError(path, EXPORT_AGAIN) from error
         self._pad_id = (self._tokenizer.padding or {}).get("pad_id", 0)
 
     def read(self, texts: Sequence[str]) -> Inputs:

@@ -1,6 +1,7 @@
 """Texts as TF-IDF vectors of word and character n-grams.
 
-N-grams are hashed, so memory is bounded in any script and what is stored holds no training text.
+N-grams are hashed, so memory is bounded in any script. What is stored lists no training text, but a guessed
+word can be checked against it.
 """
 
 from collections.abc import Sequence

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from orchestrator.corpus.cleaning import clean
-from orchestrator.files import digest
+from orchestrator.files import digest, is_whole
 from orchestrator.recipe import Recipe
 from orchestrator.search.costs import chunk_work, fold_work
 from orchestrator.search.jobs import ChunkJob, FoldJob, TrialJobs
@@ -16,7 +16,7 @@ from orchestrator.training.heads import HEADS
 from orchestrator.training.layers import POOLINGS
 from orchestrator.training.outputs import outputs_of, usable_rows
 from orchestrator.training.tokens import Tokens, tokenize
-from orchestrator.training.trunk import chunk_folder, chunk_rows, chunks_of
+from orchestrator.training.trunk import chunk_folder, chunk_rows, chunks_of, drop_damaged_chunks
 from orchestrator.workspace.layout import Workspace
 from orchestrator.workspace.sweeps import Sweep
 
@@ -65,11 +65,14 @@ class Materials:
         encoder = self.encoders[recipe.encoder]
         limit = encoder.max_tokens(recipe)
         path = self.workspace.tokens_file(digest(encoder.revision, limit, self._texts_key))
-        if not path.exists():
+        if path not in self._tokens and not is_whole(path):
             tokenize(encoder.load_tokenizer(), self._texts, limit).save(path)
         if path not in self._tokens:
             self._tokens[path] = Tokens.load(path)
-            self._own_trunks |= {self._trunk_folder(path, depth + 1) for depth in range(encoder.layers)}
+            trunks = {self._trunk_folder(path, depth + 1) for depth in range(encoder.layers)}
+            for folder in trunks:
+                drop_damaged_chunks(folder)
+            self._own_trunks |= trunks
         return path, self._tokens[path]
 
     def trim_cache(self) -> None:

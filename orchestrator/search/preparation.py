@@ -61,6 +61,8 @@ def prepare(
         listed=len(set(space.listed())),
     )
     sweep = workspace.begin_sweep(corpus, design, folds, sample)
+    for note in sweep.repair():
+        tell(note)
     trials = min(filter(None, [wanted, len(listed)]), default=None)
     crew = (site or LocalRay(Wishes())).crew(trials and trials * design.validated_folds)
     return Planner(Materials(workspace, sweep, encoders, tell, crew.workers), space, crew, wanted)

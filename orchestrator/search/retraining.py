@@ -33,7 +33,7 @@ class Retrainer:
     def __call__(self, stand_in: Sweep, trial: Trial, folds: Sequence[int]) -> None:
         """Leaves the folds in `stand_in`, so the sweep's own predictions and reports stay as they are."""
         count = counted(len(folds), "fold")
-        self._tell(f"Trial {trial.number}'s weights were dropped to save disk: training {count} again.")
+        self._tell(f"Trial {trial.number}'s weights were dropped or are damaged: training {count} again.")
         encoder = Encoder.read(self._workspace.encoder_folder(trial.encoder))
         materials = Materials(self._workspace, stand_in, {trial.recipe.encoder: encoder}, self._tell)
         jobs, hardware = materials.start(trial.number, trial.recipe), Hardware.detect()

@@ -7,13 +7,22 @@ from typing import Any
 import numpy as np
 
 from orchestrator.errors import UserError
-from orchestrator.files import check_format, read_json, write_json
+from orchestrator.files import (
+    REPLACE_MODEL,
+    check_format,
+    damage_of,
+    is_whole,
+    read_json,
+    reading,
+    write_json,
+)
 from orchestrator.recipe import NgramRecipe, Recipe
 from orchestrator.rows import TrainingTable
 from orchestrator.targets import Targets
+from orchestrator.training.encoder_files import damaged_encoder_files
 from orchestrator.voting.selection import Member
 
-FORMAT = 3
+OLDEST_FORMAT, FORMAT = 2, 3
 MANIFEST = "ensemble.json"
 SCORES = "scores.json"
 
@@ -86,18 +95,18 @@ class Manifest:
 
     @classmethod
     def read(cls, folder: Path) -> "Manifest":
-        """Also checks that the models are all there."""
+        """Also checks that the other files are all there, and whole."""
         path = folder / MANIFEST
         if not path.is_file():
             raise UserError(
-                f"{folder} is not a saved ensemble: it has no {MANIFEST}. "
-                "Give the folder that `python -m orchestrator.ensemble` printed, or run that again."
+                f"{folder} is not a saved ensemble or an export: it has no {MANIFEST} or export.json. "
+                "Give the folder that `ensemble`, `distill` or `export` printed, or run that again."
             )
-        stored = read_json(path)
-        try:
+        stored = read_json(path, REPLACE_MODEL)
+        with reading(path, REPLACE_MODEL):
             check_format(path, stored["format"], FORMAT)
-            if stored["format"] == 1:
-                stored |= {"text_columns": [stored["text_column"]], "ngram_members": []}
+            if stored["format"] < OLDEST_FORMAT:
+                raise UserError(f"{path} has format 1, which no release wrote. Run `ensemble` again.")
             manifest = cls(
                 stored["task"],
                 Targets.from_json(stored["targets"]),
@@ -107,14 +116,18 @@ class Manifest:
                 tuple(map(NgramMember.from_json, stored["ngram_members"])),
                 TrainingTable.from_json(stored["training_table"] if stored["format"] > 2 else {}),
             )
-        except (KeyError, TypeError, ValueError) as error:
-            raise UserError(f"{path} is damaged ({error!r}). Restore it from a copy.") from error
-        parts = [encoder_folder(folder, saved.encoder) for saved in manifest.members]
-        parts += [vocabulary_file(folder)] * bool(manifest.ngram_members)
-        for part in (*parts, *(weights_file(folder, *model) for model in manifest.models)):
-            if not part.exists():
-                raise UserError(f"The saved ensemble lacks {part}. Copy the whole folder.")
+        if damaged := manifest.damaged_files(folder):
+            raise UserError(f"{damage_of(damaged)} {REPLACE_MODEL}")
         return manifest
+
+    def damaged_files(self, folder: Path) -> list[Path]:
+        files = [weights_file(folder, *model) for model in self.models]
+        files += [vocabulary_file(folder)] * bool(self.ngram_members)
+        damaged = [file for file in files if not is_whole(file)]
+        for encoder in sorted({saved.encoder for saved in self.members}):
+            recipes = [saved.recipe for saved in self.members if saved.encoder == encoder]
+            damaged += damaged_encoder_files(encoder_folder(folder, encoder), recipes)
+        return damaged
 
 
 def encoder_folder(folder: Path, encoder: int) -> Path:

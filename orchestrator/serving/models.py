@@ -6,11 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
-from orchestrator.errors import UserError
+from orchestrator.files import REPLACE_MODEL, reading
 from orchestrator.serving.manifest import Manifest, SavedMember, encoder_folder, weights_file
 from orchestrator.serving.ngram_models import NgramModels
 from orchestrator.targets import Indices, Matrix
@@ -86,7 +85,5 @@ class _Group:
 
     def _weights(self, saved: SavedMember, fold: int) -> dict[str, Tensor]:
         path = weights_file(self.folder, saved.member.trial, fold)
-        try:
+        with reading(path, REPLACE_MODEL):
             return load_file(path)
-        except (OSError, SafetensorError) as error:
-            raise UserError(f"Cannot read {path}: {error}. Restore it from a copy.") from error

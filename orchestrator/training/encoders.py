@@ -7,16 +7,14 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError, safe_open
+from safetensors import safe_open
 from torch import nn
 
-from orchestrator.errors import UserError
-from orchestrator.files import read_json, write_json
+from orchestrator.files import REPLACE_MODEL, read_json, reading, write_json
 from orchestrator.recipe import Recipe, Split
 from orchestrator.training.bert import Bert, Layer, Layers, Shape
+from orchestrator.training.encoder_files import DESCRIPTION, WEIGHTS
 from orchestrator.training.tensor_files import as_arrays, write_arrays
-
-WEIGHTS = "model.safetensors"
 
 
 @cache
@@ -44,7 +42,7 @@ class Encoder:
 
     @classmethod
     def read(cls, folder: Path) -> "Encoder":
-        return cls(folder, **read_json(folder / "encoder.json"))
+        return cls(folder, **read_json(folder / DESCRIPTION, REPLACE_MODEL))
 
     def split(self, recipe: Recipe) -> Split:
         return Split.of(recipe, self.layers, self.splittable)
@@ -93,17 +91,14 @@ class Encoder:
 
     def _fill(self, module: nn.Module, prefix: str) -> None:
         path = self.folder / WEIGHTS
-        try:
-            with safe_open(path, "pt") as file:
-                stored = file.keys()
-                names = {_modern(name): name for name in stored}
-                for name, tensor in module.state_dict().items():
-                    tensor.copy_(file.get_tensor(names[prefix + name]))
-        except (OSError, KeyError, SafetensorError) as error:
-            raise UserError(f"Cannot read {path}: {error}. Restore it from a copy.") from error
+        with reading(path, REPLACE_MODEL), safe_open(path, "pt") as file:
+            stored = file.keys()
+            names = {_modern(name): name for name in stored}
+            for name, tensor in module.state_dict().items():
+                tensor.copy_(file.get_tensor(names[prefix + name]))
 
     def describe_in(self, folder: Path) -> None:
-        write_json(folder / "encoder.json", {k: v for k, v in asdict(self).items() if k != "folder"})
+        write_json(folder / DESCRIPTION, {k: v for k, v in asdict(self).items() if k != "folder"})
 
 
 def _modern(name: str) -> str:

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import UserError
-from orchestrator.files import atomic, digest_files
+from orchestrator.files import atomic, digest_files, remove
+from orchestrator.training.encoder_files import damaged_encoder_files
 from orchestrator.training.encoders import Encoder, load_pretrained, quiet_transformers
 
 # Those that `bert.py` implements, whose layers can run apart from each other.
@@ -15,11 +16,11 @@ SPLITTABLE_TYPES = frozenset({"bert", "roberta", "xlm-roberta"})
 
 
 def fetch_encoder(name: str, folder: Path) -> Encoder:
-    """Copy a hub model or a local one into `folder`, once.
+    """Copy a hub model or a local one into `folder`, unless it is there and whole.
 
     Every trial then starts from the same weights even if the source changes, and workers need no hub.
     """
-    if not folder.exists():
+    if damaged_encoder_files(folder):
         model, tokenizer = _download(name)
         config = model.config
         with atomic(folder) as draft:
@@ -34,12 +35,14 @@ def fetch_encoder(name: str, folder: Path) -> Encoder:
                 splittable=_is_splittable(config),
                 token_limit=_token_limit(model),
             ).describe_in(draft)
+            if damaged_encoder_files(folder):
+                remove(folder)
     return Encoder.read(folder)
 
 
 def preview_encoder(name: str, folder: Path) -> Encoder:
     """The shape of what `fetch_encoder` would put in `folder`, with no weights fetched."""
-    if folder.exists():
+    if not damaged_encoder_files(folder):
         return Encoder.read(folder)
     with _explained(name):
         config = quiet_transformers().AutoConfig.from_pretrained(name, trust_remote_code=False)
@@ -50,7 +53,7 @@ def preview_encoder(name: str, folder: Path) -> Encoder:
 
 def preview_tokenizer(name: str, folder: Path) -> Any:
     with _explained(name):
-        source = folder if folder.exists() else name
+        source = name if damaged_encoder_files(folder) else folder
         return quiet_transformers().AutoTokenizer.from_pretrained(source, trust_remote_code=False)
 
 

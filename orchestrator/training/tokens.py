@@ -39,7 +39,7 @@ class Tokens:
         return torch.from_numpy(ids).long(), mask
 
     def save(self, path: Path) -> None:
-        with atomic(path) as draft:
+        with atomic(path, private=True) as draft:
             np.savez(draft, ids=self.ids, lengths=self.lengths, pad_id=self.pad_id, truncated=self.truncated)
 
     @classmethod

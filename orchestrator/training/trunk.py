@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from orchestrator.files import atomic
+from orchestrator.files import PRIVATE, atomic, is_whole, remove
 from orchestrator.targets import Indices
 from orchestrator.training.batching import inference_batches
 from orchestrator.training.bert import Bert
@@ -90,7 +90,16 @@ def write_chunk(
     with atomic(chunk_folder(folder, chunk)) as draft:
         draft.mkdir()
         for name, array in {"states": states, **pooled}.items():
+            # Texts can be read back from these vectors.
+            (draft / f"{name}.npy").touch(PRIVATE)
             np.save(draft / f"{name}.npy", array)
+
+
+def drop_damaged_chunks(folder: Path) -> None:
+    """So that they are computed again."""
+    for chunk in folder.glob("chunk-*"):
+        if not all(is_whole(chunk / f"{name}.npy") for name in ("states", *POOLINGS)):
+            remove(chunk)
 
 
 class TrunkStates:

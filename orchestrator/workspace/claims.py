@@ -1,10 +1,12 @@
 """Which commands are at work in a workspace, so that nothing is deleted from under them."""
 
+import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -29,6 +31,10 @@ class Claims:
         # While it is held no command begins, and none claims a trunk.
         self.frozen = FileLock(root / "claims.lock")
 
+    def looking(self) -> AbstractContextManager[Any]:
+        """`frozen`, for a command that changes nothing and so works where it may not write."""
+        return self.frozen if _can_lock(Path(self.frozen.lock_file)) else nullcontext()
+
     @contextmanager
     def held(self, task: str) -> Iterator[None]:
         path = self._folder / f"{uuid.uuid4().hex}.json"
@@ -51,18 +57,32 @@ class Claims:
                 write_json(self._own, asdict(claim))
 
     def live(self) -> list[Claim]:
-        """Also deletes those that have ended. It writes nothing, so it works on a full disk."""
-        with self.frozen:
+        """Also deletes those that have ended, if it may. It writes nothing, so it works on a full disk."""
+        with self.looking():
             held = {path.stem for path in self._folder.glob("*.lock") if is_held(path)}
-            for path in list(self._folder.glob("*")):
-                if path.stem not in held:
-                    remove(path)
-            return [Claim(**read_json(path)) for path in self._folder.glob("*.json")]
+            if self.frozen.is_locked and os.access(self._folder, os.W_OK):
+                for path in list(self._folder.glob("*")):
+                    if path.stem not in held:
+                        remove(path)
+            return [Claim(**read_json(path)) for path in self._folder.glob("*.json") if path.stem in held]
 
 
 def is_held(lock: Path) -> bool:
     try:
-        with FileLock(lock).acquire(blocking=False):
-            return False
-    except Timeout:
+        if _can_lock(lock):
+            with FileLock(lock).acquire(blocking=False):
+                return False
+        # Imported here because Windows lacks it. `FileLock` would open the file for writing.
+        import fcntl
+
+        with lock.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except (Timeout, BlockingIOError):
         return True
+    except FileNotFoundError:
+        pass
+    return False
+
+
+def _can_lock(lock: Path) -> bool:
+    return os.access(lock if lock.exists() else lock.parent, os.W_OK)

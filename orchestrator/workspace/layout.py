@@ -3,7 +3,7 @@
 import os
 import socket
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -12,17 +12,39 @@ from urllib.parse import quote
 from filelock import FileLock, Timeout
 
 from orchestrator.errors import UserError
-from orchestrator.files import atomic, check_format, digest, read_json, remove, write_json
+from orchestrator.files import (
+    DamagedError,
+    atomic,
+    check_format,
+    damage_of,
+    digest,
+    is_whole,
+    make_private,
+    read_json,
+    reading,
+    remove,
+    write_json,
+)
 from orchestrator.rows import Corpus, TrainingTable
 from orchestrator.targets import Indices
 from orchestrator.workspace.claims import Claims, is_held
 from orchestrator.workspace.drafts import find_drafts, is_abandoned
 from orchestrator.workspace.limits import Limits
 from orchestrator.workspace.records import Design, Sample
-from orchestrator.workspace.sweeps import Sweep
+from orchestrator.workspace.sweeps import SWEEP_AGAIN, Sweep
 
-FORMAT = 1
-LAST_ENSEMBLE = "last-ensemble.json"
+FORMAT = 2
+LAST_SWEEP, LAST_ENSEMBLE = "last-sweep.json", "last-ensemble.json"
+# The files that hold texts, or what they could be read back from.
+TEXT_FILES = (
+    "tasks/*/sweeps/*/*.npz",
+    "tasks/*/sweeps/*/retraining/*.npz",
+    "tasks/*/reports/*.html",
+    "tasks/*/sweep.log",
+    "cache/tokens/*.npz",
+    "cache/trunks/*/*/*.npy",
+    "mlflow-artifacts/*/*/artifacts/report.html",
+)
 
 
 @dataclass(frozen=True)
@@ -50,9 +72,10 @@ class Workspace:
         self.root = root.expanduser().resolve()
         if self.root.is_file():
             raise UserError(f"The workspace {self.root} is a file. Give --workspace a folder.")
-        marker = self.root / "workspace.json"
-        if marker.exists():
-            check_format(marker, read_json(marker).get("format"), FORMAT)
+        self._marker = self.root / "workspace.json"
+        # One that is damaged is written again by the next command that writes.
+        self._format = read_json(self._marker).get("format") if is_whole(self._marker) else 1
+        check_format(self._marker, self._format, FORMAT)
         self.claims = Claims(self.root)
 
     @classmethod
@@ -94,6 +117,10 @@ class Workspace:
     def ensemble_folder(self, task: str, key: str) -> Path:
         return self._task_folder(task) / "ensembles" / key
 
+    def ensemble_folder_of(self, sweep: Sweep, content: str) -> Path:
+        """Its name says which sweep it is of, whatever becomes of its files."""
+        return self.ensemble_folder(sweep.task, f"{content}-{sweep.folder.name}")
+
     def report_file(self, task: str, ensemble: Path) -> Path:
         """Outside the ensemble's folder, since it quotes training texts."""
         return self._task_folder(task) / "reports" / f"{ensemble.name}.html"
@@ -110,47 +137,88 @@ class Workspace:
         key = digest(asdict(design), folds.tobytes())
         return Sweep.create(self._task_folder(corpus.name) / "sweeps" / key, corpus, design, folds, sample)
 
+    def sweep_folders(self, task: str) -> list[Path]:
+        return sorted(self._task_folder(task).glob("sweeps/[!.]*/"))
+
     def sweeps_of(self, task: str) -> list[Sweep]:
-        return [
-            Sweep(path.parent) for path in sorted(self._task_folder(task).glob("sweeps/[!.]*/sweep.json"))
-        ]
+        """Those that can be opened."""
+        sweeps = []
+        for folder in self.sweep_folders(task):
+            with suppress(DamagedError):
+                sweeps.append(Sweep(folder))
+        return sweeps
 
     def remember(self, task: str, call: LastCall) -> None:
-        write_json(self._task_folder(task) / "last-sweep.json", asdict(call))
+        """The sweep keeps its own copy of the call and the task file, which outlast the next sweep's."""
+        home = self._task_folder(task)
+        folder = home / "sweeps" / call.sweep
+        if (home / "task.yaml").exists():
+            with atomic(folder / "task.yaml") as draft:
+                draft.write_bytes((home / "task.yaml").read_bytes())
+        write_json(folder / "call.json", asdict(call))
+        write_json(home / LAST_SWEEP, asdict(call))
 
     def last_call(self, task: str) -> LastCall | None:
-        path = self._task_folder(task) / "last-sweep.json"
-        return LastCall(**read_json(path)) if path.exists() else None
+        """None also where damage hides it or its sweep, so that a new call can mend them."""
+        call = self._stored_call(task)
+        whole = call and is_whole(self._task_folder(task) / "sweeps" / call.sweep / "sweep.json")
+        return call if whole else None
+
+    def task_files(self, task: str, sweep: Path | None = None) -> list[Path]:
+        """The copies of the task file that a sweep was last run with. The default is the current sweep."""
+        current = self._current_folder(task)
+        homes = [sweep or current, self._task_folder(task) if sweep in (None, current) else None]
+        return [home / "task.yaml" for home in homes if home and (home / "task.yaml").exists()]
 
     def limits(self, task: str) -> Limits:
         path = self._task_folder(task) / "limits.json"
-        return Limits(**read_json(path)) if path.exists() else Limits()
+        return Limits(**read_json(path)) if is_whole(path) else Limits()
 
     def set_limits(self, task: str, weights: int | None = None, trunks: int | None = None) -> None:
         """One that is not given stays as it was."""
+        path = self._task_folder(task) / "limits.json"
         given = {name: size for name, size in (("weights", weights), ("trunks", trunks)) if size is not None}
+        if not given and path.exists() and not is_whole(path):
+            # A default in its place could drop weights that the user meant to keep, or fill their disk.
+            raise DamagedError(path, "Delete it, and give --disk-limit or --trunk-limit again.")
         if given:
-            write_json(self._task_folder(task) / "limits.json", asdict(replace(self.limits(task), **given)))
+            write_json(path, asdict(replace(self.limits(task), **given)))
 
     def tasks(self) -> list[str]:
         """Also those whose first sweep ended before it was remembered."""
         return sorted(path.name for path in self.root.glob("tasks/*/"))
 
     def swept_tasks(self) -> list[str]:
-        return sorted(path.parent.name for path in self.root.glob("tasks/*/last-sweep.json"))
+        return [task for task in self.tasks() if self._current_folder(task)]
 
-    def latest_sweep(self, task: str | None) -> tuple[Sweep, LastCall]:
+    def current_sweep(self, task: str | None) -> Sweep:
         """The task's latest sweep or, with no task, the workspace's."""
-        calls = {name: call for name in self.swept_tasks() if (call := self.last_call(name))}
-        if task is None and calls:
-            task = max(calls, key=lambda name: calls[name].started)
-        if task not in calls:
-            swept = f" It has sweeps of: {', '.join(calls)}." if calls else ""
+        swept = self.swept_tasks()
+        if task is None and swept:
+            task = max(swept, key=self._last_swept)
+        if task not in swept or not (folder := self._current_folder(task)):
+            others = f" It has sweeps of: {', '.join(swept)}." if swept else ""
             raise UserError(
-                f"Nothing has been swept{f' for {task!r}' if task else ''} yet in {self.root}.{swept} "
+                f"Nothing has been swept{f' for {task!r}' if task else ''} yet in {self.root}.{others} "
                 f"Run `python -m orchestrator.sweep {task or 'TASK'}` first, or give --workspace."
             )
-        return Sweep(self._task_folder(task) / "sweeps" / calls[task].sweep), calls[task]
+        return Sweep(folder)
+
+    def latest_sweep(self, task: str | None) -> tuple[Sweep, LastCall]:
+        """`current_sweep`, with what it was given."""
+        sweep = self.current_sweep(task)
+        if (call := self._stored_call(sweep.task)) is None:
+            raise DamagedError(self._task_folder(sweep.task) / LAST_SWEEP, SWEEP_AGAIN)
+        return sweep, call
+
+    def damage_notes(self, tasks: Iterable[str]) -> list[str]:
+        """On the records that say which sweeps these tasks have."""
+        files = []
+        for task in tasks:
+            files += [self._task_folder(task) / LAST_SWEEP] * bool(self._current_folder(task))
+            files += [folder / "sweep.json" for folder in self.sweep_folders(task)]
+        damaged = [file for file in files if not is_whole(file)]
+        return [f"{damage_of(damaged)} {SWEEP_AGAIN}"] if damaged else []
 
     def remember_ensemble(self, task: str, folder: Path) -> None:
         earlier = [each.name for each in self.ensembles_of(task) if each != folder]
@@ -159,7 +227,7 @@ class Workspace:
     def ensembles_of(self, task: str) -> list[Path]:
         """The latest first. Those that no record names are ordered by when they were scored."""
         home, named = self._task_folder(task), []
-        with suppress(UserError, FileNotFoundError):
+        with suppress(DamagedError):
             stored = read_json(home / LAST_ENSEMBLE)
             named = [stored["ensemble"], *stored.get("earlier", ())]
         scored = sorted(home.glob("ensembles/[!.]*/scores.json"), key=lambda path: -path.stat().st_mtime_ns)
@@ -168,11 +236,11 @@ class Workspace:
 
     def sweep_behind(self, ensemble: Path) -> Path | None:
         """The folder of the sweep that one of this workspace's ensembles was chosen from."""
-        sweeps = list(ensemble.parent.parent.glob("sweeps/[!.]*"))
+        sweeps = self.sweep_folders(ensemble.parent.parent.name)
         if "-" in ensemble.name:
-            return next((each for each in sweeps if ensemble.name.startswith(f"{each.name}-")), None)
+            return next((each for each in sweeps if ensemble.name.endswith(f"-{each.name}")), None)
         # In a workspace of format 1 the name is a hash of the two.
-        with suppress(UserError, FileNotFoundError):
+        with suppress(DamagedError):
             manifest = read_json(ensemble / "ensemble.json")
             return next((each for each in sweeps if digest(each.name, manifest) == ensemble.name), None)
         return None
@@ -180,16 +248,15 @@ class Workspace:
     def latest_ensemble(self, task: str, tell: Callable[[str], None] = lambda note: None) -> Path:
         """The current sweep's if it has one, or else the task's latest. `tell` hears which it is."""
         if not (ensembles := self.ensembles_of(task)):
-            self.latest_sweep(task)
+            self.current_sweep(task)
             raise UserError(f"{task!r} has no ensemble yet. Run `python -m orchestrator.ensemble {task}`.")
-        call = self.last_call(task)
-        sweeps = ((each, self.sweep_behind(each)) for each in ensembles)
-        for folder, sweep in sweeps:
-            if call and sweep and sweep.name == call.sweep:
+        current = self._current_folder(task)
+        for folder in ensembles:
+            if (sweep := self.sweep_behind(folder)) and sweep == current:
                 tell(f"Using the ensemble of the current sweep of {task!r}: {folder}")
                 return folder
             # Its damage hides its sweep, and is reported when it is opened.
-            if folder == ensembles[0] and not (call and sweep):
+            if folder == ensembles[0] and not (current and sweep):
                 tell(f"Using the latest ensemble of {task!r}: {folder}")
                 return folder
         tell(f"Using the ensemble of an earlier sweep of {task!r}: {ensembles[0]}")
@@ -207,13 +274,12 @@ class Workspace:
                     # Long enough for `status` to have its look.
                     held.enter_context(FileLock(self._sweep_lock(task)).acquire(timeout=1))
                 except Timeout:
-                    first = read_json(holder) if holder.exists() else "in another process"
+                    first = read_json(holder) if is_whole(holder) else "in another process"
                     raise UserError(
                         f"A sweep of {task!r} is already running in {self.root} ({first}). "
                         "Wait for it, stop it, or give another --workspace."
                     ) from None
                 held.enter_context(self.working(task))
-                write_json(self.root / "workspace.json", {"format": FORMAT})
                 write_json(holder, f"process {os.getpid()} on {socket.gethostname()}, since {time.ctime()}")
             yield
 
@@ -224,11 +290,21 @@ class Workspace:
         with self.claims.frozen:
             for draft in self.abandoned_drafts():
                 remove(draft)
+            if self._format != FORMAT:
+                self.protect_texts()
+                write_json(self._marker, {"format": FORMAT})
+                self._format = FORMAT
         with self.claims.held(task):
             yield
 
+    def protect_texts(self) -> None:
+        """For the files that were not written private: those of format 1, and MLflow's."""
+        for pattern in TEXT_FILES:
+            for path in self.root.glob(pattern):
+                make_private(path)
+
     def abandoned_drafts(self) -> list[Path]:
-        with self.claims.frozen:
+        with self.claims.looking():
             claims = self.claims.live()
             return [draft for draft in find_drafts(self.root) if is_abandoned(self.root, draft, claims)]
 
@@ -239,11 +315,37 @@ class Workspace:
     def is_sweeping(self, task: str) -> bool:
         return is_held(self._sweep_lock(task))
 
+    def _stored_call(self, task: str) -> LastCall | None:
+        home = self._task_folder(task)
+        if call := _read_call(home / LAST_SWEEP):
+            return call
+        calls = filter(None, map(_read_call, home.glob("sweeps/[!.]*/call.json")))
+        return max(calls, key=lambda call: call.started, default=None)
+
+    def _current_folder(self, task: str) -> Path | None:
+        home = self._task_folder(task)
+        if call := self._stored_call(task):
+            return home / "sweeps" / call.sweep
+        # Format 1 has no copies of the calls, but each call wrote its held-out splits.
+        begun = [path for path in home.glob("sweeps/[!.]*/heldout.json") if (path.parent / "trials").exists()]
+        return max(begun, key=lambda path: path.stat().st_mtime_ns).parent if begun else None
+
+    def _last_swept(self, task: str) -> float:
+        if call := self._stored_call(task):
+            return call.started
+        return max(path.stat().st_mtime for path in self._task_folder(task).glob("sweeps/*/heldout.json"))
+
     def _sweep_lock(self, task: str) -> Path:
         return self._task_folder(task) / "sweep.lock"
 
     def _task_folder(self, task: str) -> Path:
         return self.root / "tasks" / task
+
+
+def _read_call(path: Path) -> LastCall | None:
+    with suppress(DamagedError), reading(path, SWEEP_AGAIN):
+        return LastCall(**read_json(path))
+    return None
 
 
 def sqlite_url(path: Path) -> str:

@@ -1,6 +1,6 @@
 """What is stored about a sweep, a trial and a fold."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 from orchestrator.recipe import Recipe
@@ -80,6 +80,17 @@ class Trial:
     @property
     def collapsed(self) -> bool:
         return 0 < len(self.collapsed_folds) == self.folds_done
+
+    def back_to(self, folds: int) -> "Trial":
+        """As if it had stopped after so many folds."""
+        return replace(
+            self,
+            state=self.state if self.state in ("pruned", "fail") else "waiting",
+            history=self.history[:folds],
+            target_scores={},
+            collapsed_folds=tuple(fold for fold in self.collapsed_folds if fold < folds),
+            vote_gain=0.0,
+        )
 
     def to_json(self) -> dict[str, Any]:
         return {**asdict(self), "recipe": self.recipe.settings()}

@@ -44,7 +44,7 @@ class Survey:
         self._workspace, self._task = workspace, task
 
     def usage(self) -> list[Usage]:
-        with self._workspace.claims.frozen:
+        with self._workspace.claims.looking():
             spare = self._spare()
         names = defaultdict(list)
         for path, status in self._files():
@@ -82,6 +82,9 @@ class Survey:
                 # Without its encoder a trial cannot be trained again.
                 if workspace.encoder_folder(trial.encoder).exists():
                     spare |= dict.fromkeys(sweep.kept_weights(trial.number), "weights")
+        # The trials of a sweep that cannot be opened may have used any encoder.
+        if len(sweeps) < sum(len(workspace.sweep_folders(task)) for task in workspace.tasks()):
+            used |= {path.name for path in workspace.cached("encoders")}
         spare |= self._spare_caches(claims, used)
         return {path: kind for path, kind in spare.items() if self._is_wanted(path)}
 

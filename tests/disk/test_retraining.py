@@ -41,5 +41,5 @@ def test_a_member_without_weights_is_trained_again_and_its_record_is_untouched(p
     assert "moved by up to 0.25" in notes[-1]
 
     shutil.rmtree(*workspace.cached("encoders"))
-    with pytest.raises(UserError, match="encoder is gone"):
+    with pytest.raises(UserError, match=r"encoder\.json is missing"):
         save(workspace, sweep, choice, "third", retrain=retrain)

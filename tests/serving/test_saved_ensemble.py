@@ -85,10 +85,13 @@ def test_it_holds_only_safetensors_and_json(saved):
 def test_a_later_format_and_a_missing_model_are_named(saved, tmp_path):
     copy = shutil.copytree(saved[1], tmp_path / "copy")
     (copy / "members" / "trial-2-fold-1.safetensors").unlink()
-    with pytest.raises(UserError, match=r"lacks .*trial-2-fold-1"):
+    with pytest.raises(UserError, match=r"trial-2-fold-1\.safetensors is missing"):
         load_ensemble(copy)
     (copy / "ensemble.json").write_text(json.dumps({"format": 4}))
     with pytest.raises(UserError, match=r"format 4.*Upgrade"):
+        load_ensemble(copy)
+    (copy / "ensemble.json").write_text(json.dumps({"format": 1}))
+    with pytest.raises(UserError, match=r"format 1.*`ensemble` again"):
         load_ensemble(copy)
 
 
@@ -120,7 +123,7 @@ def test_a_deleted_cache_is_named_and_the_sweep_restores_it(tmp_path, tiny, made
     planner = run_trials(plan(*arguments))
     saving = (planner.materials.workspace, planner.sweep, choose(planner.sweep, Rule(top=1)), "text")
     shutil.rmtree(tmp_path / "runs" / "cache")
-    with pytest.raises(UserError, match="encoder is gone"):
+    with pytest.raises(UserError, match=r"encoder\.json is missing.*`sweep`"):
         save(*saving)
     plan(*arguments)
     assert load_ensemble(save(*saving)).predict(["pity"])["pcl"].notna().all()

@@ -1,5 +1,3 @@
-import json
-import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -61,13 +59,3 @@ def test_no_verdict_where_an_encoder_is_ahead_and_tfidf_stands_where_all_collaps
             choose(sweep, Rule(), with_tfidf=False)
     finally:
         sweep.save_trial(trial)
-
-
-def test_an_ensemble_of_format_1_opens(swept, tmp_path):
-    folder = save(*swept, choose(swept[1], Rule(top=1)), "tweet")
-    old = shutil.copytree(folder, tmp_path / "old")
-    stored = json.loads((old / "ensemble.json").read_text())
-    del stored["text_columns"], stored["ngram_members"]
-    (old / "ensemble.json").write_text(json.dumps(stored | {"format": 1, "text_column": "tweet"}))
-    texts = pd.DataFrame({"tweet": swept[1].train.texts[:20]})
-    pd.testing.assert_frame_equal(load_ensemble(old).predict(texts), load_ensemble(folder).predict(texts))

@@ -151,7 +151,7 @@ def test_a_damaged_export_is_named(mixed_export, tmp_path):
     with pytest.raises(UserError, match="cannot open"):
         ExportedEnsemble(copy)
     (copy / "tfidf.safetensors").unlink()
-    with pytest.raises(UserError, match=r"lacks .*tfidf"):
+    with pytest.raises(UserError, match=r"tfidf\.safetensors is missing"):
         ExportedEnsemble(copy)
     (copy / "export.json").write_text('{"format": 3}')
     with pytest.raises(UserError, match=r"format 3.*Upgrade"):

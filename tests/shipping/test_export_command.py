@@ -53,7 +53,7 @@ def test_mistakes_write_nothing(here, tfidf_only, rows, tmp_path, monkeypatch):
 def test_a_failed_export_leaves_nothing(here, tfidf_only, rows, tmp_path):
     damaged = shutil.copytree(tfidf_only, tmp_path / "damaged")
     (damaged / "members" / "tfidf-1-fold-1.safetensors").write_bytes(b"short")
-    assert "Cannot read" in here("export", damaged, "--rows", rows, "-o", tmp_path / "out", expect=2).stderr
+    assert "is damaged" in here("export", damaged, "--rows", rows, "-o", tmp_path / "out", expect=2).stderr
     assert sorted(tmp_path.iterdir()) == [damaged, rows]
 
 
