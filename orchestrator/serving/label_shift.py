@@ -6,6 +6,7 @@ from statistics import NormalDist
 import numpy as np
 from numpy.typing import NDArray
 
+from orchestrator.corpus.contrasts import g_statistic
 from orchestrator.corpus.wording import counted, first_few, quoted
 from orchestrator.errors import DataWarning
 from orchestrator.rows import TrainingTable
@@ -102,7 +103,7 @@ class LabelCounter:
 def _moves(target: Target, trained: Counts, new: Counts) -> list[Move]:
     before, after = (positives / np.maximum(rows, 1) for positives, rows in (trained, new))
     bound = NormalDist().inv_cdf(FALSE_ALARMS / target.width / 2) ** 2
-    moved = (_g_statistic(trained, new) > bound) & (new[1] >= FEWEST_ROWS)
+    moved = (g_statistic(*trained, *new) > bound) & (new[1] >= FEWEST_ROWS)
     effect = 2 * np.abs(np.arcsin(np.sqrt(after)) - np.arcsin(np.sqrt(before))) * moved
     change = (after - before) * moved
     total = max(change[change > 0].sum(), -change[change < 0].sum()) if target.kind == "multiclass" else 0
@@ -113,11 +114,3 @@ def _moves(target: Target, trained: Counts, new: Counts) -> list[Move]:
         Move(labels[column], float(before[column]), float(after[column]), int(new[1][column]))
         for column in np.argsort(-effect, kind="stable")[: np.count_nonzero(moved)]
     ]
-
-
-def _g_statistic(*samples: Counts) -> NDArray[np.float64]:
-    """The likelihood-ratio test that the samples have one share: chi-squared, with one degree of freedom."""
-    seen = np.array([[positives, rows - positives] for positives, rows in samples])
-    expected = seen.sum(axis=0) * seen.sum(axis=1, keepdims=True) / np.maximum(seen.sum(axis=(0, 1)), 1)
-    ratios = np.divide(seen, expected, out=np.ones_like(seen), where=seen > 0)
-    return np.asarray(2 * (seen * np.log(ratios)).sum(axis=(0, 1)))
