@@ -71,7 +71,8 @@ def load_yaml(path: Path, model: type[Model]) -> Model:
     content = _parse(path, _TextLoader if issubclass(model, AsWritten) else _Loader)
     version = str(content.pop("version", VERSION))
     if version != str(VERSION):
-        remedy = "Upgrade orchestrator" if version.isdecimal() and int(version) else "Write `version: 1`"
+        upgrade = "Upgrade: in a checkout of a later release, run `pip install .`"
+        remedy = upgrade if version.isdecimal() and int(version) else "Write `version: 1`"
         raise UserError(f"{path}: version is {version}, but this release reads version {VERSION}. {remedy}.")
     return validated(content, model, path)
 

@@ -25,8 +25,8 @@ Cells = Annotated[tuple[str, ...], _ONE_OR_MORE]
 def label_key(label: str) -> str:
     """Spellings with one key are one class: `spam`, `Spam` and `spam `, or `1` and `1.0`."""
     folded = unicodedata.normalize("NFKC", " ".join(label.split())).casefold()
-    # As NumPy's `savetxt` writes a number by default.
-    if re.fullmatch(r"-?\d\.\d{18}e[-+]\d\d", folded):
+    # As NumPy's `savetxt` writes every number, and R a round one.
+    if re.fullmatch(r"-?\d(\.\d+)?e[-+]\d\d", folded):
         folded = str(float(folded))
     return re.sub(r"^(-?\d+)\.0+$", r"\1", folded)
 

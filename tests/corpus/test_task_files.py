@@ -59,7 +59,7 @@ def test_other_files_read_exponents_as_numbers(tmp_path):
             "line 3: not valid YAML: the key 'train' is given twice",
         ),
         (TRAIN + "targets: {a: [}", "line 2: not valid YAML"),
-        (TRAIN + "targets: {a: {}}\nversion: 2", "Upgrade orchestrator"),
+        (TRAIN + "targets: {a: {}}\nversion: 2", "Upgrade: in a checkout"),
         (TRAIN + "targets: {a: {labels: [x, X]}}", "a label is listed twice"),
         (TRAIN + "targets: {a: {kind: binary, labels: [x, y, z]}}", "two labels, not 3"),
         (TRAIN + "targets: {a: {soft: {column: g}}}", "`labels: [negative, positive]`"),
