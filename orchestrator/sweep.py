@@ -4,11 +4,21 @@ import math
 import time
 from argparse import Namespace
 from functools import partial
+from typing import TYPE_CHECKING
 
 from orchestrator.console.command import TASK_HELP, Parser, at_least, command_line, duration, run
 from orchestrator.console.disk_flags import add_disk_flags
 from orchestrator.console.table_flags import add_table_flags, task_of
 from orchestrator.console.worker_flags import add_worker_flags, address_of
+
+if TYPE_CHECKING:
+    from orchestrator.console.output import Output
+    from orchestrator.rows import Corpus
+    from orchestrator.search.planner import Planner
+    from orchestrator.search.sites import Site
+    from orchestrator.targets import Indices
+    from orchestrator.workspace.layout import Workspace
+    from orchestrator.workspace.sweeps import Sweep
 
 DEFAULT_BUDGET = 30 * 60
 
@@ -55,26 +65,25 @@ def main(arguments: Namespace) -> None:
     # Imported in stages, so that --help and a mistake in the task need not wait for torch.
     from orchestrator.console.lookup import data_folder
     from orchestrator.console.output import Output, noise_in
-    from orchestrator.corpus.folds import assign_folds, fold_warnings
+    from orchestrator.console.task_sources import check_name
     from orchestrator.corpus.load import load_corpus
-    from orchestrator.corpus.summary import target_lines
     from orchestrator.corpus.task_files import task_file_text
+    from orchestrator.files import remove
+    from orchestrator.search import format_1
     from orchestrator.workspace.layout import LastCall, Workspace
 
     output, workspace = Output(), Workspace(arguments.workspace)
     task = task_of(arguments)
     data = data_folder(arguments.data, workspace, task.name)
-    corpus = load_corpus(task, data, arguments.weak)
-    folds = assign_folds(corpus, arguments.folds, arguments.seed)
-    output.say(f"{task.name}: {len(corpus.train):,} training rows in {arguments.folds} folds.")
-    output.say(*target_lines(corpus.targets), *corpus.notes, *fold_warnings(corpus, folds))
+    begun = format_1.begun_corpus(workspace, task, data, arguments.weak, arguments.folds, arguments.seed)
+    corpus = begun or load_corpus(task, data, arguments.weak)
+    output.say(*check_name(workspace, task, corpus, named=bool(arguments.name)))
+    folds = _introduce(arguments, corpus, output)
 
-    from orchestrator.search.adapting import Request, adapt
     from orchestrator.search.crew import Wishes
-    from orchestrator.search.preparation import choose_space, encoder_notes, prepare
+    from orchestrator.search.preparation import encoder_notes
     from orchestrator.search.resuming import resume_notes
     from orchestrator.search.sites import site_at
-    from orchestrator.search.sizing import sampled
 
     log, scratch = workspace.log_file(task.name), workspace.ray_folder(task.name)
     wishes = Wishes(
@@ -85,19 +94,21 @@ def main(arguments: Namespace) -> None:
         noise_in(log) as output,
         site_at(address_of(arguments), wishes, scratch, output.say) as site,
     ):
-        crew, own_table = site.crew(), task.spec.reader == "table"
-        space, about_space = choose_space(arguments.space, arguments.model, crew.gpus_each > 0, own_table)
-        output.say(about_space, *["Only the first fold is validated on."] * space.single_split)
         workspace.set_limits(task.name, arguments.disk_limit, arguments.trunk_limit)
         previous = workspace.latest_sweep(task.name)[0] if workspace.last_call(task.name) else None
-        request = Request(arguments.folds, arguments.seed, crew, budget, arguments.all_rows, arguments.trials)
-        space, sample, notes = adapt(workspace, corpus, space, request, previous)
-        if sample:
-            folds = assign_folds(sampled(corpus, sample), arguments.folds, arguments.seed)
-        output.say(*notes, f"Loading {', '.join(space.values('encoder'))}.")
-        planner = prepare(
-            workspace, corpus, folds, arguments.seed, space, arguments.trials, sample, site, output.say
+        plan = partial(
+            _plan, arguments, workspace, site, budget, previous, task.spec.reader == "table", output
         )
+        stored = workspace.sweep_folders(task.name)
+        planner = plan(corpus, folds)
+        if begun and planner.sweep.folder in stored:
+            output.say(format_1.NOTE)
+        elif begun:
+            # Another sample or listed system is a new sweep after all, and must not take over the old folds.
+            remove(planner.sweep.folder)
+            output.say("This call does not carry on the earlier sweep, so the rows are read afresh.")
+            corpus = load_corpus(task, data, arguments.weak)
+            planner = plan(corpus, _introduce(arguments, corpus, output))
         output.say(*resume_notes(planner, previous))
         source = workspace.keep_task(task.name, partial(task_file_text, task))
         first_text, *more_texts = corpus.text_columns
@@ -128,6 +139,49 @@ def main(arguments: Namespace) -> None:
         progress.conclude()
         ensemble, ui = (command_line(name, arguments.workspace) for name in ("ensemble", "ui"))
         output.say(f"Next: `{ensemble}`, or `{ui}` to compare.")
+
+
+def _introduce(arguments: Namespace, corpus: "Corpus", output: "Output") -> "Indices":
+    """Cuts the folds, and says what was read and what may mislead."""
+    from orchestrator.corpus.folds import assign_folds, fold_warnings
+    from orchestrator.corpus.shortcuts import shortcut_warnings
+    from orchestrator.corpus.summary import target_lines
+
+    folds = assign_folds(corpus, arguments.folds, arguments.seed)
+    output.say(f"{corpus.name}: {len(corpus.train):,} training rows in {arguments.folds} folds.")
+    output.say(*target_lines(corpus.targets), *corpus.notes, *fold_warnings(corpus, folds))
+    output.say(*(f"Warning: {warning.message}" for warning in shortcut_warnings(corpus)))
+    return folds
+
+
+def _plan(
+    arguments: Namespace,
+    workspace: "Workspace",
+    site: "Site",
+    budget: float,
+    previous: "Sweep | None",
+    own_table: bool,
+    output: "Output",
+    corpus: "Corpus",
+    folds: "Indices",
+) -> "Planner":
+    """Fits the space to the rows and the budget, and begins the sweep or opens it again."""
+    from orchestrator.corpus.folds import assign_folds
+    from orchestrator.search.adapting import Request, adapt
+    from orchestrator.search.preparation import choose_space, prepare
+    from orchestrator.search.sizing import sampled
+
+    crew = site.crew()
+    space, about_space = choose_space(arguments.space, arguments.model, crew.gpus_each > 0, own_table)
+    output.say(about_space, *["Only the first fold is validated on."] * space.single_split)
+    request = Request(arguments.folds, arguments.seed, crew, budget, arguments.all_rows, arguments.trials)
+    space, sample, notes = adapt(workspace, corpus, space, request, previous)
+    if sample:
+        folds = assign_folds(sampled(corpus, sample), arguments.folds, arguments.seed)
+    output.say(*notes, f"Loading {', '.join(space.values('encoder'))}.")
+    return prepare(
+        workspace, corpus, folds, arguments.seed, space, arguments.trials, sample, site, output.say
+    )
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ from typing import Any
 from orchestrator.console.output import Output
 from orchestrator.corpus.folds import assign_folds, fold_warnings
 from orchestrator.corpus.profile import QUANTILES, lengths, overlaps
+from orchestrator.corpus.shortcuts import shortcut_warnings
 from orchestrator.corpus.summary import label_counts, target_lines
 from orchestrator.errors import UserError
 from orchestrator.rows import Corpus, Rows
@@ -18,9 +19,9 @@ def description(read: Corpus, corpus: Corpus, folds: int) -> dict[str, Any]:
         return {"rows": len(rows), "targets": label_counts(corpus.targets, rows)}
 
     try:
-        problems, warnings = [], fold_warnings(corpus, assign_folds(corpus, folds, 0))
+        problems, about_folds = [], fold_warnings(corpus, assign_folds(corpus, folds, 0))
     except UserError as error:
-        problems, warnings = [str(error)], []
+        problems, about_folds = [str(error)], []
     return {
         "task": corpus.name,
         **counts(read.train),
@@ -34,7 +35,8 @@ def description(read: Corpus, corpus: Corpus, folds: int) -> dict[str, Any]:
         "groups": None if read.groups is None else len(set(read.groups) - {""}),
         "lengths": lengths(read.train),
         "overlap": {split: asdict(overlap) for split, overlap in overlaps(corpus).items()},
-        "notes": [*corpus.notes, *warnings],
+        "notes": [*corpus.notes, *about_folds],
+        "warnings": [asdict(warning) for warning in shortcut_warnings(corpus)],
         "problems": problems,
     }
 
@@ -66,6 +68,8 @@ def show(output: Output, corpus: Corpus, facts: dict[str, Any]) -> None:
     output.table("Checks", ("", "Count"), ((name, f"{count:,}") for name, count in _checks(facts)))
     if facts["notes"]:
         output.say("", *facts["notes"])
+    for warning in facts["warnings"]:
+        output.say("", f"Warning: {warning['message']}")
 
 
 def _checks(facts: dict[str, Any]) -> list[tuple[str, int]]:

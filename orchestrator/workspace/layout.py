@@ -134,7 +134,7 @@ class Workspace:
 
     def begin_sweep(self, corpus: Corpus, design: Design, folds: Indices, sample: Sample | None) -> Sweep:
         """Other data, folds or a listed system get a folder of their own, and leave this one as it is."""
-        key = digest(asdict(design), folds.tobytes())
+        key = sweep_key(design, folds)
         return Sweep.create(self._task_folder(corpus.name) / "sweeps" / key, corpus, design, folds, sample)
 
     def sweep_folders(self, task: str) -> list[Path]:
@@ -346,6 +346,10 @@ def _read_call(path: Path) -> LastCall | None:
     with suppress(DamagedError), reading(path, SWEEP_AGAIN):
         return LastCall(**read_json(path))
     return None
+
+
+def sweep_key(design: Design, folds: Indices) -> str:
+    return digest(asdict(design), folds.tobytes())
 
 
 def sqlite_url(path: Path) -> str:

@@ -1,0 +1,46 @@
+"""Finding a sweep of workspace format 1 again, so that it carries on with its own rows and folds."""
+
+from pathlib import Path
+
+from orchestrator.corpus.cleaning import NORMALISING
+from orchestrator.corpus.folds import assign_folds
+from orchestrator.corpus.holdout import hold_out
+from orchestrator.corpus.load import read_corpus
+from orchestrator.corpus.task import Task
+from orchestrator.rows import Corpus
+from orchestrator.workspace.layout import Workspace, sweep_key
+from orchestrator.workspace.sweeps import Sweep, data_hash
+
+NOTE = (
+    "An earlier release began this sweep, and it keeps its rows and folds: texts are not normalised, and "
+    "near-copies may be in different folds. For a sweep without those faults, give another --name."
+)
+
+
+def begun_corpus(
+    workspace: Workspace, task: Task, data: Path, weak: str | None, folds: int, seed: int
+) -> Corpus | None:
+    """The task's rows as such a sweep has them, if there is one with these folds."""
+    sweeps = [
+        sweep
+        for sweep in workspace.sweeps_of(task.name)
+        if (sweep.design.folds, sweep.design.seed) == (folds, seed)
+        and not set(sweep.cleaning) & set(NORMALISING)
+    ]
+    if not sweeps:
+        return None
+    corpus = hold_out(read_corpus(task, data, weak, as_format_1=True), task)
+    rows = data_hash(corpus)
+    found = any(sweep.design.data_hash == rows and _has_folds_of(corpus, sweep) for sweep in sweeps)
+    return corpus if found else None
+
+
+def _has_folds_of(corpus: Corpus, sweep: Sweep) -> bool:
+    # Imported here because it needs torch, which a mistake in the task should not wait for.
+    from orchestrator.search.sizing import sampled, take_sample
+
+    folds, seed = sweep.design.folds, sweep.design.seed
+    parts = corpus, sampled(corpus, take_sample(corpus, sweep.share, folds, seed))
+    return any(
+        sweep_key(sweep.design, assign_folds(part, folds, seed)) == sweep.folder.name for part in parts
+    )
