@@ -170,10 +170,8 @@ def _unknown_label(task: Task, target: Target, name: str) -> str:
         return f"where the training rows have one class each. Keep one here too, or set {several}."
     if spec.label_names:
         first = first_number(spec)
-        why = (
-            f"but {spec.label_names} names the numbers from {first} to {first + len(target.labels) - 1}. "
-            "It needs a line for each."
-        )
+        why = f"but {spec.label_names} names the numbers from {first} to {first + len(target.labels) - 1}. "
+        why += "It needs a line for each." if label_key(name).isdecimal() else "This cell is no such number."
     else:
         known = "in its `labels`" if spec.labels else "in the training rows"
         why = f"which is not {known}. {suggest(name, target.labels)}"

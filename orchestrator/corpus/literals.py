@@ -11,25 +11,35 @@ from typing import Any
 
 from orchestrator.corpus.typed_cells import DECODER
 
-_CALL = r"(?:c|list|character|integer|numeric|set|frozenset|array|np\.\w+)\("
+# The second kind wraps a list or an object, as `array([...])` and `Counter({...})` do.
+_CALL = r"(?:c|list|character|integer|numeric|set|frozenset|np\.\w+)\(|[A-Za-z_][\w.]*\((?=[\[{])"
 _OPENING = re.compile(rf"{_CALL}|[\[({{]")
 _QUOTED = r"""(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')"""
 # A name without quotes may hold round brackets, as in `[Other (misc), Billing]`.
 _BARE = r"""[^\s,:\[\](){}'"](?:[^,\[\](){}]|\([^,\[\](){}]*\))*"""
-_TOKEN = re.compile(rf"dtype=[^)]*|{_OPENING.pattern}|u?{_QUOTED}|{_BARE}|\S", re.DOTALL)
+_TOKEN = re.compile(rf"dtype=[^)]*|{_OPENING.pattern}|[ub]?{_QUOTED}|{_BARE}|\S", re.DOTALL)
+_ENCODED_TWICE = re.compile(rf"(?=.[\[{{].*[]}}].$){_QUOTED}", re.DOTALL)
 _CLOSING = {"[": "]", "(": ")", "{": "}"}
 _CONSTANTS = {"true": True, "false": False} | dict.fromkeys(("none", "null", "nan", "na", "<na>"))
 _NUMBER = re.compile(r"(-?\d+\.?\d*(?:e[-+]?\d+)?)L?")
 
 
 def opens(cell: str) -> bool:
-    return _OPENING.match(cell) is not None
+    return bool(_OPENING.match(cell) or _ENCODED_TWICE.fullmatch(cell))
+
+
+def quoted_names(cell: str) -> list[str]:
+    """Those of `'a', 'b'`. Empty if the cell holds anything else."""
+    names = re.findall(_QUOTED, cell)
+    return [] if re.sub(_QUOTED, "", cell).strip(" ,;|") else list(map(_unquoted, names))
 
 
 def literal(cell: str) -> list[Any] | dict[str, Any] | None:
     """None unless the whole cell is one list or object. Numbers stay as they were written."""
     if not opens(cell):
         return None
+    if _ENCODED_TWICE.fullmatch(cell):
+        return literal(_unquoted(cell))
     with suppress(ValueError, RecursionError):
         return DECODER.decode(cell)  # type: ignore[no-any-return]
     if re.fullmatch(r"(character|integer|numeric)\(0\)", cell):
@@ -58,18 +68,18 @@ def _container(tokens: list[str]) -> list[Any] | dict[str, Any]:
     tokens.pop()
     if keyed and items:
         raise ValueError(opening)
-    wraps = opening in ("array(", "frozenset(") and len(items) == 1 and isinstance(items[0], list)
+    wraps = len(opening) > 1 and len(items) == 1 and isinstance(items[0], list | dict)
     return keyed or (items[0] if wraps else items)
 
 
 def _values(tokens: list[str]) -> list[Any]:
-    if _OPENING.fullmatch(tokens[-1]):
-        scalar = tokens[-1].startswith("np.")
+    if tokens[-1][-1] in _CLOSING:
+        scalar = tokens[-1].startswith("np.") and tokens[-1] != "np.array("
         value = _container(tokens)
         return list(value) if scalar else [value]
     token = tokens.pop().strip()
-    if re.fullmatch(f"u?{_QUOTED}", token, re.DOTALL):
-        return [_unquoted(token.removeprefix("u"))]
+    if re.fullmatch(f"[ub]?{_QUOTED}", token, re.DOTALL):
+        return [_unquoted(token.lstrip("ub"))]
     # NumPy prints dots in place of the middle of a long array.
     if token in ("]", ")", "}", "'", '"') or "..." in token.split() or re.search(r"""[:=]\s*['"\d]""", token):
         raise ValueError(token)

@@ -49,7 +49,7 @@ def part(value: Any, key: str) -> Any:
     if isinstance(value, list):
         if key.isdecimal():
             return value[int(key)] if int(key) < len(value) else None
-        return [part(item, key) for item in value]
+        return [part(item, key) for item in value] or None
     if not isinstance(value, dict) or _cancelled(value):
         return None
     if key not in value and key in questions(value.get("result")):

@@ -89,8 +89,15 @@ def with_separator(task: Task, name: str, spec: TargetSpec, train: Table, notes:
     column = train.column(spec.column or name)
     cells = filled_cells(column, spec)
     listed = bool(task.spec.targets[name].labels)
-    if spec.separator or (not spec.multilabel and (spec.kind or listed)):
+    if spec.separator or (listed and not spec.multilabel):
         return spec
+    if spec.kind and not spec.multilabel:
+        cuts = [] if has_lists(cells) else [cut for cut in _cuts(cells) if cut.likely and cut.certain]
+        notes += [
+            f"{name}: read {quoted(next(iter(cut.joined)))} as one class, as its kind says."
+            for cut in cuts[:1]
+        ]
+        return _with_denial(spec, cells)
     if has_lists(cells):
         return _of_lists(task, name, spec, cells, notes)
     cuts = list(_cuts(cells))
@@ -113,27 +120,55 @@ def with_separator(task: Task, name: str, spec: TargetSpec, train: Table, notes:
 
 def joined_votes(cells: Counter[str]) -> str | None:
     """The separator, if the cells are like `billing|billing|login`."""
-    for cut in _cuts(cells):
+    cuts = list(_cuts(cells))
+    for cut in cuts:
+        # The spaces of `a / b / c` seem to part votes for a slash.
+        rival = any(other.alone > cut.alone or _pads(other, cut) for other in cuts if other.likely)
         mostly = cut.joined.total() >= cells.total() / 2 and cut.repeats >= LEAST_REPEATS
         # Two parts may be a pair, as in `en-en`, or a decimal comma, and 1.1.2 is a section's number.
         pairs = max(cut.lengths) == 2 and (cut.separator not in SEPARATORS or _decimal_commas(cut))
-        if mostly and cut.reordered >= MOST and not pairs and cut.separator != ".":
+        if mostly and cut.reordered >= MOST and not (pairs or rival) and cut.separator != ".":
             return cut.separator
     return None
+
+
+def likely_separator(cells: Counter[str]) -> str | None:
+    cut = _best(list(_cuts(cells)), TargetSpec())
+    return cut.separator if cut else None
+
+
+def _pads(other: Cut, cut: Cut) -> bool:
+    return (
+        cut.separator == " " and other.separator != " " and other.separator[0] == other.separator[-1] == " "
+    )
 
 
 def _decimal_commas(cut: Cut) -> bool:
     return all(re.fullmatch(r"-?\d+,\d+", cell) for cell in cut.joined)
 
 
+def _with_denial(spec: TargetSpec, cells: Counter[str]) -> TargetSpec:
+    """Where every row says of one and the same label whether it holds, there are two classes."""
+    asked = {label for cell in cells if isinstance(cell, FlagsCell) for label in cell.flags}
+    if len(asked) != 1 or spec.multilabel or spec.labels:
+        return spec
+    return spec.model_copy(update={"labels": (f"not {min(asked)}", min(asked))})
+
+
 def _of_lists(task: Task, name: str, spec: TargetSpec, cells: Counter[str], notes: list[str]) -> TargetSpec:
     flags = [cell.flags for cell in cells if isinstance(cell, FlagsCell)]
-    asked = {label for each in flags for label in each}
-    if len(asked) == 1 and not spec.multilabel:
-        (label,) = asked
-        return spec.model_copy(update={"labels": (f"not {label}", label)})
+    if (binary := _with_denial(spec, cells)) is not spec:
+        return binary
     most = max(len(split_cell(cell, BRACKETS)) for cell in cells)
     none = cells[EMPTY_LIST] or any(len(each) > 1 and not any(each.values()) for each in flags)
+    if most < 2 and not spec.multilabel:
+        items = Counter({item: rows for cell, rows in cells.items() for item in split_cell(cell, BRACKETS)})
+        if (cut := _best(list(_cuts(items)), spec)) and cut.certain and cut.alone >= MOST:
+            raise UserError(
+                f"{name} has lists of one item, such as {quoted(next(iter(cut.joined)))}, that seems to join "
+                f"labels with {cut.separator!r}. Make each label an item of its own. Only if that is part "
+                f"of a class's name, set {task.setting('kind', 'multiclass', name)}."
+            )
     spelled = EMPTY_LIST not in spec.missing and all(isinstance(cell, SpelledList) for cell in cells)
     if most < 2 and not (none or spelled or spec.multilabel):
         if any(len(each) == 1 and not any(each.values()) for each in flags):
@@ -171,7 +206,7 @@ def _cuts(every: Counter[str]) -> Iterator[Cut]:
     others = [
         each
         for each, _ in between.most_common(CHARACTERS_TO_JUDGE)
-        if not set(each) & set("()[]{}") and each.strip() not in SEPARATORS
+        if (each in ("][", ")(", "}{") or not set(each) & set("()[]{}")) and each.strip() not in SEPARATORS
     ]
     for separator in (*SEPARATORS, *sorted(others, key=len)):
         if joined := Counter(

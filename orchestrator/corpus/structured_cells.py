@@ -12,20 +12,19 @@ from typing import Any
 
 from orchestrator.corpus.columns import Columns
 from orchestrator.corpus.fasttext import PREFIX
-from orchestrator.corpus.headers import column_key
 from orchestrator.corpus.label_cells import BRACKETS, FLAGS, NO_LABEL, FlagsCell, SpelledList, is_missing
-from orchestrator.corpus.literals import literal, opens
+from orchestrator.corpus.literals import literal, opens, quoted_names
 from orchestrator.corpus.marks import SCORES, Mark, UnreadableError, marks, part, questions
-from orchestrator.corpus.separators import LEAST_REPEATS, joined_votes
+from orchestrator.corpus.separators import LEAST_REPEATS, joined_votes, likely_separator
 from orchestrator.corpus.tables import Table
 from orchestrator.corpus.task import TargetSpec, Task, label_key
 from orchestrator.corpus.typed_cells import ListCell, cell_text
+from orchestrator.corpus.verdicts import with_verdicts
 from orchestrator.corpus.wording import counted, first_few, quoted
 from orchestrator.errors import UserError
 
-ANSWERS = {"accept", "reject", "ignore"}
 # Brackets alone prove nothing: "[urgent]" and "(none)" may be names of classes.
-_QUOTES_OR_CALL = re.compile(r"""[\[({\s]+u?["']|[\[(]?[a-z][\w.]*\(""")
+_QUOTES_OR_CALL = re.compile(r"""[\[({\s]+[ub]?["']|[\[(]?[A-Za-z][\w.]*\(|["'][\[{]""")
 _LISTS = re.compile(r"[\[{].*[,:]|[\[({]\s*[])}]$|\[[-\d\s.]+]$|\[\s*(True|False)\b|\([-\d.]+,", re.DOTALL)
 _INTERVAL = re.compile(r"\([^,'\"]+,[^,'\"]+]|\[[^,'\"]+,[^,'\"]+\)")
 _NAMED_NUMBER = re.compile(r"\s*([^\W\d][^,;|:=]{0,80})[:=] ?(\d[\d.]*)[,;|\s]*")
@@ -41,7 +40,7 @@ def with_label_lists(table: Table, task: Task) -> Table:
         table = _with_part(table, spec.column or name)
         if found := table.find([spec.column or name]):
             column = _Column(task, name, spec, table, table.column(found), [])
-            cells = column.answered(column.rewritten())
+            cells = with_verdicts(column.rewritten(), name, table, task, column.notes)
             if cells is not column.cells:
                 table = _with_column(table, found, cells)
             table = replace(table, notes=[*table.notes, *column.notes])
@@ -60,7 +59,7 @@ def _with_part(table: Table, name: str) -> Table:
             value = literal(cell.strip())
             for step in steps[length:]:
                 value = part(value, step)
-            cells.append("" if value in ([], [None]) else cell_text(value))
+            cells.append("" if value == [None] else cell_text(value))
         return _with_column(table, name, cells) if any(cells) else table
     return table
 
@@ -113,37 +112,6 @@ class _Column:
         self._note_votes(ballots, new, rows)
         return [new.get(cell, cell) for cell in self.cells]
 
-    def answered(self, cells: list[str]) -> list[str]:
-        """Prodigy keeps the label that it asked about, and the annotator's verdict in `answer`."""
-        table, own = self.table, column_key(self.spec.column or self.name)
-        if own not in ("label", "accept", "answer") and not table.find(["_task_hash"]):
-            return cells
-        answers = (
-            [cell.strip().casefold() for cell in table.column("answer")] if table.find(["answer"]) else []
-        )
-        counts = Counter(answers)
-        if not set(counts) <= {*ANSWERS, ""} or not (counts["ignore"] or counts["reject"]):
-            return cells
-        if own == "answer":
-            if counts["ignore"] and table.find(["label", "_task_hash"]):
-                self._note(f"{counted(counts['ignore'], 'row')} with the answer ignore, left unlabelled.")
-                return [
-                    NO_LABEL if each == "ignore" else cell for cell, each in zip(cells, answers, strict=True)
-                ]
-            return cells
-        if "answer" in map(column_key, (*self.task.spec.label_columns, *self.task.spec.text)):
-            return cells
-        new = []
-        for cell, answer in zip(cells, answers, strict=True):
-            asked = own == "label" and type(cell) is str and cell.strip() and not is_missing(cell, self.spec)
-            if asked and answer in ("accept", "reject") and counts["reject"]:
-                new.append(FlagsCell(json.dumps({cell.strip(): answer == "accept"})))
-            else:
-                new.append(cell if answer in ("accept", "") else NO_LABEL)
-        said = [f"{each} on {counted(counts[each], 'row')}" for each in ("reject", "ignore") if counts[each]]
-        self._note(f"`answer` is {' and '.join(said)}, whose {self.name} does not count as a true label.")
-        return new
-
     def _values(self, rows: Counter[str]) -> dict[str, Any]:
         """What the cells with structure hold. None is a missing value, as pandas and R print it."""
         texts = {cell: cell.strip() for cell in rows}
@@ -155,7 +123,7 @@ class _Column:
         values = {cell: value for cell, text in opening.items() if (value := literal(text)) is not None}
         for cell, text in opening.items():
             # "(a) Billing" and "[Bug] crash" are names.
-            if cell not in values and (_QUOTES_OR_CALL.match(text) or re.match(r"[\[{][^]}]*,", text)):
+            if cell not in values and (_QUOTES_OR_CALL.match(text) or re.match(r"[\[{][^]}]*,[^]}]*$", text)):
                 raise self._refusal(
                     cell, "starts as a list or an object, but cannot be read as one. Mend it."
                 )
@@ -176,7 +144,13 @@ class _Column:
         return values
 
     def _joined(self, rows: Counter[str]) -> dict[str, Any]:
-        """Flags, scores and votes that have no brackets."""
+        """Lists that lack brackets, or commas between their items."""
+        if all(map(quoted_names, rows)) and any(len(quoted_names(cell)) > 1 for cell in rows):
+            return {cell: quoted_names(cell) for cell in rows}
+        if all(cell.strip()[0] + cell.strip()[-1] in ("[]", "()", "{}", "<>") for cell in rows):
+            inner = Counter({cell.strip()[1:-1]: count for cell, count in rows.items()})
+            if between := likely_separator(inner):
+                return {cell: cell.strip()[1:-1].split(between) for cell in rows}
         if all(len(_NAMED_NUMBER.findall(cell)) > 1 and not _NAMED_NUMBER.sub("", cell) for cell in rows):
             return {cell: dict(_NAMED_NUMBER.findall(cell)) for cell in rows}
         if all(_NUMBERS.fullmatch(cell.strip()) for cell in rows) and any("." in cell for cell in rows):
@@ -184,7 +158,8 @@ class _Column:
         # Two flags and a decimal comma look alike.
         if not all(re.fullmatch(r"\d,0", cell.strip()) for cell in rows) and _are_flags(map(_words, rows)):
             return {cell: _words(cell) for cell in rows}
-        if not self.spec.kind and len(rows) > 3 and _are_flags(map(str.strip, rows), 3):
+        padded = any(cell.startswith("0") for cell in rows)
+        if padded and not self.spec.kind and len(rows) > 3 and _are_flags(map(str.strip, rows), 3):
             return {cell: list(cell.strip()) for cell in rows}
         separator = None if self.spec.separator else joined_votes(rows)
         return {cell: cell.split(separator) for cell in rows} if separator else {}

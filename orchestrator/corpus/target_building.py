@@ -98,7 +98,7 @@ def _kind(task: Task, name: str, labels: tuple[str, ...]) -> Kind:
     if kind == "binary" and len(labels) != 2:
         raise UserError(
             f"{name} is binary, but has {len(labels)} classes: {listed}. "
-            f"Mend the labels, or set {task.setting('kind', 'multiclass', name)}."
+            f"Mend the labels, or leave out {task.setting('kind', 'binary', name)}."
         )
     if kind != "binary" and (spec.positive or spec.metric == "f1"):
         raise UserError(

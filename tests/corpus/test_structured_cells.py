@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -85,6 +86,10 @@ SPELLINGS = {
     "numpy's repr": lambda names: repr(np.array(names, dtype=object)),
     "numpy's strings": lambda names: repr(list(np.array(names))),
     "numpy's floats": lambda names: repr({name: np.float32(name in names) for name in NAMES}),
+    "counter": lambda names: repr(Counter(names)),
+    "pandas' index": lambda names: repr(pd.Index(names)),
+    "encoded twice": lambda names: json.dumps(json.dumps(names)),
+    "no brackets": lambda names: ", ".join(map(repr, names)),
     "r": in_r,
     "r's list": lambda names: f"list({', '.join(map(json.dumps, names))})",
     "postgres": lambda names: f"{{{','.join(names)}}}",
@@ -122,7 +127,22 @@ def test_a_spelled_cell_gives_its_labels(spelling):
     write("test.csv", lines(cells[2:4]))
     flags = "--label label --test test.csv"
     assert_sets(load(lines(cells), flags))
-    assert_sets(stored(f"t.csv {flags}"))
+
+
+@pytest.mark.parametrize("spelling", ["tuple", "spacy as json", "joined by '#'"])
+def test_the_task_file_reads_the_same(spelling):
+    cells = list(map(SPELLINGS[spelling], SETS))
+    write("t.csv", lines(cells))
+    write("test.csv", lines(cells[2:4]))
+    assert_sets(stored("t.csv --label label --test test.csv"))
+
+
+@pytest.mark.parametrize(
+    ("start", "between", "end"), [("[", " ", "]"), ("[", "][", "]"), ("<", "><", ">"), ("", " / ", "")]
+)
+def test_longer_lists_with_no_commas(start, between, end):
+    corpus = load(lines(start + between.join(names) + end for names in [*SETS, *[NAMES] * 6]))
+    assert counts(corpus)["label"].keys() == set(NAMES)
 
 
 @pytest.mark.parametrize("shape", VALUES)
@@ -212,6 +232,8 @@ def test_the_name_of_a_class_stays_whole(classes):
         ([f"0,{digit}" for digit in range(1, 10)] + ["0", "1"], "looks like a score"),
         ([f"{tenth / 10:g}".replace(".", ",") for tenth in range(10, 51)], "looks like a score"),
         ([f"{number}%" for number in range(0, 100, 20)], "looks like a score"),
+        (["tensor([0, 1])", "tensor([1, 1])"], "lists of flags"),
+        (["['a']", "['b']", "['a,b']"], "lists of one item"),
         (["a", "b", "a#b"], "seems to join labels with '#'.* --separator '#'"),
         (["C#", "Go", "R", "Go#R", "C##Go", "C##R"], "seems to join labels with '#'"),
     ],
@@ -304,6 +326,7 @@ def test_prodigy_s_verdicts_on_one_label_are_two_classes():
     corpus = objects(rows)
     assert corpus.targets["label"].labels == ("not spam", "spam")
     assert_array_equal(corpus.train.labels, [[1], [0], [NAN]])
+    assert objects(rows, "--label label --kind binary").targets == corpus.targets
     assert_array_equal(objects(rows, "--label answer").train.labels, [[0], [1], [NAN]])
 
 

@@ -204,7 +204,7 @@ def test_numbered_labels_in_a_file_with_no_header():
         (LEVELS, "--label rude --group rude", "given as the group and as a label"),
         (LEVELS, "--label rude --label RUDE", "Two targets are called"),
         (LEVELS, "--label aim --metric f1", "for a binary target, but aim is multiclass"),
-        (LEVELS, "--label aim --kind binary", "or set --kind multiclass"),
+        (LEVELS, "--label aim --kind binary", "or leave out --kind binary"),
         (LEVELS, "--label aim --kind aym=binary", "no target 'aym'. Did you mean 'aim'"),
         (LEVELS, "--label aim --metric accuracy", "Choose from: f1, macro_f1"),
         (LEVELS, "--label rude --positive yess", "rude has no label 'yess'"),
