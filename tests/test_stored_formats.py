@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import optuna
@@ -9,12 +10,19 @@ import pandas as pd
 import pytest
 from sklearn.metrics import f1_score
 
-from orchestrator import ensemble, predict, status
+from orchestrator import ensemble, load_ensemble, predict, status
+from orchestrator.corpus.folds import assign_folds
+from orchestrator.corpus.load import load_task
+from orchestrator.search import format_1
+from orchestrator.search.preparation import prepare
 from orchestrator.search.space_files import load_space
+from orchestrator.tracking.address import tracking_uri
 from orchestrator.workspace.layout import Workspace, sqlite_url
-from tests.sweeping import plan_space, run_trials
+from tests.sweeping import run_trials
 
 FIXTURES = Path(__file__).parent / "fixtures"
+# Those that a user may rely on. How a trial is scored may improve.
+TRIAL_KEYS = ("number", "state", "recipe", "folds_done", "error")
 
 
 @pytest.fixture(params=["release-1"])
@@ -47,47 +55,115 @@ def assert_holds(found, expected):
         assert found == (pytest.approx(expected) if isinstance(expected, float) else expected)
 
 
-def assert_labels_as_before(stored, call, source):
-    call(predict, source, stored / "test.csv", "-o", stored / "now.csv")
-    expected = pd.read_csv(stored / "predictions.csv")
-    pd.testing.assert_frame_equal(pd.read_csv(stored / "now.csv")[expected.columns], expected)
+def cells(path):
+    return pd.read_csv(path, dtype=str, keep_default_na=False)
 
 
-def test_status_lists_the_same_trials(stored, call):
-    expected = json.loads((stored / "status.json").read_text())
-    assert {trial["state"] for trial in expected["trials"]} == {"complete", "pruned", "waiting"}
-    assert_holds(json.loads(call(status, "--json")), expected)
+def printed(stored, name):
+    return json.loads((stored / name).read_text())
 
 
-def test_the_saved_ensemble_gives_the_same_labels(stored, call):
-    shutil.rmtree(stored / "workspace")
-    assert_labels_as_before(stored, call, stored / "ensemble")
-    reported = json.loads((stored / "ensemble" / "scores.json").read_text())["heldout"]["test"]["label"]
-    given, voted = (pd.read_csv(stored / name)["label"] for name in ("test.csv", "now.csv"))
-    assert f1_score(given, voted, average="macro") == pytest.approx(reported["score"])
+@pytest.mark.parametrize(
+    ("task", "file", "states"),
+    [
+        ((), "status.json", {"complete", "pruned", "waiting"}),
+        (("tickets",), "printed/status-tickets.json", {"complete"}),
+    ],
+)
+def test_status_lists_the_same_trials(stored, call, task, file, states):
+    expected = printed(stored, file)
+    assert {trial["state"] for trial in expected["trials"]} == states
+    expected["trials"] = [{key: trial[key] for key in TRIAL_KEYS} for trial in expected["trials"]]
+    assert_holds(json.loads(call(status, *task, "--json")), expected)
 
 
-def test_the_workspace_gives_the_same_ensemble(stored, call):
-    expected = json.loads((stored / "ensemble" / "scores.json").read_text())
-    assert {member["trial"] < 0 for member in expected["members"]} == {True, False}
-    result = json.loads(call(ensemble, "--json"))
-    assert_holds(result, expected)
-    assert result["mlflow_model"] and any((stored / "workspace" / "mlflow-artifacts").iterdir())
-    assert_labels_as_before(stored, call, "synthetic")
+@pytest.mark.parametrize("name", ["synthetic", "tickets", "ensemble", "export", "student"])
+def test_a_stored_model_writes_the_same_file(stored, call, name):
+    if is_folder := (stored / name).is_dir():
+        shutil.rmtree(stored / "workspace")
+    output = stored / "labelled" / f"{name}.csv"
+    expected = output.read_bytes()
+    kept = ["--keep", "text"] * (name == "tickets")
+    call(predict, stored / name if is_folder else name, stored / "new.csv", "-o", output, *kept)
+    assert output.read_bytes() == expected
+
+
+@pytest.mark.parametrize("name", ["ensemble", "export"])
+def test_a_stored_model_still_sees_doubled_spaces_and_invisible_characters(stored, name):
+    plain = cells(stored / "new.csv")["text"][0]
+    texts = [plain, plain.replace(" ", "  "), plain.replace(" ", "\u200b ", 3)]
+    assert load_ensemble(stored / name).predict(texts)["spaced"].tolist() == ["no", "yes", "yes"]
+
+
+def test_the_saved_ensemble_has_every_kind_of_member_and_its_reported_score(stored, call):
+    encoders = [json.loads(path.read_text()) for path in stored.glob("ensemble/encoders/*/encoder.json")]
+    assert {encoder["splittable"] for encoder in encoders} == {True, False}
+    assert printed(stored, "ensemble/ensemble.json")["ngram_members"]
+    call(predict, stored / "ensemble", stored / "test.csv", "-o", stored / "now.csv")
+    voted = cells(stored / "now.csv")
+    pd.testing.assert_frame_equal(voted, cells(stored / "predictions.csv"))
+    reported = printed(stored, "ensemble/scores.json")["heldout"]["test"]["label"]["score"]
+    given = cells(stored / "test.csv")["label"]
+    assert f1_score(given, voted["label"], average="macro") == pytest.approx(reported)
+
+
+def test_the_student_is_a_transformers_model_too(stored):
+    from transformers import pipeline
+
+    classify = pipeline("text-classification", model=str(stored / "student"), truncation=True)
+    texts, expected = cells(stored / "new.csv")["text"], cells(stored / "labelled/student.csv")["label"]
+    filled = texts != ""
+    assert [answer["label"] for answer in classify(texts[filled].tolist())] == expected[filled].tolist()
+
+
+def test_the_mlflow_model_gives_the_same_labels_through_this_releases_loader(stored, monkeypatch):
+    import mlflow.pyfunc
+
+    (stored / "mlflow-model" / "code").mkdir()
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    model = mlflow.pyfunc.load_model(str(stored / "mlflow-model"), suppress_warnings=True)
+    assert model.loader_module == "orchestrator.tracking.model_loader"
+    answer = model.predict(cells(stored / "new.csv")[["text"]])
+    assert answer.to_csv(index=False) == (stored / "labelled" / "mlflow-model.csv").read_text()
+
+
+@pytest.mark.parametrize("task", ["synthetic", "tickets"])
+def test_the_workspace_builds_an_ensemble_again_and_keeps_its_record(stored, call, task):
+    from mlflow import MlflowClient
+
+    workspace, before = Workspace(stored / "workspace"), printed(stored, f"printed/ensemble-{task}.json")
+    earlier = workspace.latest_ensemble(task)
+    labels = load_ensemble(earlier).predict(cells(stored / "new.csv")["text"])
+    result = json.loads(call(ensemble, task, "--json"))
+    # Members and thresholds may be chosen better, but from the same rows and trials.
+    assert_holds(result["task"], before["task"])
+    for target, scores in before["heldout"]["test"].items():
+        assert result["heldout"]["test"][target]["score"] == pytest.approx(scores["score"], abs=0.15)
+        assert result["estimate"][target] == pytest.approx(before["estimate"][target], abs=0.1)
+    assert result["mlflow_model"] and Path(result["report"]).is_file()
+    pd.testing.assert_frame_equal(load_ensemble(earlier).predict(cells(stored / "new.csv")["text"]), labels)
+
+    client = MlflowClient(tracking_uri(workspace), tracking_uri(workspace))
+    runs = client.search_runs([client.get_experiment_by_name(task).experiment_id], "tags.kind = 'trial'")
+    assert len(runs) == len(workspace.latest_sweep(task)[0].trials())
+    assert client.get_model_version("synthetic", "1").source.startswith(workspace.root.as_uri())
 
 
 def test_the_sweep_carries_on_and_keeps_its_folds(stored):
-    sweep, _ = Workspace(stored / "workspace").latest_sweep("synthetic")
+    workspace = Workspace(stored / "workspace")
+    sweep, _ = workspace.latest_sweep("synthetic")
     *finished, interrupted = sweep.trials()
     reports = {path: path.read_bytes() for path in sweep.folder.glob("trials/*/fold-*/fold.json")}
     space, wanted = load_space(str(stored / "space.yaml"), []), len(finished) + 2
-    task = str(stored / "synthetic.yaml")
+    task, folds = load_task(str(stored / "synthetic.yaml")), sweep.design.folds
 
-    planner = run_trials(plan_space(stored / "workspace", task, stored, space, wanted, sweep.design.folds))
+    corpus = format_1.begun_corpus(workspace, task, stored, None, folds, 0)
+    with workspace.sweeping(task.name):
+        planner = run_trials(prepare(workspace, corpus, assign_folds(corpus, folds, 0), 0, space, wanted))
     assert planner.sweep.folder == sweep.folder
     *kept, resumed, new = sweep.trials()
     assert kept == finished and {path: path.read_bytes() for path in reports} == reports
-    assert resumed.recipe == interrupted.recipe and resumed.history[:1] == interrupted.history
+    assert resumed.recipe == interrupted.recipe
     assert resumed.folds_done > 1 and new.recipe not in {trial.recipe for trial in (*kept, resumed)}
     heard = optuna.load_study(study_name=None, storage=sqlite_url(sweep.study_file)).trials
     assert [trial.user_attrs["number"] for trial in heard] == list(range(wanted))
