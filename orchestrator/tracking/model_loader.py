@@ -1,5 +1,7 @@
 """What MLflow calls to open a logged ensemble. It runs from the copy of this package inside the model."""
 
+import csv
+import io
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
 
 ENSEMBLE = "ensemble"
 SCORING_SERVER = "mlflow.pyfunc.scoring_server"
+LONGEST_FIELD = 20_000_000
 
 
 class Answerer:
@@ -40,18 +43,28 @@ def _load_pyfunc(path: str) -> Answerer:
 
     # Only in the process of `mlflow models serve`, which serves this model and no other.
     if f"{SCORING_SERVER}.app" in sys.modules:
-        _keep_csv_texts(sys.modules[SCORING_SERVER])
+        sys.modules[SCORING_SERVER].parse_csv_input = read_csv_body  # type: ignore[attr-defined]
     return Answerer(Ensemble(Path(path) / ENSEMBLE))
 
 
-def _keep_csv_texts(server: Any) -> None:
-    """The server's own reader turns the texts `NULL`, `None` and `NA` into nothing, and has no option."""
-    own_reader = server.parse_csv_input
+def read_csv_body(csv_input: IO[str], schema: Any = None) -> pd.DataFrame:
+    """The server's own reader turns `NULL` into nothing, and takes a spare first field for an index."""
+    from mlflow.exceptions import MlflowException
 
-    def read(csv_input: IO[str], schema: Any = None) -> pd.DataFrame:
-        # For its answer to a body that is not CSV.
-        own_reader(csv_input, schema)
-        csv_input.seek(0)
-        return pd.read_csv(csv_input, dtype=str, keep_default_na=False)
-
-    server.parse_csv_input = read
+    csv.field_size_limit(LONGEST_FIELD)
+    lines = csv.reader(io.StringIO(csv_input.read().removeprefix("\ufeff"), newline=""), strict=True)
+    rows: list[list[str]] = []
+    try:
+        for row in filter(None, lines):
+            if rows and len(row) != len(rows[0]):
+                raise csv.Error(f"the header's fields number {len(rows[0])}, and this row's {len(row)}")
+            rows.append(row)
+        if not rows:
+            raise csv.Error("there is no header")
+    except csv.Error as error:
+        raise MlflowException.invalid_parameter_value(
+            f"Line {lines.line_num} of the CSV body: {error}. Put quotes around a text that has a comma, "
+            "a quote or a line break, and double the quotes inside it."
+        ) from None
+    frame = pd.DataFrame(rows[1:], columns=rows[0], dtype="str")
+    return frame.loc[:, ~frame.columns.duplicated()]

@@ -1,3 +1,4 @@
+import io
 import json
 import os
 import re
@@ -119,7 +120,26 @@ def test_a_served_model_gives_the_labels_of_predict(store, mixed, tmp_path):
             server.labels({"dataframe_records": [{"txet": "a typo"}]})
         with refused.value as answer:
             assert answer.code == 400 and b"missing inputs" in answer.read()
+        with pytest.raises(urllib.error.HTTPError) as refused:
+            server.labels("text\nthanks, really\n", "text/csv")
+        with refused.value as answer:
+            assert answer.code == 400 and b"Put quotes around" in answer.read()
+        quoted = server.labels('text\n"thanks, really"\n', "text/csv")
+        assert quoted == records(ensemble.predict(["thanks, really"]))
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("body", ["", "id,text\n1,a,b\n2,c,d\n", "id,text\n1,a\n2\n", 'text\n"open\nb\n'])
+def test_a_csv_body_whose_rows_do_not_fit_its_header_is_refused(body):
+    with pytest.raises(Exception, match="of the CSV body") as refused:
+        model_loader.read_csv_body(io.StringIO(body))
+    assert refused.value.get_http_status_code() == 400
+
+
+def test_a_csv_body_keeps_every_cell_as_written():
+    body = f'\ufefftext\r\nNULL\r\n\r\n""\r \n"a,\n""b"""\n5" nail\n{"x" * 200_000}'
+    texts = model_loader.read_csv_body(io.StringIO(body))["text"].tolist()
+    assert texts == ["NULL", "", " ", 'a,\n"b"', '5" nail', "x" * 200_000]
 
 
 def test_a_model_shares_the_ensembles_bytes_and_is_logged_once(store, mixed):
