@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from dataclasses import asdict, replace
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from orchestrator.console.command import Parser, at_least, command_line, path, run
@@ -17,6 +18,7 @@ def parser() -> Parser:
     parser = Parser("distill", __doc__)
     parser.add_argument("task", nargs="?", metavar="TASK", help="default: that of the latest sweep")
     parser.add_argument("-o", "--output", type=path, required=True, metavar="DIR", help="a new folder")
+    parser.add_argument("--force", action="store_true", help="write into a folder of other files")
     parser.add_argument(
         "--unlabelled",
         type=path,
@@ -37,14 +39,12 @@ def parser() -> Parser:
 
 def main(arguments: Namespace) -> None:
     # Imported in stages, so that --help and a mistake need not wait for torch.
-    from orchestrator.console.lookup import stored_name
+    from orchestrator.console.lookup import task_named
     from orchestrator.console.output import Output, print_json
-    from orchestrator.exporting.destination import check_destination
     from orchestrator.workspace.layout import Workspace
 
     output, workspace = Output.beside_json(arguments.json), Workspace(arguments.workspace)
-    task = workspace.latest_sweep(stored_name(arguments.task))[0].task
-    check_destination(arguments.output)
+    task = workspace.latest_sweep(task_named(arguments.task, workspace))[0].task
     with workspace.working(task):
         comparison, for_pipeline = _distill(arguments, workspace, task, output)
     following = command_line("predict", arguments.workspace, str(arguments.output), "FILE", "-o", "OUT.csv")
@@ -59,12 +59,21 @@ def main(arguments: Namespace) -> None:
 def _distill(
     arguments: Namespace, workspace: "Workspace", task: str, output: "Output"
 ) -> tuple["Comparison", bool]:
+    from orchestrator.console.input_files import input_files
     from orchestrator.corpus.texts import TextFile, Wanted
+    from orchestrator.exporting.destination import Input, check_folder, drafted
     from orchestrator.serving.manifest import Manifest
 
-    teacher = workspace.latest_ensemble(task)
+    teacher = workspace.latest_ensemble(task, output.say)
+
+    def check_output() -> None:
+        encoder = [Input(path(arguments.model), "the folder of --model")] if arguments.model else []
+        inputs = input_files(arguments.workspace, teacher, arguments.task, arguments.unlabelled)
+        check_folder(arguments.output, chain(encoder, inputs), "student", arguments.force)
+
+    check_output()
     manifest = Manifest.read(teacher)
-    wanted = Wanted(arguments.text, trained_on=manifest.text_columns)
+    wanted = Wanted(arguments.text, trained_on=manifest.text_columns, table=manifest.table)
     files = [TextFile(file, wanted, layout_of(arguments)) for file in arguments.unlabelled]
 
     from orchestrator.console.scoreboard import print_student
@@ -73,11 +82,12 @@ def _distill(
     from orchestrator.distilling.saving import save_as_ensemble, save_for_transformers
     from orchestrator.distilling.sources import teachers_sweep, unlabelled_texts
     from orchestrator.distilling.student import choose_student, train_student
-    from orchestrator.exporting.destination import drafted
     from orchestrator.rows import joined
     from orchestrator.serving.ensemble import Ensemble
+    from orchestrator.workspace.sweeps import Sweep
 
-    sweep = teachers_sweep(workspace, teacher)
+    behind = workspace.sweep_behind(teacher)
+    sweep = Sweep(behind) if behind else teachers_sweep(workspace, teacher)
     texts, left_out = unlabelled_texts(files, sweep)
     recipe, encoder, about_language = choose_student(workspace, sweep, arguments.model)
     output.say(*(note for file in files for note in file.notes), *left_out, *about_language)
@@ -95,7 +105,7 @@ def _distill(
     output.say(*student.notes)
 
     for_pipeline = len(sweep.targets.scored) == 1
-    with drafted(arguments.output) as draft:
+    with drafted(arguments.output, check_output) as draft:
         save_as_ensemble(draft, student, manifest)
         if for_pipeline:
             save_for_transformers(draft, student, sweep.targets)

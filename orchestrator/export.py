@@ -20,8 +20,9 @@ LEAST_AGREEMENT = {"fp32": 0.99, "int8": 0.95}
 
 def parser() -> Parser:
     parser = Parser("export", __doc__)
-    parser.add_argument("ensemble", metavar="TASK|FOLDER", help="a task's latest ensemble, or a saved folder")
+    parser.add_argument("ensemble", metavar="TASK|FOLDER", help="a task's ensemble, or a saved folder")
     parser.add_argument("-o", "--output", type=path, required=True, metavar="DIR", help="a new folder")
+    parser.add_argument("--force", action="store_true", help="write into a folder of other files")
     parser.add_argument("--int8", action="store_true", help="quantize: smaller, but a few labels change")
     parser.add_argument(
         "--rows", type=path, metavar="FILE", help="texts to compare on (default: a sample of the task's)"
@@ -36,22 +37,29 @@ def parser() -> Parser:
 
 def main(arguments: Namespace) -> None:
     # Imported in stages, so that --help and a mistake need not wait for torch.
+    from orchestrator.console.input_files import input_files
     from orchestrator.console.lookup import ensemble_folder
     from orchestrator.console.output import Output, print_json
-    from orchestrator.exporting.destination import check_destination, drafted
+    from orchestrator.exporting.destination import check_folder, drafted
     from orchestrator.exporting.libraries import require
 
     require("onnx", "onnxruntime")
     output, precision = Output.beside_json(arguments.json), "int8" if arguments.int8 else "fp32"
-    folder = ensemble_folder(arguments.ensemble, arguments.workspace)
+    folder = ensemble_folder(arguments.ensemble, arguments.workspace, output.say)
     sample = _sample(arguments, folder, output)
-    check_destination(arguments.output)
+
+    def check_output() -> None:
+        files = [arguments.rows] if arguments.rows else []
+        inputs = input_files(arguments.workspace, folder, arguments.ensemble, files)
+        check_folder(arguments.output, inputs, "export", arguments.force)
+
+    check_output()
     output.say(f"Exporting {folder} in {precision}.")
 
     from orchestrator.exporting.comparison import compare
     from orchestrator.exporting.writing import write_export
 
-    with drafted(arguments.output) as draft:
+    with drafted(arguments.output, check_output) as draft:
         write_export(folder, draft, precision)
         with output.bar("Labelling with the export, then the original", 2 * len(sample.texts)) as advance:
             comparison = compare(folder, draft, sample.texts, advance)
@@ -73,7 +81,7 @@ def _sample(arguments: Namespace, folder: Path, output: "Output") -> "Sample":
         raise UserError(f"{folder} is an export already. Give the task or the saved ensemble it came from.")
     manifest = Manifest.read(folder)
     if arguments.rows:
-        wanted = Wanted(arguments.text, trained_on=manifest.text_columns)
+        wanted = Wanted(arguments.text, trained_on=manifest.text_columns, table=manifest.table)
         file = TextFile(arguments.rows, wanted, layout_of(arguments))
         output.say(*file.notes)
         return sample_of_file(file)

@@ -9,13 +9,14 @@ from orchestrator.console.layout_flags import add_layout_flags, layout_of
 
 def parser() -> Parser:
     parser = Parser("predict", __doc__)
-    parser.add_argument("ensemble", metavar="TASK|FOLDER", help="a task's latest ensemble, or a saved folder")
+    parser.add_argument("ensemble", metavar="TASK|FOLDER", help="a task's ensemble, or a saved folder")
     parser.add_argument(
         "file", type=path, metavar="FILE", help="CSV, TSV, xlsx, JSON Lines, Parquet or lines of text"
     )
     parser.add_argument(
-        "-o", "--output", type=path, required=True, metavar="OUT.csv", help="the file to write"
+        "-o", "--output", type=path, required=True, metavar="OUT.csv", help="or .xlsx, .jsonl or .parquet"
     )
+    parser.add_argument("--force", action="store_true", help="replace a file that is no earlier output")
     parser.add_argument(
         "--text",
         action="append",
@@ -23,7 +24,9 @@ def parser() -> Parser:
         metavar="COLUMN",
         help="repeats (default: the columns that the ensemble was trained on, or a usual name)",
     )
-    parser.add_argument("--id", metavar="COLUMN", help="default: a usual name, or else row numbers")
+    parser.add_argument(
+        "--id", metavar="COLUMN", help="default: the one in training, a usual name, or else row numbers"
+    )
     parser.add_argument(
         "--keep", action="append", default=[], metavar="COLUMN", help="copy this input column; repeats"
     )
@@ -35,30 +38,50 @@ def parser() -> Parser:
 
 def main(arguments: Namespace) -> None:
     # Imported here so that --help is quick. torch waits for `open_folder`, after the input is checked.
+    from orchestrator.console.input_files import input_files
     from orchestrator.console.labelled_rows import LabelledRows
     from orchestrator.console.lookup import ensemble_folder
     from orchestrator.console.output import Output
+    from orchestrator.console.prediction_files import XLSX, check_suffix, holds_predictions, write_predictions
     from orchestrator.corpus.texts import TextFile, Wanted
-    from orchestrator.serving.spreadsheet import check_output, write_csv
+    from orchestrator.exporting.destination import check_file, drafted_file
+    from orchestrator.serving.spreadsheet import check_sheet
     from orchestrator.shipped import open_folder, read_manifest
 
     output = Output(sys.stderr)
-    folder = ensemble_folder(arguments.ensemble, arguments.workspace)
-    trained_on = read_manifest(folder).text_columns
-    check_output(arguments.output, arguments.file)
-    wanted = Wanted(arguments.text, arguments.id, arguments.keep, arguments.keep_all, trained_on)
+    folder = ensemble_folder(arguments.ensemble, arguments.workspace, output.say)
+    manifest = read_manifest(folder)
+
+    def check_output() -> None:
+        inputs = input_files(arguments.workspace, folder, arguments.ensemble, [arguments.file])
+        check_file(arguments.output, inputs, holds_predictions, arguments.force)
+
+    check_suffix(arguments.output)
+    check_output()
+    columns = arguments.text, arguments.id, arguments.keep, arguments.keep_all
+    wanted = Wanted(*columns, trained_on=manifest.text_columns, table=manifest.table)
     file = TextFile(arguments.file, wanted, layout_of(arguments))
     output.say(*file.notes)
 
-    rows = LabelledRows(file, open_folder(folder), arguments.ungated)
+    rows = LabelledRows(file, open_folder(folder), arguments.ungated, manifest.table)
+    if arguments.output.suffix.lower() == XLSX:
+        copied = ([row.id, *row.kept] for batch in file.batches() for row in batch)
+        check_sheet(arguments.output, rows.header, file.count, copied)
     output.say(*(f"The input's column {old!r} is written as {new!r}." for old, new in rows.renamed))
-    with output.bar("Labelling", file.count) as advance:
-        guarded = write_csv(rows.frames(advance), arguments.output)
+    with (
+        drafted_file(arguments.output, check_output) as draft,
+        output.bar("Labelling", file.count) as advance,
+    ):
+        # Cells that are copied from a file that others cannot read stay so.
+        draft.touch((0o600 | arguments.file.stat().st_mode & 0o066) if file.kept_names else 0o666)
+        guarded = write_predictions(rows.frames(advance), draft)
     if guarded:
         output.say(
-            f"Cells that a spreadsheet would run as a formula got an apostrophe in front: {guarded:,}."
+            f"Cells that a spreadsheet would run as a formula got an apostrophe in front: {guarded:,}. "
+            "In .xlsx, .jsonl and .parquet none needs one."
         )
     output.say(f"Wrote {arguments.output}")
+    output.say(*(f"Warning: {warning.message}" for warning in rows.counter.warnings()))
 
 
 if __name__ == "__main__":

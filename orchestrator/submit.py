@@ -3,6 +3,7 @@
 import tempfile
 from argparse import Namespace
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from orchestrator.console.command import Parser, path, run
@@ -14,6 +15,7 @@ def parser() -> Parser:
     parser.add_argument(
         "-o", "--output", type=path, default="submissions", metavar="FOLDER", help="default: submissions"
     )
+    parser.add_argument("--force", action="store_true", help="replace a file that is no earlier submission")
     parser.add_data()
     return parser
 
@@ -22,10 +24,12 @@ def main(arguments: Namespace) -> None:
     # Imported here so that --help is quick.
     import numpy as np
 
+    from orchestrator.console.input_files import input_files
     from orchestrator.console.lookup import data_folder
     from orchestrator.console.output import Output
     from orchestrator.corpus.load import task_name
-    from orchestrator.corpus.submissions import write_submissions
+    from orchestrator.corpus.submissions import has_files_of, write_submissions
+    from orchestrator.exporting.destination import check_file
     from orchestrator.serving.manifest import Manifest
     from orchestrator.targets import Matrix
     from orchestrator.workspace.layout import Workspace
@@ -33,20 +37,25 @@ def main(arguments: Namespace) -> None:
     output, workspace = Output(), Workspace(arguments.workspace)
     data = data_folder(arguments.data, workspace, task_name(arguments.task))
 
+    ensembles: dict[str, Path] = {}
+
     def blanks(task: str, texts: Sequence[str]) -> Matrix:
-        manifest = Manifest.read(workspace.latest_ensemble(task))
+        if task not in ensembles:
+            ensembles[task] = workspace.latest_ensemble(task, output.say)
+        manifest = Manifest.read(ensembles[task])
         return np.zeros((len(texts), manifest.targets.width), dtype=np.float32)
 
     def labels(task: str, texts: Sequence[str]) -> Matrix:
         from orchestrator.serving.ensemble import Ensemble
 
         with output.bar(f"Labelling a test file with {task}", len(texts)) as advance:
-            return Ensemble(workspace.latest_ensemble(task)).vote(texts, advance).decisions
+            return Ensemble(ensembles[task]).vote(texts, advance).decisions
 
     # A rehearsal finds a missing file, ensemble or folder before any model runs.
-    arguments.output.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=arguments.output) as rehearsal:
-        write_submissions(arguments.task, data, Path(rehearsal), blanks)
+    with tempfile.TemporaryDirectory() as rehearsal:
+        for draft in write_submissions(arguments.task, data, Path(rehearsal), blanks):
+            inputs = input_files(arguments.workspace, next(iter(ensembles.values())), arguments.task, [])
+            check_file(arguments.output / draft.name, inputs, partial(has_files_of, draft), arguments.force)
     output.say(
         *(f"Wrote {file}" for file in write_submissions(arguments.task, data, arguments.output, labels))
     )

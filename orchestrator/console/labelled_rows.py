@@ -5,15 +5,19 @@ from collections.abc import Callable, Collection, Iterator
 import pandas as pd
 
 from orchestrator.corpus.texts import TextFile
+from orchestrator.rows import TrainingTable
 from orchestrator.serving.columns import as_frame, unused
+from orchestrator.serving.label_shift import LabelCounter
 from orchestrator.serving.labeller import Labeller
 
 
 class LabelledRows:
-    def __init__(self, file: TextFile, ensemble: Labeller, ungated: bool) -> None:
+    def __init__(self, file: TextFile, ensemble: Labeller, ungated: bool, table: TrainingTable) -> None:
         self._file, self._ensemble, self._ungated = file, ensemble, ungated
+        self.counter = LabelCounter(ensemble.manifest.targets, table)
         voted = self._vote([], lambda _: None).columns
         self._names = _input_names(file, voted)
+        self.header = [*self._names, *voted]
         # The input columns that go by another name in the output.
         self.renamed = [
             (old, new)
@@ -30,7 +34,9 @@ class LabelledRows:
             yield given.join(voted)
 
     def _vote(self, texts: list[str], advance: Callable[[int], None]) -> pd.DataFrame:
-        return as_frame(self._ensemble.manifest.targets, self._ensemble.vote(texts, advance), self._ungated)
+        vote = self._ensemble.vote(texts, advance)
+        self.counter.add(vote.decisions)
+        return as_frame(self._ensemble.manifest.targets, vote, self._ungated)
 
 
 def _input_names(file: TextFile, voted: Collection[str]) -> list[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from zipfile import ZIP_DEFLATED, ZipFile
+from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from orchestrator.corpus.load import load_task
 from orchestrator.corpus.readers.registry import SUBMISSIONS
 from orchestrator.corpus.target_building import build_targets
 from orchestrator.errors import UserError
+from orchestrator.files import atomic
 from orchestrator.targets import Matrix
 
 # (task name, texts) to hard labels in that task's matrix layout, whatever a parent's label.
@@ -27,7 +28,7 @@ def write_submissions(task: str, data: Path, output_folder: Path, predict: Predi
     try:
         output_folder.mkdir(parents=True, exist_ok=True)
         for name, files in archives.items():
-            with ZipFile(output_folder / name, "w", ZIP_DEFLATED) as archive:
+            with atomic(output_folder / name) as draft, ZipFile(draft, "w", ZIP_DEFLATED) as archive:
                 for file, lines in files.items():
                     archive.writestr(file, "".join(f"{line}\n" for line in lines))
     except OSError as error:
@@ -35,6 +36,15 @@ def write_submissions(task: str, data: Path, output_folder: Path, predict: Predi
             f"Cannot write to {output_folder}: {error.strerror}. Choose another folder."
         ) from None
     return [output_folder / name for name in archives]
+
+
+def has_files_of(submission: Path, other: Path) -> bool:
+    """Whether `other` is a zip of the same files, and so an earlier submission."""
+    try:
+        with ZipFile(submission) as new, ZipFile(other) as old:
+            return set(old.namelist()) <= set(new.namelist())
+    except BadZipFile:
+        return False
 
 
 def _label(predict: Predict, task: str, name: str, texts: Sequence[str]) -> list[list[str]]:

@@ -39,6 +39,6 @@ def test_ungated_answers_every_child():
 
 def test_only_formulas_get_an_apostrophe(tmp_path):
     cells = ["=1+1", "@SUM(A1)", "-2+3", "+x", "\t=1", "-1", "+1.5", "007", "a=b", "x\r=1"]
-    rows, changed = written(pd.DataFrame({"=id": cells}), tmp_path)
-    assert [cell for (cell,) in rows] == ["'=id", *(f"'{cell}" for cell in cells[:5]), *cells[5:]]
+    rows, changed = written(pd.DataFrame({"id": 1, "=text": cells}), tmp_path)
+    assert [cell for _, cell in rows] == ["'=text", *(f"'{cell}" for cell in cells[:5]), *cells[5:]]
     assert changed == 6

@@ -3,15 +3,20 @@
 import csv
 import io
 import json
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from orchestrator import predict, shipped
 from orchestrator.console import output
 from orchestrator.corpus import texts
 from orchestrator.errors import UserError
+from orchestrator.rows import TrainingTable
+from orchestrator.serving import spreadsheet
 from orchestrator.targets import Target, Targets
 from orchestrator.voting.votes import Vote
 
@@ -22,7 +27,7 @@ class Shouting:
     """Says yes to a text with an exclamation mark."""
 
     def __init__(self):
-        self.manifest = SimpleNamespace(targets=TARGETS, text_columns=("post",))
+        self.manifest = SimpleNamespace(targets=TARGETS, text_columns=("post",), table=TrainingTable())
         self.batches = []
 
     def vote(self, texts, advance):
@@ -37,7 +42,8 @@ class Shouting:
 @pytest.fixture
 def ensemble(tmp_path, monkeypatch):
     ensemble = Shouting()
-    (tmp_path / "ensemble.json").write_text(json.dumps({}))
+    (tmp_path / "model").mkdir()
+    (tmp_path / "model" / "ensemble.json").write_text(json.dumps({}))
     monkeypatch.setattr(shipped, "read_manifest", lambda folder: ensemble.manifest)
     monkeypatch.setattr(shipped, "open_folder", lambda folder: ensemble)
     monkeypatch.setattr(texts, "ROWS_PER_BATCH", 2)
@@ -45,12 +51,20 @@ def ensemble(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def label(tmp_path, ensemble):
-    def label(content, *flags):
+def write(tmp_path, ensemble):
+    def write(content, name, *flags):
         (tmp_path / "in.csv").write_text(content, encoding="utf-8")
-        line = [tmp_path, tmp_path / "in.csv", "-o", tmp_path / "out.csv", *flags]
+        line = [tmp_path / "model", tmp_path / "in.csv", "-o", tmp_path / name, *flags]
         predict.main(predict.parser().parse_args(map(str, line)))
-        with (tmp_path / "out.csv").open(newline="", encoding="utf-8") as file:
+        return tmp_path / name
+
+    return write
+
+
+@pytest.fixture
+def label(write):
+    def label(content, *flags):
+        with write(content, "out.csv", *flags).open(newline="", encoding="utf-8") as file:
             header, *rows = csv.reader(file)
         assert len(set(header)) == len(header)
         return dict(zip(header, map(list, zip(*rows, strict=True)), strict=True))
@@ -93,7 +107,8 @@ def test_text_columns_are_joined_as_in_training(label, ensemble):
     ensemble.manifest.text_columns = ("title", "post")
     label("post,title\nb,a\n")
     label("post,title\nb,a\n", "--text", "post", "--text", "title")
-    assert ensemble.batches == [["a\nb"], ["b\na"]]
+    label("one,two\nb,a\n", "--text", "one", "--text", "two")
+    assert ensemble.batches == [["a\nb"], ["a\nb"], ["b\na"]]
     with pytest.raises(UserError, match=r"trained on the columns 'title', 'post'.*only 'post'.*--text"):
         label("id,post\n1,b\n")
 
@@ -118,9 +133,139 @@ def test_a_mistake_is_found_before_any_text_is_labelled(label, ensemble, flags, 
 def test_a_stopped_run_leaves_the_old_output(label, tmp_path):
     (tmp_path / "out.csv").write_text("old")
     with pytest.raises(KeyboardInterrupt):
-        label("post\na\nb\nstop\n")
+        label("post\na\nb\nstop\n", "--force")
     assert (tmp_path / "out.csv").read_text() == "old"
-    assert {path.name for path in tmp_path.iterdir()} == {"ensemble.json", "in.csv", "out.csv"}
+    assert {path.name for path in tmp_path.iterdir()} == {"model", "in.csv", "out.csv"}
+
+
+def test_ids_come_back_unchanged_unless_they_could_call_something(label):
+    ids = ["-Nx3a", "@bob", "+1.5e", "-é_1@a.b", "=1", "@SUM(A1)", "-a|b!c"]
+    columns = label("id,post\n" + "".join(f"{each},@bob\n" for each in ids), "--keep", "post")
+    assert columns["id"] == [*ids[:4], *(f"'{each}" for each in ids[4:])]
+    assert set(columns["post"]) == {"'@bob"}
+
+
+def test_the_id_column_of_training_is_remembered(label, ensemble):
+    ensemble.manifest.table = TrainingTable("post_id")
+    assert label("id,post_id,post\n1,p7,a\n")["post_id"] == ["p7"]
+    assert label("post\na\n")["id"] == ["1"]
+
+
+def test_a_warning_ends_the_output_when_the_labels_shares_are_far_from_trainings(label, ensemble, capsys):
+    ensemble.manifest.table = TrainingTable(label_shares=(0.1, 0.1), labelled_rows=(500, 500))
+    label("post\n" + "a!\n" * 4 + "b\n" * 36)
+    assert "Warning" not in capsys.readouterr().err
+    label("post\n" + "a!\n" * 36 + "b\n" * 4)
+    *_, wrote, rude, loud = capsys.readouterr().err.splitlines()
+    assert wrote.startswith("Wrote") and rude.startswith("Warning: ") and "90.0% against 10.0%" in loud
+
+
+READERS = {
+    "out.parquet": pd.read_parquet,
+    "out.jsonl": lambda path: pd.read_json(path, lines=True, dtype=False),
+    "out.XLSX": lambda path: pd.read_excel(path, dtype=object, keep_default_na=False, na_values=[""]),
+}
+
+
+@pytest.mark.parametrize("name", READERS)
+def test_other_formats_keep_text_as_text_and_numbers_as_numbers(write, name):
+    content = 'id,post,=n\nx\ny\n007,=1+1!,#N/A\n-Nx3a," a\nb/é🔥",1234567890123456789\n@(,NULL,1.50\n'
+    frame = READERS[name](write(content, name, "--keep-all", "--skip-bad-lines"))
+    assert frame.columns.tolist()[:5] == ["id", "post", "=n", "rude", "loud"]
+    assert frame.iloc[:2, 3:].isna().all(axis=None)
+    assert frame[2:].to_numpy().tolist() == [
+        ["007", "=1+1!", "#N/A", "yes", 1, 0, 1, 1],
+        ["-Nx3a", " a\nb/é🔥", "1234567890123456789", "no", 0, 1, 0, 0],
+        ["@(", "NULL", "1.50", "no", 0, 1, 0, 0],
+    ]
+
+
+def test_a_workbook_spells_what_xml_cannot_hold(write):
+    from openpyxl.utils.escape import unescape
+
+    frame = pd.read_excel(write("post\na\x1bb _x0041_\n", "out.xlsx", "--keep-all"))
+    assert unescape(frame["post"][0]) == "a\x1bb _x0041_"
+
+
+def test_a_worksheets_limits_are_checked_before_any_text_is_labelled(write, ensemble, monkeypatch):
+    with pytest.raises(UserError, match=r"In row 2, 'post' is longer than the 32,767 .* -o .*out\.csv"):
+        write(f"post\n{'a' * 32767}\n{'🔥' * 16384}\n", "out.xlsx", "--keep-all")
+    monkeypatch.setattr(spreadsheet, "SHEET_ROWS", 3)
+    with pytest.raises(UserError, match="has 3 rows, and a worksheet holds 2"):
+        write("post\na\nb\nc\n", "out.xlsx")
+    monkeypatch.setattr(spreadsheet, "SHEET_COLUMNS", 5)
+    with pytest.raises(UserError, match="has 6 columns"):
+        write("post\na\n", "out.xlsx")
+    assert ensemble.batches == []
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out", "model/out.csv", *READERS])
+def test_an_earlier_output_is_replaced_even_by_another_models(write, ensemble, name):
+    before = write('post,n\n"a\n1,b\n2,c",=1\n', name, "--keep-all", "--multiline").read_bytes()
+    ensemble.manifest.targets = Targets((Target("=how", "multilabel", ("-a", "b_share_c")),))
+    between = write("post\nb!\n", name).read_bytes()
+    assert len({before, between, write("post\nb\n", name).read_bytes()}) == 3
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"id,rude\n1,yes\n",
+        b"id,post,rude,loud\n1,a,yes,1\n",
+        b"id,post,market,market_share\n1,a,Spain,0.5\n",
+        b"id,post,loud,loud_share\n1,a,1,35\n",
+        b"id,rude,rude_share_no,rude_share_yes,corrected\n1,yes,0.0,1.0,no\n",
+        b"id,rude,corrected,rude_share_no,rude_share_yes\n1,yes,no,0.0,1.0\n",
+        b"\xff\xfe\x00\x01",
+    ],
+)
+@pytest.mark.parametrize("name", ["mine.csv", "mine.parquet"])
+def test_any_other_file_is_replaced_only_by_force(write, ensemble, tmp_path, content, name):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(UserError, match=r"not an earlier output .* --force"):
+        write("post\na\n", name)
+    assert (tmp_path / name).read_bytes() == content and ensemble.batches == []
+    assert b"rude_share_no" in write("post\na\n", name, "--force").read_bytes()
+
+
+def test_a_workbook_that_has_gained_a_sheet_is_no_earlier_output(write):
+    with pd.ExcelWriter(write("post\na\n", "out.xlsx"), mode="a") as book:
+        pd.DataFrame({"notes": ["mine"]}).to_excel(book, sheet_name="notes", index=False)
+    with pytest.raises(UserError, match="--force"):
+        write("post\na\n", "out.xlsx")
+
+
+def test_a_file_that_arrives_meanwhile_is_kept(write, ensemble, tmp_path, monkeypatch):
+    vote = ensemble.vote
+    monkeypatch.setattr(
+        ensemble, "vote", lambda *given: (tmp_path / "out.csv").write_text("mine") and vote(*given)
+    )
+    with pytest.raises(UserError, match="--force"):
+        write("post\na\n", "out.csv")
+    assert (tmp_path / "out.csv").read_text() == "mine"
+
+
+def test_kept_cells_are_no_more_readable_than_their_file(write, tmp_path):
+    (tmp_path / "in.csv").touch(0o600)
+    (tmp_path / "usual").touch()
+    assert write("post\na\n", "kept.csv", "--keep-all").stat().st_mode & 0o777 == 0o600
+    assert write("post\na\n", "bare.csv").stat().st_mode == (tmp_path / "usual").stat().st_mode
+
+
+def test_a_killed_runs_hidden_files_go_on_the_next_run_and_a_live_ones_stay(label, tmp_path):
+    writing = (
+        "import pathlib, sys; from orchestrator.exporting.destination import drafted_file\n"
+        "with drafted_file(pathlib.Path(sys.argv[1]), print) as draft:\n"
+        "    draft.write_text('half'); print(flush=True); input()"
+    )
+    line = [sys.executable, "-c", writing, tmp_path / "other.csv"]
+    with subprocess.Popen(line, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
+        other.stdout.readline()
+        label("post\na\n")
+        assert [path.read_text() for path in tmp_path.glob(".*/other.csv")] == ["half"]
+        other.kill()
+    label("post\na\n")
+    assert {path.name for path in tmp_path.iterdir()} == {"model", "in.csv", "out.csv"}
 
 
 def test_a_file_that_changes_between_the_passes_is_refused(tmp_path):

@@ -41,10 +41,8 @@ def test_a_folder_is_compared_on_the_rows_given(here, mixed, rows, tmp_path):
 
 def test_mistakes_write_nothing(here, tfidf_only, rows, tmp_path, monkeypatch):
     assert "--rows FILE" in here("export", tfidf_only, "-o", tmp_path / "out", expect=2).stderr
-    for taken in (tmp_path, rows):
-        assert (
-            "not an empty folder" in here("export", tfidf_only, "--rows", rows, "-o", taken, expect=2).stderr
-        )
+    for taken, cause in ((tmp_path, "which is the input file"), (rows, "not an empty folder")):
+        assert cause in here("export", tfidf_only, "--rows", rows, "-o", taken, expect=2).stderr
     monkeypatch.setitem(sys.modules, "onnx", None)
     assert "pip install onnx`" in here("export", tfidf_only, "-o", tmp_path / "out", expect=2).stderr
     assert list(tmp_path.iterdir()) == [rows]
