@@ -25,7 +25,8 @@ from orchestrator.training.network import Network, pretrained_network
 from orchestrator.training.prediction import predict, workable
 from orchestrator.training.tokens import tokenize
 from orchestrator.voting.collapse import is_collapsed
-from orchestrator.voting.thresholds import Vector, fit_thresholds
+from orchestrator.voting.cross_fitting import fit_thresholds
+from orchestrator.voting.thresholds import Vector
 from orchestrator.workspace.layout import Workspace
 from orchestrator.workspace.sweeps import Sweep
 

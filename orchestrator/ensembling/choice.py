@@ -8,12 +8,15 @@ from orchestrator.ensembling.candidates import Candidate, trial_candidates
 from orchestrator.ensembling.tfidf import Tfidf
 from orchestrator.errors import UserError
 from orchestrator.targets import Indices, Mask, Matrix
+from orchestrator.voting.cross_fitting import parts_of
 from orchestrator.voting.metrics import Scores, mean_score, score_targets
-from orchestrator.voting.selection import Member, Rule, choose_by_rules, cross_fitted_comparison
+from orchestrator.voting.selection import Member, Rule, Selector
 from orchestrator.workspace.sweeps import Sweep
 
-# A single split has one fold to choose on, which is cut into this many parts for cross-fitting.
-PARTS_OF_ONE_FOLD = 5
+# The plain TF-IDF model's number among the encoders' rivals.
+BASELINE = -1000
+# A smaller gap between the best score and its estimate needs no word.
+WORTH_EXPLAINING = 0.005
 
 
 @dataclass(frozen=True)
@@ -52,19 +55,32 @@ def choose(sweep: Sweep, rule: Rule, with_tfidf: bool = True) -> Choice:
             f"Every complete trial of {sweep.task!r} has collapsed: it gives all rows one answer. "
             "Sweep more trials, or use a search space with more epochs or a higher learning rate."
         )
+    validated, baseline = sweep.validated, tfidf.baseline_out_of_fold()
+    truth, parts = sweep.train.labels[validated], parts_of(sweep.folds[validated])
     probabilities = {number: candidate.probabilities for number, candidate in candidates.items()}
-    validated = sweep.validated
-    truth = sweep.train.labels[validated]
-    chosen = choose_by_rules(targets, truth, probabilities, {rule, single})
-    members = chosen[rule]
+    field = Selector(targets, truth, probabilities | {BASELINE: np.nan_to_num(baseline)}, parts)
+    selector = field.among(candidates)
+    members, best_single = selector.members(rule), selector.members(single)
+    for each in trials:
+        if each.trial and not each.trial.cross_fitted:
+            score = mean_score(selector.tuner(each.number, rule.threshold).scores())
+            candidates[each.number] = replace(each, score=score)
+    if any(round(each.score, 3) != round(candidates[each.number].score, 3) for each in trials):
+        notes.append(
+            "These scores are cross-fitted. Those that `status` shows for this sweep are not, until the "
+            "sweep's command is run again."
+        )
 
-    parts = (
-        sweep.folds[validated] if design.validated_folds > 1 else np.arange(len(truth)) % PARTS_OF_ONE_FOLD
-    )
     systems = {"hard_vote": (rule, False), "soft_vote": (rule, True), "best_trial": (single, False)}
-    decided = cross_fitted_comparison(targets, truth, probabilities, parts, list(systems.values()))
-    decisions = {**dict(zip(systems, decided, strict=True)), "tfidf": tfidf.baseline_out_of_fold()}
+    decided = selector.cross_fitted(list(systems.values()))
+    decisions = {**dict(zip(systems, decided, strict=True)), "tfidf": baseline}
     estimates = {name: score_targets(targets, truth, matrix) for name, matrix in decisions.items()}
+    best, estimate = candidates[best_single[0].trial], mean_score(estimates["best_trial"])
+    if len(best_single) == 1 and best.score - estimate >= WORTH_EXPLAINING:
+        notes.append(
+            f"The score of {best.name}, {best.score:.3f}, is the best of {len(candidates)}, partly by luck. "
+            f"The best single trial's estimate, {estimate:.3f}, picks it without the rows that score it."
+        )
     if rule.top is not None and rule.top > len(trials):
         notes.append(f"--top is {rule.top}, but only {len(trials)} trials can vote.")
     if sweep.spare:
@@ -75,32 +91,34 @@ def choose(sweep: Sweep, rule: Rule, with_tfidf: bool = True) -> Choice:
     return Choice(
         rule,
         members,
-        best_single=chosen[single],
+        best_single=best_single,
         candidates=candidates,
         validated=validated,
         truth=truth,
         parts=parts,
         decisions=decisions,
         estimates=estimates,
-        verdict=_verdict(trials, others, estimates),
+        verdict=_verdict(field, single, mean_score(estimates["tfidf"])),
         notes=(*notes, *filter(None, (_collapse_note(candidates[member.trial]) for member in members))),
     )
 
 
-def _verdict(
-    trials: list[Candidate], tfidf: list[Candidate], estimates: dict[str, dict[str, Scores]]
-) -> str | None:
-    if not trials:
+def _verdict(field: Selector, single: Rule, baseline: float) -> str | None:
+    """Each side's best is picked without the rows that score it, or the side with more models would win."""
+
+    def best_of(numbers: list[int]) -> float:
+        [decisions] = field.among(numbers).cross_fitted([(single, False)])
+        return mean_score(score_targets(field.targets, field.truth, decisions))
+
+    if not (trials := [number for number in field.candidates if number >= 0]):
         return "No encoder beats TF-IDF out of fold: every complete trial gives all rows one answer."
-    plain = mean_score(estimates["tfidf"])
-    if tfidf:
-        encoder, rival = max(each.score for each in trials), max(plain, *(each.score for each in tfidf))
-    else:
-        encoder, rival = mean_score(estimates["best_trial"]), plain
+    encoder = best_of(trials)
+    rival = max(baseline, best_of([number for number in field.candidates if number < 0]))
     if encoder > rival:
         return None
     return (
-        f"No encoder beats TF-IDF out of fold: the best trial scores {encoder:.3f}, and TF-IDF {rival:.3f}. "
+        "No encoder beats TF-IDF out of fold: on rows that had no part in picking them, the best trial "
+        f"scores {encoder:.3f}, and the best TF-IDF model {rival:.3f}. "
         "A longer --time-budget or another --model may change that."
     )
 

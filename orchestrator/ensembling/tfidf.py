@@ -19,8 +19,8 @@ from orchestrator.recipe import NgramRecipe
 from orchestrator.serving.manifest import vocabulary_file, weights_file
 from orchestrator.targets import Mask, Matrix, Targets
 from orchestrator.voting.collapse import is_collapsed
-from orchestrator.voting.metrics import mean_score, score_targets
-from orchestrator.voting.thresholds import decide, trial_thresholds
+from orchestrator.voting.cross_fitting import Tuner
+from orchestrator.voting.metrics import mean_score
 from orchestrator.workspace.sweeps import Sweep
 
 RECIPES = {-1: NgramRecipe(c=0.7, naive_bayes=True), -2: NgramRecipe(c=3, naive_bayes=False)}
@@ -102,8 +102,8 @@ class Tfidf:
         targets, validated = self.targets, self.sweep.validated
         truth, folds = self.sweep.train.labels[validated], self.sweep.folds[validated]
         probabilities = np.load(self.folder / f"{-number}.npy")
-        thresholds = trial_thresholds(targets, truth, probabilities, self.sweep.design.threshold)
-        score = mean_score(score_targets(targets, truth, decide(targets, probabilities, thresholds)))
+        tuner = Tuner(targets, truth, probabilities, folds, self.sweep.design.threshold)
+        thresholds, score = tuner.thresholds(), mean_score(tuner.scores())
         voting = tuple(
             fold
             for fold in range(len(self._held))

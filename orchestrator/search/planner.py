@@ -15,9 +15,9 @@ from orchestrator.search.materials import Materials
 from orchestrator.search.promotion import Ladder, is_promoted
 from orchestrator.search.pruning import should_prune
 from orchestrator.search.retention import Retention
-from orchestrator.search.scoring import vote_gain
+from orchestrator.search.scoring import Leaders, rescored, store_column_scores
 from orchestrator.search.space import Space
-from orchestrator.search.study import Study
+from orchestrator.search.study import Study, correct_scores
 from orchestrator.workspace.records import State, Trial
 
 # Tried when the sampler's proposal is a repeat or too slow for the time left.
@@ -51,8 +51,11 @@ class Planner:
         self.materials, self.space, self.crew, self.wanted = materials, space, crew, wanted
         self.sweep = materials.sweep
         self.pace = Pace(crew.assumed_pace)
-        self.study = Study(self.sweep.study_file, space, self.sweep.design.seed)
         self.trials = {trial.number: trial for trial in self.sweep.trials()}
+        self._leaders = Leaders(self.sweep)
+        self._rescore()
+        correct_scores(self.sweep.study_file, self.trials)
+        self.study = Study(self.sweep.study_file, space, self.sweep.design.seed)
         self.active: dict[int, TrialJobs] = {}
         # Of this call only: what failed earlier may work now.
         self.failures: list[Trial] = []
@@ -97,7 +100,8 @@ class Planner:
         if searching and should_prune(trial, self.trials.values(), folds, self.space.fit_budget):
             trial = replace(trial, state="pruned")
         if trial.state == "complete" and not self.space.recipes:
-            trial = replace(trial, vote_gain=vote_gain(self.sweep, trial, self.trials.values()))
+            trial = replace(trial, vote_gain=self._leaders.vote_gain(trial, self.trials.values()))
+        store_column_scores(self.sweep, trial)
         self._save(trial)
         if trial.state != "running":
             del self.active[trial.number]
@@ -131,6 +135,18 @@ class Planner:
         # Near the end there are fewer jobs than workers: count half of the longest job as idle time.
         longest = max((self.pace.worker_seconds([job]) for job in jobs), default=0)
         return max(longest, self.pace.worker_seconds(jobs) / self.crew.workers + longest / 2)
+
+    def _rescore(self) -> None:
+        """Scores that are not cross-fitted run high, and would outrank and prune every new trial."""
+        stale = [trial for trial in self.trials.values() if not trial.cross_fitted]
+        if any(trial.history for trial in stale):
+            self.materials.tell("Scoring the stored trials again, cross-fitted as new ones are.")
+        for trial in stale:
+            trial = rescored(self.sweep, trial)
+            if trial.vote_gain:
+                earlier = (other for other in self.trials.values() if other.number < trial.number)
+                trial = replace(trial, vote_gain=self._leaders.vote_gain(trial, earlier))
+            self._save(trial)
 
     def _earlier(self, state: State, named: bool = False) -> Trial | None:
         """A trial to take up again, with its finished folds. `named` asks for one that the space names."""

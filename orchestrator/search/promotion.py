@@ -26,6 +26,8 @@ class Ladder:
         """`rungs` go from the cheapest to the dearest."""
         self._sweep, self._rungs = sweep, rungs
         self._seconds: dict[int, float] = {}
+        # The trials that a vote takes, for each set of the best.
+        self._votes: dict[frozenset[int], list[int]] = {}
 
     def is_due(self, trials: Collection[Trial], worker_seconds_left: float) -> bool:
         """Earlier calls count, so a sweep that is run in parts does not settle again in each."""
@@ -51,10 +53,14 @@ class Ladder:
         best = {t.number: t for t in sorted(usable, key=lambda t: -(t.worth or 0))[:MOST_PARENTS]}
         if not best:
             return []
-        candidates = {number: sweep.out_of_fold(number, trial.folds_done) for number, trial in best.items()}
-        rule = Rule(threshold=sweep.design.threshold)
-        members = choose_members(sweep.targets, sweep.train.labels[sweep.validated], candidates, rule)
-        return [best[number] for number in dict.fromkeys([*(member.trial for member in members), *best])]
+        if (key := frozenset(best)) not in self._votes:
+            candidates = {number: sweep.out_of_fold(number, each.folds_done) for number, each in best.items()}
+            truth, folds = sweep.train.labels[sweep.validated], sweep.folds[sweep.validated]
+            rule = Rule(threshold=sweep.design.threshold)
+            self._votes[key] = [
+                m.trial for m in choose_members(sweep.targets, truth, candidates, rule, folds)
+            ]
+        return [best[number] for number in dict.fromkeys([*self._votes[key], *best])]
 
     def _seconds_of(self, trial: Trial) -> float:
         if trial.number not in self._seconds:

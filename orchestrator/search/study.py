@@ -1,7 +1,9 @@
 """The Optuna study: it hears every finished trial, and proposes the next recipe."""
 
+import copy
 import heapq
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +35,9 @@ class Study:
         self.space = space
         self.seed = seed
         if not file.exists():
-            _create_database(file)
+            # Optuna makes its tables in several steps, and cannot open what a kill between them leaves.
+            with atomic(file) as draft, _storage(draft):
+                pass
         # Optuna refuses a changed list of choices, so each version of a space has its own study.
         self.stored = optuna.create_study(
             storage=sqlite_url(file),
@@ -41,30 +45,34 @@ class Study:
             direction="maximize",
             load_if_exists=True,
         )
-        self.heard: dict[int, TrialState] = {}
-        self.scored: list[FrozenTrial] = []
-        for trial in self.stored.get_trials(deepcopy=False):
-            self._note(trial)
+        # A later entry of one number takes the place of a failed one.
+        self._states = {
+            each.user_attrs["number"]: each.state for each in self.stored.get_trials(deepcopy=False)
+        }
+        # What the sampler reads, by number. The values include the bonus for the vote.
+        self._scored: dict[int, FrozenTrial] = {}
 
     def tell(self, trial: Trial) -> None:
-        """A trial from another space counts too, if this one could have drawn it."""
-        # A failed trial may be taken up again under its number, and end otherwise.
-        recovered = self.heard.get(trial.number) == TrialState.FAIL and trial.state != "fail"
-        if trial.state not in STATES or (trial.number in self.heard and not recovered):
+        """Every trial is stored. The sampler reads those that this space could have drawn."""
+        if trial.state not in STATES:
             return
         draws = [] if self.space.recipes else self.space.locate(trial.recipe)
-        if draws is None:
-            return
         ended = optuna.trial.create_trial(
             state=STATES[trial.state],
-            value=None if trial.state == "fail" else trial.worth,
-            params={case.name: value for case, value in draws},
-            distributions={case.name: _distribution(case.domain) for case, _ in draws},
+            value=None if trial.state == "fail" else trial.score,
+            params={case.name: value for case, value in draws or ()},
+            distributions={case.name: _distribution(case.domain) for case, _ in draws or ()},
             intermediate_values=dict(enumerate(trial.history, 1)),
             user_attrs={"number": trial.number},
         )
-        self.stored.add_trial(ended)
-        self._note(ended)
+        # A failed trial may be taken up again under its number, and end otherwise.
+        state = self._states.get(trial.number)
+        if state is None or (state == TrialState.FAIL and trial.state != "fail"):
+            self.stored.add_trial(_with_scores(ended, trial))
+            self._states[trial.number] = ended.state
+        if draws is not None and trial.state != "fail":
+            ended.value = trial.worth
+            self._scored[trial.number] = ended
 
     def propose(self, number: int, preferred: Mapping[str, Any]) -> Recipe:
         """The sampler's recipe for trial `number`, with the `preferred` values where the space has them."""
@@ -77,14 +85,9 @@ class Study:
         scratch = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed=self._seed(number) + 1))
         return (self._draw(scratch.ask(), {}) for _ in range(count))
 
-    def _note(self, trial: FrozenTrial) -> None:
-        self.heard[trial.user_attrs["number"]] = trial.state
-        if trial.state != TrialState.FAIL:
-            self.scored.append(trial)
-
     def _worth_reading(self) -> list[FrozenTrial]:
-        """In the order that they ended, which the sampler weighs them by."""
-        scored, places = self.scored, range(len(self.scored))
+        """In the order of their numbers, which the sampler weighs them by."""
+        scored, places = [self._scored[number] for number in sorted(self._scored)], range(len(self._scored))
         complete = (place for place in places if scored[place].state == TrialState.COMPLETE)
         best = set(heapq.nlargest(BEST_READ, complete, key=lambda place: scored[place].values))
         latest = [place for place in places[-MOST_READ:] if place not in best][len(best) - MOST_READ :]
@@ -110,10 +113,50 @@ class Study:
         return self.space.draw(pick)
 
 
-def _create_database(file: Path) -> None:
-    """Optuna makes its tables in several steps, and cannot open what a kill between them leaves."""
-    with atomic(file) as draft:
-        storage = optuna.storages.RDBStorage(sqlite_url(draft))
+def correct_scores(file: Path, trials: Mapping[int, Trial]) -> None:
+    """Makes the values of every study in `file` the scores of `trials`, where they are anything else."""
+    if not file.exists():
+        return
+    with _storage(file) as storage:
+        studies = [
+            (each, storage.get_all_trials(storage.get_study_id_from_name(each.study_name)))
+            for each in storage.get_all_studies()
+        ]
+
+    def corrected(stored: FrozenTrial) -> FrozenTrial:
+        trial = trials.get(stored.user_attrs.get("number", -1))
+        return _with_scores(stored, trial) if trial and STATES.get(trial.state) == stored.state else stored
+
+    if all(corrected(each) == each for _, stored in studies for each in stored):
+        return
+    # Optuna refuses to change a finished trial.
+    with atomic(file) as draft, _storage(draft) as storage:
+        for study, stored in studies:
+            anew = optuna.create_study(
+                storage=storage, study_name=study.study_name, directions=study.directions
+            )
+            anew.add_trials(map(corrected, stored))
+            for key, value in study.user_attrs.items():
+                anew.set_user_attr(key, value)
+
+
+def _with_scores(stored: FrozenTrial, trial: Trial) -> FrozenTrial:
+    if trial.state == "fail":
+        return stored
+    changed = copy.deepcopy(stored)
+    changed.value, changed.intermediate_values = trial.score, dict(enumerate(trial.history, 1))
+    if trial.collapsed and not changed.constraints:
+        # `best_trial` then passes it over, as `status` does.
+        changed.set_constraint("collapsed", 1)
+    return changed
+
+
+@contextmanager
+def _storage(file: Path) -> Iterator[optuna.storages.RDBStorage]:
+    storage = optuna.storages.RDBStorage(sqlite_url(file))
+    try:
+        yield storage
+    finally:
         storage.remove_session()
         storage.engine.dispose()
 

@@ -80,12 +80,16 @@ def outcomes(targets: Targets, truth: Matrix, decisions: Matrix) -> Iterator[Out
         yield Outcomes(target, labels, actual[kept], chosen[kept], known.any(axis=0))
 
 
-def score_targets(targets: Targets, truth: Matrix, decisions: Matrix) -> dict[str, Scores]:
+def score_targets(
+    targets: Targets, truth: Matrix, decisions: Matrix, given_only: bool = False
+) -> dict[str, Scores]:
     """Scores of ungated decisions, for each target that is both labelled and predicted.
 
     A single-label child is scored with its parent given, a multi-label child after its parent's vote.
+    Choices are made on the means over the labels that are `given_only`: every rival then has the same
+    labels in its mean, and none gains by never predicting one.
     """
-    return {outcome.target.name: _scores(outcome) for outcome in outcomes(targets, truth, decisions)}
+    return {each.target.name: _scores(each, given_only) for each in outcomes(targets, truth, decisions)}
 
 
 def mean_score(scores: Mapping[str, Scores]) -> float:
@@ -101,7 +105,7 @@ def confusion(target: Target, truth_block: Matrix, decision_block: Matrix) -> In
     return actual.T.astype(np.int64) @ chosen.astype(np.int64)
 
 
-def _scores(outcome: Outcomes) -> Scores:
+def _scores(outcome: Outcomes, given_only: bool) -> Scores:
     hits, chosen, support = (
         np.array([np.count_nonzero(label) for label in mask])
         for mask in (outcome.actual & outcome.chosen, outcome.chosen, outcome.actual)
@@ -111,7 +115,7 @@ def _scores(outcome: Outcomes) -> Scores:
         label: LabelScores(float(row[0]), float(row[1]), float(row[2]), int(count))
         for label, row, count in zip(outcome.labels, table, support, strict=True)
     }
-    headline, occurrences = outcome.headline, chosen + support
+    headline, occurrences = outcome.headline, support if given_only else chosen + support
     precision, recall, score = outcome.mean(table[headline], occurrences[headline]).tolist()
     absent = tuple(label for label, count in zip(outcome.labels, occurrences, strict=True) if not count)
     return Scores(precision, recall, score, per_label, absent if headline == slice(None) else ())

@@ -7,9 +7,10 @@ from typing import Literal
 import numpy as np
 
 from orchestrator.errors import UserError
-from orchestrator.targets import Matrix, Target, Targets
-from orchestrator.voting.metrics import Scores, score_targets
-from orchestrator.voting.thresholds import Vector, decide, trial_thresholds
+from orchestrator.targets import Indices, Mask, Matrix, Target, Targets
+from orchestrator.voting.cross_fitting import Tuner
+from orchestrator.voting.metrics import Scores
+from orchestrator.voting.thresholds import Vector
 
 Per = Literal["task", "target", "label"]
 
@@ -44,7 +45,7 @@ class Question:
 class Standing:
     trial: int
     thresholds: Vector
-    # Only the questions that the trial predicts.
+    # Cross-fitted. Only the questions that the trial predicts.
     scores: dict[Question, float]
 
 
@@ -56,21 +57,24 @@ def contests(targets: Targets, per: Per) -> list[list[Question]]:
 
 
 def stand_alone(
-    targets: Targets, truth: Matrix, candidates: Iterable[tuple[int, Matrix]], threshold: float | None
+    targets: Targets,
+    truth: Matrix,
+    candidates: Iterable[tuple[int, Matrix]],
+    threshold: float | None,
+    folds: Indices | None = None,
 ) -> list[Standing]:
-    """Each candidate's thresholds and scores, by trial number, so that the earlier trial wins a tie."""
-    [questions] = contests(targets, "task")
-    # Everything below works a column at a time.
-    truth = np.asfortranarray(truth)
-    standings = []
-    for trial, given in candidates:
-        probabilities = np.asfortranarray(given)
-        thresholds = trial_thresholds(targets, truth, probabilities, threshold)
-        scores = score_targets(targets, truth, decide(targets, probabilities, thresholds))
-        absent = [np.isnan(column).all() for column in probabilities.T]
-        own = {question: question.score(scores) for question in questions if not absent[question.columns[0]]}
-        standings.append(Standing(trial, thresholds, own))
+    """Each candidate's thresholds and scores, by trial number."""
+    standings = (
+        standing_of(trial, Tuner(targets, truth, each, folds, threshold)) for trial, each in candidates
+    )
     return sorted(standings, key=lambda standing: standing.trial)
+
+
+def standing_of(trial: int, tuner: Tuner, rows: Mask | None = None) -> Standing:
+    [questions] = contests(tuner.targets, "task")
+    scores, absent = tuner.scores(rows), np.isnan(tuner.probabilities).all(axis=0)
+    own = {question: question.score(scores) for question in questions if not absent[question.columns[0]]}
+    return Standing(trial, tuner.thresholds(rows), own)
 
 
 def cover(questions: Sequence[Question], standings: Sequence[Standing]) -> list[Standing]:

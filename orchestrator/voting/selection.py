@@ -1,17 +1,18 @@
 """Which trials vote, and what that choice is worth on rows that had no part in it."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from operator import add
 
 import numpy as np
 
 from orchestrator.errors import UserError
-from orchestrator.targets import Indices, Matrix, Targets
+from orchestrator.targets import Indices, Mask, Matrix, Targets
+from orchestrator.voting.cross_fitting import Tuner, key_of
 from orchestrator.voting.hierarchy import excluded_rows
 from orchestrator.voting.metrics import mean_score, score_targets
-from orchestrator.voting.ranking import Per, Question, Standing, contests, cover, rank, stand_alone
+from orchestrator.voting.ranking import Per, Question, Standing, contests, cover, rank, standing_of
 from orchestrator.voting.thresholds import Vector
 from orchestrator.voting.votes import Ballot, Tally, Vote, hard_vote, soft_vote
 
@@ -50,36 +51,65 @@ class Rule:
                 raise UserError(f"{flag} is {count}, but a vote needs a member. Give 1 or more.")
 
 
+@dataclass(frozen=True, eq=False)
+class Selector:
+    """Chooses among candidates. Its choices share their thresholds and scores, which are fitted once."""
+
+    targets: Targets
+    truth: Matrix
+    # Out-of-fold probabilities by trial number.
+    candidates: Mapping[int, Matrix]
+    # Each row's part in cross-fitting, if the rows have folds.
+    parts: Indices | None = None
+    _tuners: dict[tuple[int, float | None], Tuner] = field(default_factory=dict)
+    _standings: dict[tuple[Tuner, bytes], Standing] = field(default_factory=dict)
+
+    def among(self, trials: Iterable[int]) -> "Selector":
+        return replace(self, candidates={trial: self.candidates[trial] for trial in trials})
+
+    def tuner(self, trial: int, threshold: float | None) -> Tuner:
+        if (key := (trial, threshold)) not in self._tuners:
+            self._tuners[key] = Tuner(self.targets, self.truth, self.candidates[trial], self.parts, threshold)
+        return self._tuners[key]
+
+    def members(self, rule: Rule, rows: Mask | None = None) -> tuple[Member, ...]:
+        """The ensemble that `rule` makes, on `rows` alone if given."""
+        seen = np.ones(len(self.truth), dtype=bool) if rows is None else rows
+        # By number, so that the earlier trial wins a tie.
+        tuners = {trial: self.tuner(trial, rule.threshold) for trial in sorted(self.candidates)}
+        key = key_of(seen)
+        for trial, tuner in tuners.items():
+            if (tuner, key) not in self._standings:
+                self._standings[tuner, key] = standing_of(trial, tuner, seen)
+        standings = [self._standings[tuner, key] for tuner in tuners.values()]
+        return _Selection(self.targets, self.truth, tuners, seen, standings).members(rule)
+
+    def cross_fitted(self, systems: Sequence[tuple[Rule, bool]]) -> list[Matrix]:
+        """For each (rule, soft), each part's decisions by an ensemble chosen and tuned on the other parts."""
+        rules = {rule for rule, _ in systems}
+        parts = np.zeros(len(self.truth)) if self.parts is None else self.parts
+        if len(np.unique(parts)) < 2 and any(rule.threshold is None or not rule.everyone for rule in rules):
+            raise ValueError("Choosing members or thresholds without a part's rows needs at least two parts.")
+        results = [np.full(self.truth.shape, np.nan, dtype=np.float32) for _ in systems]
+        for part in np.unique(parts):
+            inside = parts == part
+            # With one part nothing is learnt from the rows: they only show what each trial predicts.
+            chosen = {rule: self.members(rule, None if inside.all() else ~inside) for rule in rules}
+            for result, (rule, soft) in zip(results, systems, strict=True):
+                held = {member.trial: self.candidates[member.trial][inside] for member in chosen[rule]}
+                result[inside] = vote_out_of_fold(self.targets, chosen[rule], held, soft).decisions
+        return results
+
+
 def choose_members(
-    targets: Targets, truth: Matrix, candidates: Mapping[int, Matrix], rule: Rule
-) -> tuple[Member, ...]:
-    """The ensemble that `rule` makes of `candidates`: out-of-fold probabilities by trial number."""
-    return choose_by_rules(targets, truth, candidates, [rule])[rule]
-
-
-def choose_by_rules(
     targets: Targets,
     truth: Matrix,
     candidates: Mapping[int, Matrix],
-    rules: Collection[Rule],
-    rows: Indices | None = None,
-) -> dict[Rule, tuple[Member, ...]]:
-    """`choose_members` for each rule, on `rows` alone if given. Thresholds are fitted once for all."""
-    seen = np.arange(len(truth)) if rows is None else rows
-    standings = {
-        threshold: stand_alone(
-            targets,
-            truth[seen],
-            # One at a time: a copy of them all would double the memory.
-            ((trial, matrix.take(seen, axis=0)) for trial, matrix in candidates.items()),
-            threshold,
-        )
-        for threshold in {rule.threshold for rule in rules}
-    }
-    return {
-        rule: _Selection(targets, truth, candidates, seen, standings[rule.threshold]).members(rule)
-        for rule in rules
-    }
+    rule: Rule,
+    parts: Indices | None = None,
+) -> tuple[Member, ...]:
+    """The ensemble that `rule` makes of `candidates`: out-of-fold probabilities by trial number."""
+    return Selector(targets, truth, candidates, parts).members(rule)
 
 
 def vote_out_of_fold(
@@ -113,28 +143,17 @@ def cross_fitted_comparison(
     systems: Sequence[tuple[Rule, bool]],
 ) -> list[Matrix]:
     """`cross_fitted_decisions` for each (rule, soft), fitting thresholds and members once for all."""
-    rules = {rule for rule, _ in systems}
-    if len(np.unique(parts)) < 2 and any(rule.threshold is None or not rule.everyone for rule in rules):
-        raise ValueError("Choosing members or thresholds without a part's rows needs at least two parts.")
-    results = [np.full(truth.shape, np.nan, dtype=np.float32) for _ in systems]
-    for part in np.unique(parts):
-        inside, outside = np.flatnonzero(parts == part), np.flatnonzero(parts != part)
-        # With one part nothing is learnt from the rows: they only show what each trial predicts.
-        chosen = choose_by_rules(targets, truth, candidates, rules, outside if len(outside) else inside)
-        for result, (rule, soft) in zip(results, systems, strict=True):
-            held = {member.trial: candidates[member.trial][inside] for member in chosen[rule]}
-            result[inside] = vote_out_of_fold(targets, chosen[rule], held, soft).decisions
-    return results
+    return Selector(targets, truth, candidates, parts).cross_fitted(systems)
 
 
 @dataclass(frozen=True)
 class _Selection:
-    """The choice of members on `rows` alone."""
+    """The choice of members on `rows` alone, by their cross-fitted ballots."""
 
     targets: Targets
     truth: Matrix
-    candidates: Mapping[int, Matrix]
-    rows: Indices
+    tuners: Mapping[int, Tuner]
+    rows: Mask
     standings: Sequence[Standing]
 
     def members(self, rule: Rule) -> tuple[Member, ...]:
@@ -159,7 +178,7 @@ class _Selection:
         targets, truth, tallies = self._narrow(questions, needed + shortlist, earlier)
 
         def score(tally: Tally) -> float:
-            return mean_score(score_targets(targets, truth, tally.decisions(targets)))
+            return mean_score(score_targets(targets, truth, tally.decisions(targets), given_only=True))
 
         total = reduce(add, (tallies[standing] for standing in needed))
         added: list[Standing] = []
@@ -188,19 +207,18 @@ class _Selection:
             for target in asked
         )
         columns = [column for question in questions for column in question.columns]
-        cells = np.ix_(self.rows, np.array(columns))
         excluded = self._excluded(questions[0], earlier)
         targets, tallies = Targets(narrowed), {}
         for standing in entrants:
-            probabilities = self.candidates[standing.trial][cells]
-            probabilities[excluded] -= 2  # below any threshold, and an abstention stays one
-            tallies[standing] = Tally.of(targets, Ballot(probabilities, standing.thresholds[columns]))
-        return targets, np.asfortranarray(self.truth[cells]), tallies
+            ballot = self.tuners[standing.trial].ballot(self.rows, columns)
+            ballot.probabilities[excluded] -= 2  # below any threshold, and an abstention stays one
+            tallies[standing] = Tally.of(targets, ballot)
+        return targets, np.asfortranarray(self.truth[:, columns][self.rows]), tallies
 
     def _excluded(self, question: Question, earlier: list[Member]) -> Indices:
         """The rows that the members already chosen for its ancestors deny a multi-label child."""
         if question.target.kind != "multilabel" or question.target.parent is None or not earlier:
             return np.empty(0, dtype=np.int64)
-        given = {member.trial: self.candidates[member.trial][self.rows] for member in earlier}
+        given = {member.trial: self.tuners[member.trial].probabilities[self.rows] for member in earlier}
         decisions = vote_out_of_fold(self.targets, earlier, given).decisions
         return np.flatnonzero(excluded_rows(self.targets, question.target, decisions))

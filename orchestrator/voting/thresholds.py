@@ -1,57 +1,81 @@
-"""From probabilities to hard labels."""
+"""From probabilities to hard labels, and the thresholds that one set of rows suggests."""
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import expit, logit
 
 from orchestrator.targets import Indices, Mask, Matrix, Target, Targets
-from orchestrator.voting.class_thresholds import fit_class_thresholds
+from orchestrator.voting.class_thresholds import class_options
 from orchestrator.voting.hierarchy import excluded_rows
 from orchestrator.voting.metrics import f1
 
 Vector = NDArray[np.float32]
 
 UNTUNED = 0.5
+# How much of the way from 0.5 to the fitted cut, in log odds, each option goes.
+_KEPT = np.array([0, 0.9, 1])
+# The cuts that are weighed, by the log of how many rows they let in for each positive one.
+_SPREAD = np.linspace(-3, 3, 385)
+# The best cut lets in about as many rows as are positive: this is the standard deviation of that log.
+_PRIOR_WIDTH = 0.7
+# A cut that is this many standard errors behind the best weighs 1/e as much.
+_TOLERANCE = 0.5
 
 
-def fit_thresholds(targets: Targets, truth: Matrix, probabilities: Matrix) -> Vector:
-    """The threshold per column that maximises each target's metric; 0.5 where nothing can be learnt."""
-    thresholds = np.full(targets.width, UNTUNED, dtype=np.float32)
-    decisions = np.full_like(probabilities, np.nan)
+def decide(targets: Targets, probabilities: Matrix, thresholds: Vector) -> Matrix:
+    """Ungated hard labels; NaN where nothing is predicted, and for auxiliary targets.
+
+    `thresholds` may have a row for each row.
+    """
+    decisions = np.full_like(probabilities, np.nan, dtype=np.float32)
+    for target in targets.scored:
+        columns = targets.columns(target)
+        decisions[:, columns] = _decide_block(target, probabilities[:, columns], thresholds[..., columns])
+    return decisions
+
+
+def threshold_options(targets: Targets, truth: Matrix, probabilities: Matrix) -> list[Matrix]:
+    """For each scored target, a row of thresholds for each option: the plain decision's first."""
+    options: list[Matrix] = []
     for target in targets.scored:
         columns = targets.columns(target)
         gold, block = truth[:, columns], probabilities[:, columns]
         if target.kind == "multiclass":
-            known = ~np.isnan(gold[:, 0] + block[:, 0])
-            thresholds[columns] *= fit_class_thresholds(gold[known].argmax(axis=1), block[known])
-        elif target.kind == "binary":
-            thresholds[columns] = _best_cut(gold[:, 0], block[:, 0], macro=target.metric == "macro_f1")
+            own = UNTUNED * class_options(*_known_classes(gold, block))
         else:
-            # Tuned as it is scored: behind the parent's decision, which is already made.
-            excluded = excluded_rows(targets, target, decisions)
-            thresholds[columns] = [
-                _best_cut(gold[:, label], block[:, label], excluded=excluded) for label in range(target.width)
-            ]
-        if target.kind != "multilabel":
-            decisions[:, columns] = _decide_block(target, block, thresholds[columns])
-    return thresholds
+            macro = target.kind == "binary" and target.metric == "macro_f1"
+            excluded = _excluded(targets, target, probabilities, options)
+            pairs = zip(np.ascontiguousarray(gold.T), np.ascontiguousarray(block.T), strict=True)
+            own = np.stack([_cut_options(*pair, macro, excluded) for pair in pairs], axis=1)
+        options.append(own.astype(np.float32))
+    return options
 
 
-def trial_thresholds(
-    targets: Targets, truth: Matrix, probabilities: Matrix, threshold: float | None
-) -> Vector:
-    """`threshold` in every column, or fitted ones if it is None."""
-    if threshold is None:
-        return fit_thresholds(targets, truth, probabilities)
-    return np.full(targets.width, threshold, dtype=np.float32)
-
-
-def decide(targets: Targets, probabilities: Matrix, thresholds: Vector) -> Matrix:
-    """Ungated hard labels; NaN where nothing is predicted, and for auxiliary targets."""
-    decisions = np.full_like(probabilities, np.nan, dtype=np.float32)
-    for target in targets.scored:
+def option_counts(
+    targets: Targets, truth: Matrix, probabilities: Matrix, options: list[Matrix]
+) -> list[Indices]:
+    """For each scored target, what F1 counts on these rows, as [hits, chosen and support, option, label]."""
+    counts = []
+    for target, own in zip(targets.scored, options, strict=True):
         columns = targets.columns(target)
-        decisions[:, columns] = _decide_block(target, probabilities[:, columns], thresholds[columns])
-    return decisions
+        gold, block = truth[:, columns], probabilities[:, columns]
+        if target.kind == "multiclass":
+            classes, block = _known_classes(gold, block)
+            winners = ((block / each).argmax(axis=1) for each in own)
+            found = [
+                [np.bincount(each, minlength=target.width) for each in (won[won == classes], won, classes)]
+                for won in winners
+            ]
+        else:
+            gold, block = np.ascontiguousarray(gold.T), np.ascontiguousarray(block.T)
+            known = ~np.isnan(gold + block)
+            actual, usable = known & (gold == 1), known & ~_excluded(targets, target, probabilities, options)
+            answers = [(actual, usable & (block >= each[:, None])) for each in own]
+            if target.kind == "binary" and target.metric == "macro_f1":
+                answers = [(np.r_[yes, known & ~yes], np.r_[said, known & ~said]) for yes, said in answers]
+            found = [[each.sum(axis=1) for each in (yes & said, said, yes)] for yes, said in answers]
+        counts.append(np.stack(found, axis=1))
+    return counts
 
 
 def _decide_block(target: Target, block: Matrix, thresholds: Vector) -> Matrix:
@@ -62,38 +86,57 @@ def _decide_block(target: Target, block: Matrix, thresholds: Vector) -> Matrix:
     return np.where(np.isnan(block), np.float32(np.nan), chosen)
 
 
-def _best_cut(
-    gold: Vector, probabilities: Vector, macro: bool = False, excluded: Mask | None = None
-) -> float:
-    """The best threshold for one column. `excluded` rows are negative whatever it is."""
-    usable = ~np.isnan(gold + probabilities)
-    support = np.count_nonzero(usable & (gold == 1))
-    if excluded is not None:
-        usable &= ~excluded
-    ranked, positives = _ranked(probabilities[usable], gold[usable] == 1)
+def _known_classes(gold: Matrix, block: Matrix) -> tuple[Indices, Matrix]:
+    known = ~np.isnan(gold[:, 0] + block[:, 0])
+    return gold.argmax(axis=1)[known], block[known]
+
+
+def _excluded(targets: Targets, target: Target, probabilities: Matrix, options: list[Matrix]) -> Mask:
+    """A multi-label child is tuned as it is scored: behind its parent's decision."""
+    if target.kind != "multilabel" or target.parent is None:
+        return np.zeros(len(probabilities), dtype=bool)
+    decisions = np.full_like(probabilities, np.nan)
+    for earlier, own in zip(targets.scored, options, strict=False):
+        if earlier.kind != "multilabel":
+            columns = targets.columns(earlier)
+            decisions[:, columns] = _decide_block(earlier, probabilities[:, columns], own[-1])
+    return excluded_rows(targets, target, decisions)
+
+
+def _cut_options(gold: Vector, probabilities: Vector, macro: bool, excluded: Mask) -> NDArray[np.float64]:
+    """For one column. `excluded` rows are negative whatever the threshold is."""
+    known = ~np.isnan(gold + probabilities)
+    actual = known & (gold == 1)
+    positives = np.sort(probabilities[actual & ~excluded])
     if not len(positives):
-        return UNTUNED
+        return np.full(len(_KEPT), UNTUNED)
+    cut = _smoothed_cut(np.sort(probabilities[known & ~excluded]), positives, np.count_nonzero(actual), macro)
+    # Where 0.5 finds no positive at all, there is nothing to fall back on.
+    if positives[-1] < UNTUNED:
+        return np.full(len(_KEPT), cut)
+    return np.append(expit(_KEPT[:-1] * logit(np.clip(cut, 1e-30, 1 - 1e-9))), cut)
 
-    # Letting in only negatives never helps, so the best cut is just below a positive or above all rows.
-    # A cut between equal probabilities loses positives alone, so it never wins.
-    rejected = np.append(positives, len(ranked))
-    missed = np.arange(len(rejected))
-    scores = f1(len(positives) - missed, len(ranked) - rejected, support)
+
+def _smoothed_cut(ranked: Vector, positives: Vector, support: int, macro: bool) -> float:
+    """The middle of the cuts that score about as well as the best, which alone would follow the noise.
+
+    It goes by ranks, so a model's calibration does not matter. Both vectors are in rising order.
+    """
+    wanted = np.rint(len(positives) * np.exp(_SPREAD)).astype(np.int64).clip(1, len(ranked))
+    lowest_in = ranked[-wanted]
+    # A cut cannot part equal probabilities.
+    rejected, missed = np.searchsorted(ranked, lowest_in), np.searchsorted(positives, lowest_in)
+    chosen = len(ranked) - rejected
+    scores = f1(len(positives) - missed, chosen, support)
     if macro:
-        scores += f1(rejected - missed, rejected, len(ranked) - support)
-    first_in = rejected[scores.argmax()]
-
-    below = ranked[first_in - 1] if first_in else np.float32(0)
-    above = ranked[first_in] if first_in < len(ranked) else np.float32(1)
+        scores = (scores + f1(rejected - missed, rejected, len(ranked) - support)) / 2
+    best = scores.max()
+    error = max(np.sqrt(best * (1 - best) / support), 1e-9)
+    weights = np.exp((scores - best) / (_TOLERANCE * error) - (_SPREAD / _PRIOR_WIDTH) ** 2 / 2)
+    sizes = np.log(chosen)
+    first_in = rejected[np.abs(sizes - np.average(sizes, weights=weights)).argmin()]
+    if not first_in:
+        return float(ranked[0] / 2)
+    below, above = ranked[first_in - 1], ranked[first_in]
     # The midpoint of adjacent floats can round down onto the row that it should keep out.
-    floor = np.nextafter(below, np.float32(np.inf)) if first_in else below
-    return float(max((below + above) / 2, floor))
-
-
-def _ranked(probabilities: Vector, positive: Mask) -> tuple[Vector, Indices]:
-    """The probabilities in rising order, and the positives' places in it: first among equals."""
-    # Floats that are not negative sort as their bits do. A label packed below them rides along in a
-    # plain sort, which is several times quicker than argsort.
-    keys = probabilities.astype(np.float32, copy=False).view(np.uint32) << 1 | ~positive
-    keys.sort()
-    return (keys >> 1).view(np.float32), np.flatnonzero(keys & 1 == 0)
+    return float(max((below + above) / 2, np.nextafter(below, above)))

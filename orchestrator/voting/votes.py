@@ -19,6 +19,7 @@ class Ballot:
     """One model's answer. It abstains where its probabilities are NaN."""
 
     probabilities: Matrix
+    # Cross-fitted ones have a row for each row.
     thresholds: Vector
 
 

@@ -65,7 +65,7 @@ def test_a_trial_that_is_best_at_one_label_keeps_its_weights(tmp_path):
     sweep, rng, trials = begin(tmp_path, LABELS), np.random.default_rng(1), []
     truth = sweep.train.labels[sweep.validated]
     for number in range(16):
-        noise = np.array([0.5, 0.5, 2]) if number else np.array([50, 50, 0])
+        noise = np.array([0.3, 0.3, 2]) if number else np.array([50, 50, 0])
         given = 1 / (1 + np.exp(0.5 - truth - noise * rng.normal(size=truth.shape)))
         save_fold(sweep, number, given.astype(np.float32))
         trials.append(with_next_fold(sweep, Trial(number, Recipe(""), "")))

@@ -118,7 +118,7 @@ def test_each_step_is_what_that_cap_would_choose_and_estimate(cap):
     for step, rule, decisions in zip(steps, rules, expected, strict=True):
         np.testing.assert_array_equal(step.decisions, decisions)
         assert [m.trial for m in step.members] == [
-            m.trial for m in choose_members(FAMILY, truth, candidates, rule)
+            m.trial for m in choose_members(FAMILY, truth, candidates, rule, parts)
         ]
 
 

@@ -11,6 +11,7 @@ from orchestrator.search.planner import MOST_LOSSES
 from orchestrator.search.pruning import should_prune
 from orchestrator.search.resuming import resume_notes
 from orchestrator.search.scoring import with_next_fold
+from orchestrator.search.study import Study
 from orchestrator.workspace.layout import Workspace, sqlite_url
 from orchestrator.workspace.records import Trial
 from tests.corpus.layouts import edit_line, write_pcl
@@ -36,7 +37,8 @@ def test_poor_trials_are_pruned_and_optuna_hears_of_all(tmp_path, made_up_data, 
     assert len({trial.recipe for trial in trials}) == 12
     assert pruned and all(t.folds_done < 3 and not sweep.weights_file(t.number, 0).exists() for t in pruned)
     stored = optuna.load_study(study_name=None, storage=sqlite_url(sweep.study_file)).trials
-    assert [(each.state.name.lower(), each.value) for each in stored] == [(t.state, t.worth) for t in trials]
+    assert [(each.state.name.lower(), each.value) for each in stored] == [(t.state, t.score) for t in trials]
+    assert any(trial.vote_gain for trial in trials)
 
 
 def test_a_trial_is_compared_with_others_on_the_same_folds():
@@ -61,6 +63,29 @@ def test_a_sweep_in_two_calls_equals_one_and_keeps_its_folds(tmp_path, made_up_d
 
     sweep = run_trials(plan(tmp_path, "pcl_sub1", made_up_data, heads, trials=3)).sweep
     assert sweep.trials() == whole and sweep.fold_report(1, 0) == kept
+
+
+def test_scores_that_were_not_cross_fitted_are_put_right_before_they_rank_new_trials(
+    tmp_path, made_up_data, heads
+):
+    def planned():
+        return plan(tmp_path, "pcl_sub2", made_up_data, heads, trials=2)
+
+    first = run_trials(planned())
+    sweep = first.sweep
+    right, columns = sweep.trials(), sweep.column_scores(0)
+    sweep.save_column_scores(0, [1.0] * len(columns))
+    sweep.study_file.unlink()
+    study = Study(sweep.study_file, first.space, 0)
+    for trial in right:
+        inflated = replace(trial, history=(1.0,) * 3, vote_gain=0.1 * trial.number, cross_fitted=False)
+        sweep.save_trial(inflated)
+        study.tell(inflated)
+
+    planner = planned()
+    assert list(planner.trials.values()) == sweep.trials() == right
+    assert [each.value for each in planner.study.stored.trials] == [trial.score for trial in right]
+    assert sweep.column_scores(0) == columns
 
 
 def test_changed_data_never_mixes_with_old_trials(tmp_path, heads):

@@ -8,7 +8,7 @@ from orchestrator.errors import UserError
 from orchestrator.recipe import Recipe
 from orchestrator.search import promotion
 from orchestrator.search.promotion import is_promoted
-from orchestrator.search.scoring import vote_gain
+from orchestrator.search.scoring import Leaders
 from orchestrator.search.space_files import load_space
 from orchestrator.targets import Target, Targets
 from orchestrator.workspace.records import Trial
@@ -113,11 +113,12 @@ def test_a_trial_that_mends_the_leaders_mistakes_is_worth_more_than_a_copy_of_it
     sweep = SimpleNamespace(
         targets=Targets((Target("a", "binary", ("n", "y"), "f1"),)),
         train=SimpleNamespace(labels=truth),
-        validated=np.ones(6, dtype=bool),
+        folds=np.zeros(6, dtype=np.int64),
         design=SimpleNamespace(threshold=0.4),
         out_of_fold=lambda number, folds: answers[number],
     )
     trials = [Trial(number, Recipe(""), "", state="complete", history=(0.8,)) for number in range(3)]
-    gains = [vote_gain(sweep, trial, trials[:1]) for trial in trials[1:]]
-    assert gains == pytest.approx([0, 0.2]) and vote_gain(sweep, trials[0], []) == 0
+    vote_gain = Leaders(sweep).vote_gain
+    gains = [vote_gain(trial, trials[:1]) for trial in trials[1:]]
+    assert gains == pytest.approx([0, 0.2]) and vote_gain(trials[0], []) == 0
     assert replace(trials[2], vote_gain=gains[1]).worth == pytest.approx(1)

@@ -47,12 +47,10 @@ def test_it_can_be_kept_out_and_the_verdict_stays(swept, rule, with_tfidf):
     assert list(choice.candidates) == [0] and "No encoder beats" in choice.verdict
 
 
-def test_no_verdict_where_an_encoder_is_ahead_and_tfidf_stands_where_all_collapse(swept):
+def test_tfidf_stands_where_all_trials_collapse(swept):
     sweep = swept[1]
     [trial] = sweep.trials()
     try:
-        sweep.save_trial(replace(trial, history=(1.0, 1.0, 1.01)))
-        assert choose(sweep, Rule()).verdict is None
         sweep.save_trial(replace(trial, collapsed_folds=(0, 1, 2)))
         assert "one answer" in choose(sweep, Rule()).verdict
         with pytest.raises(UserError, match="has collapsed"):

@@ -1,31 +1,55 @@
 """The estimate as `ensemble` makes it, from a sweep's stored folds."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from orchestrator.ensembling.choice import choose
 from orchestrator.recipe import Recipe
 from orchestrator.rows import Corpus, Rows
+from orchestrator.search.scoring import with_next_fold
+from orchestrator.targets import Target, Targets
+from orchestrator.voting.metrics import mean_score
 from orchestrator.voting.selection import Rule
 from orchestrator.workspace.layout import Workspace
 from orchestrator.workspace.records import Design, FoldReport, Trial
-from tests.voting.examples import BINARY_MACRO, noisy, random_labels
+from tests.voting.examples import BINARY, BINARY_MACRO, CLASSES, FAMILY, noisy, random_labels
 
 ROWS, FOLDS = 120, 2
+TREE = Targets(
+    (
+        Target("area", "binary", ("x", "y")),
+        Target(
+            "topic",
+            "multiclass",
+            ("a", "b", "c"),
+            parent="area",
+            when=("x", "y"),
+            under=(("x",), ("x",), ("y",)),
+        ),
+    )
+)
 
 
-def begin(root, labels, texts, validated):
-    corpus = Corpus("noise", BINARY_MACRO, Rows(tuple(map(str, range(ROWS))), tuple(texts), labels))
+def begin(root, labels, texts, validated, targets=BINARY_MACRO):
+    corpus = Corpus("noise", targets, Rows(tuple(map(str, range(ROWS))), tuple(texts), labels))
     design = Design("", 0, FOLDS, validated, None, None)
     return Workspace(root).begin_sweep(corpus, design, np.arange(ROWS) % FOLDS, None)
 
 
 def add_trial(sweep, number, probabilities):
-    folds = sweep.design.validated_folds
-    for fold in range(folds):
+    trial = Trial(number, Recipe("a/b"), "")
+    for fold in range(sweep.design.validated_folds):
         own = probabilities[sweep.folds == fold]
         sweep.save_fold(number, fold, FoldReport([], 0, 0, ""), own, lambda path: path.touch())
-    sweep.save_trial(Trial(number, Recipe("a/b"), "", state="complete", history=(0.5,) * folds))
+        trial = with_next_fold(sweep, trial)
+    sweep.save_trial(trial)
+    return trial
+
+
+def words(generator):
+    return [" ".join(f"word{word}" for word in generator.integers(200, size=8)) for _ in range(ROWS)]
 
 
 @pytest.mark.parametrize("validated", [FOLDS, 1])
@@ -34,7 +58,7 @@ def test_no_label_has_a_say_in_the_decision_on_its_own_row(tmp_path, validated):
     labels = random_labels(BINARY_MACRO, generator, ROWS, rate=0.5)
     # More trials than the shortlist holds.
     trials = [noisy(labels, generator, signal=0) for _ in range(16)]
-    texts = [" ".join(f"word{word}" for word in generator.integers(200, size=8)) for _ in range(ROWS)]
+    texts = words(generator)
 
     def chosen(name, given):
         sweep = begin(tmp_path / name, given, texts, validated)
@@ -61,3 +85,46 @@ def test_tfidf_members_have_not_learnt_the_rows_that_they_are_scored_on(tmp_path
     choice = choose(sweep, Rule())
     assert set(choice.candidates) == {0, -1, -2}
     assert choice.estimates["hard_vote"]["spam"].score == pytest.approx(0.5, abs=0.15)
+
+
+@pytest.mark.parametrize(("targets", "with_tfidf"), [(BINARY_MACRO, True), (BINARY, False)])
+def test_the_best_of_many_trials_of_noise_beats_tfidf_no_more_often_than_chance(
+    tmp_path, targets, with_tfidf
+):
+    wins = 0
+    for seed in range(12):
+        generator = np.random.default_rng(seed)
+        labels = random_labels(targets, generator, ROWS, rate=0.5)
+        sweep = begin(tmp_path / str(seed), labels, words(generator), FOLDS, targets)
+        for number in range(12):
+            add_trial(sweep, number, noisy(labels, generator, signal=0))
+        choice = choose(sweep, Rule(max_members=1), with_tfidf)
+        wins += choice.verdict is None
+        if choice.verdict and not with_tfidf:
+            assert f"scores {mean_score(choice.estimates['best_trial']):.3f}," in choice.verdict
+    assert wins <= 7
+
+
+@pytest.mark.parametrize("validated", [FOLDS, 1])
+@pytest.mark.parametrize("targets", [CLASSES, FAMILY, TREE], ids=["classes", "family", "tree"])
+def test_a_clear_leader_beats_tfidf_and_has_one_score_everywhere(tmp_path, targets, validated):
+    generator = np.random.default_rng(0)
+    labels = random_labels(targets, generator, ROWS, rate=0.5)
+    sweep = begin(tmp_path, labels, words(generator), validated, targets)
+    _, best = (add_trial(sweep, n, noisy(labels, generator, signal=1.5 * n) ** 2) for n in range(2))
+    choice = choose(sweep, Rule(top=2))
+    assert choice.verdict is None and not choice.notes
+    assert (
+        best.score == choice.candidates[1].score == pytest.approx(mean_score(choice.estimates["best_trial"]))
+    )
+
+
+def test_stored_scores_that_were_not_cross_fitted_neither_rank_nor_describe_members(tmp_path):
+    generator = np.random.default_rng(0)
+    labels = random_labels(BINARY_MACRO, generator, ROWS, rate=0.5)
+    sweep = begin(tmp_path, labels, words(generator), FOLDS)
+    trials = [add_trial(sweep, n, noisy(labels, generator, signal=n)) for n in range(2)]
+    sweep.save_trial(replace(trials[0], history=(0.99,) * FOLDS, cross_fitted=False))
+    choice = choose(sweep, Rule(top=2))
+    shown = [(member.trial, choice.candidates[member.trial].score) for member in choice.members]
+    assert shown == [(1, trials[1].score), (0, trials[0].score)] and "`status`" in choice.notes[0]

@@ -62,6 +62,13 @@ def test_a_label_that_is_neither_given_nor_predicted_is_left_out_and_named(targe
     assert (never_given.score, never_given.left_out) == (pytest.approx(5 / 9), ())
 
 
+def test_choices_gain_nothing_from_never_predicting_a_label():
+    truth = matrix([1, 0, 0], [1, 1, 0])
+    silent, eager = matrix([1, 0, 0], [1, 0, 0]), matrix([1, 0, 1], [1, 0, 1])
+    scores = [mean_score(score_targets(LABELS, truth, each, given_only=True)) for each in (silent, eager)]
+    assert scores == [0.5, 0.5]
+
+
 def test_a_single_label_child_is_scored_with_its_parent_given():
     truth = matrix([1, 0, 1, 0, 0], [1, 1, NAN, NAN, NAN], [0, NAN, NAN, NAN, NAN])
     decisions = matrix([0, 0, 1, 0, 0], [0, 1, 0, 1, 0], [0, 1, 0, 1, 0])
