@@ -41,7 +41,7 @@ def literal(cell: str) -> list[Any] | dict[str, Any] | None:
     if _ENCODED_TWICE.fullmatch(cell):
         return literal(_unquoted(cell))
     with suppress(ValueError, RecursionError):
-        return DECODER.decode(cell)  # type: ignore[no-any-return]
+        return DECODER.decode(cell)
     if re.fullmatch(r"(character|integer|numeric)\(0\)", cell):
         return []
     tokens = _TOKEN.findall(cell)[::-1]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from orchestrator.corpus.label_cells import as_number
+from orchestrator.corpus.label_cells import BLANKS, as_number
 from orchestrator.corpus.typed_cells import cell_text
 from orchestrator.corpus.wording import first_few
 
@@ -83,8 +83,9 @@ def _in_object(value: dict[str, Any], annotator: str) -> Iterator[Mark]:
     key = next((key for key in LABEL_KEYS if key in value), None)
     if _cancelled(value):
         return
-    if _is_number(list(value.values())) and "label" not in value and set(value) != {"rating"}:
-        yield from _flags(value, annotator)
+    given = {name: item for name, item in value.items() if str(item).strip().casefold() not in ("", *BLANKS)}
+    if _is_number(list(given.values())) and "label" not in value and set(given) != {"rating"}:
+        yield from _flags(given, annotator)
         return
     annotator = next((cell_text(value[key]) for key in ANNOTATOR_KEYS if key in value), annotator)
     if any(key in value for key in SPAN_KEYS):

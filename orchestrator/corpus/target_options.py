@@ -85,6 +85,9 @@ def _joined(
     settings = set(options.given_for_targets()) - {"--label", "--missing", "--blank", *["--kind"] * asked}
     if len(targets) < 2 or settings or any(targets.values()) or any("=" in cell for cell in options.missing):
         return targets, []
+    # A dotted name may pick labels from a column of lists, and be no column itself.
+    if not all(table().find([name]) for name in targets):
+        return targets, []
     allowed = {"0", "1", "", *options.missing}
     if asked:
         cells = {label_key(cell) for name in targets for cell in set(table().column(name))}

@@ -171,7 +171,7 @@ def test_one_label_a_row_is_a_class(spelling):
         (["[1 2]", "[ 2 10]", "[]"], [[1, 1, 0], [0, 1, 1], [0, 0, 0]]),
         (["[Other (misc), it's]", "[a: b]"], [[0, 1, 1], [1, 0, 0]]),
         (
-            ["{'a': 1, 'b': 1}", "{'a': 0}", "{'a': None, 'b': 0}", "{}"],
+            ["{'a': 1, 'b': 1}", "{'a': 0, 'b': 'n/a'}", "{'a': None, 'b': 0}", "{}"],
             [[1, 1], [0, NAN], [NAN, 0], [NAN, NAN]],
         ),
     ],
@@ -303,7 +303,7 @@ def test_label_studio_s_questions_are_picked_by_name():
     rows += [{"annotations": []}, {"annotations": [annotation(result(["a"]), was_cancelled=True)]}]
     with pytest.raises(UserError, match=r"2 questions: topic, mood.* --label annotations\.topic"):
         objects(rows, "--label annotations")
-    corpus = objects(rows, "--label annotations.topic --label mood=annotations.mood")
+    corpus = objects(rows, "--label annotations.topic --label annotations.mood")
     assert_array_equal(corpus.train.labels, [[0, 0], [1, 1], [1, 0], [NAN, NAN], [NAN, NAN]])
 
 
