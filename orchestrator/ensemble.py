@@ -72,7 +72,7 @@ def _build(arguments: Namespace, workspace: "Workspace", sweep: "Sweep", call: "
     from orchestrator.ensembling.heldout import score_split
     from orchestrator.ensembling.result import Result
     from orchestrator.ensembling.saving import save
-    from orchestrator.files import write_json
+    from orchestrator.files import make_private, write_json
     from orchestrator.reporting.page import write_report
     from orchestrator.search.retraining import Retrainer
     from orchestrator.serving.ensemble import Ensemble
@@ -97,11 +97,10 @@ def _build(arguments: Namespace, workspace: "Workspace", sweep: "Sweep", call: "
         workspace.remember_ensemble(sweep.task, folder)
         report = workspace.report_file(sweep.task, folder)
         write_report(report, sweep, result)
-        workspace.protect_texts()
+        make_private(report)
         output.say("", f"Saved in {folder}", f"Report: {report}")
         if model := record_result(workspace, sweep, result, report, arguments.register, output.say):
             output.say(f"MLflow model: {model}")
-        workspace.protect_texts()
     if arguments.register and model is None:
         raise SweepError(
             f"The ensemble is saved, but not registered as {arguments.register!r}: MLflow failed."
@@ -113,10 +112,15 @@ def _build(arguments: Namespace, workspace: "Workspace", sweep: "Sweep", call: "
 
 
 def _read_heldout_again(sweep: "Sweep", call: "LastCall", data: Path) -> None:
-    from orchestrator.corpus.load import load_corpus
-    from orchestrator.workspace.sweeps import data_hash
+    from orchestrator.corpus.load import load_corpus, load_task
+    from orchestrator.files import DamagedError
+    from orchestrator.workspace.sweeps import SWEEP_AGAIN, data_hash
 
-    corpus = load_corpus(call.source, data, call.weak)
+    try:
+        task = load_task(call.source)
+    except UserError as error:
+        raise DamagedError(Path(call.source), SWEEP_AGAIN) from error
+    corpus = load_corpus(task, data, call.weak)
     if data_hash(corpus) != sweep.design.data_hash:
         raise UserError(
             f"The training rows in {data} are not those that {sweep.task!r} was swept on. "

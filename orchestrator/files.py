@@ -213,9 +213,13 @@ def is_damaged_database(path: Path) -> bool:
     """Of an SQLite file that is there. One that is only locked or unreadable is not damaged."""
     try:
         with closing(sqlite3.connect(path)) as database:
-            return not path.stat().st_size or database.execute("PRAGMA quick_check").fetchone() != ("ok",)
+            [verdict] = database.execute("PRAGMA quick_check(1)").fetchone()
+            [page] = database.execute("PRAGMA page_size").fetchone()
     except sqlite3.DatabaseError as error:
         return error.sqlite_errorcode & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+    # SQLite takes an empty file for a new database, and fills a cut last page with zeros.
+    size = path.stat().st_size
+    return verdict != "ok" or not size or size % page != 0
 
 
 def damage_of(paths: Sequence[Path]) -> str:

@@ -78,12 +78,12 @@ class Experiment:
         return [(name, value, step) for name, value, step in metrics if (name, step) not in logged]
 
     def runs(self, query: str, deleted_too: bool = False) -> Iterator[Run]:
-        """Leaves out those of other workspaces."""
+        """Leaves out those that name another workspace. Runs of earlier releases name none."""
         view, page = ViewType.ALL if deleted_too else ViewType.ACTIVE_ONLY, None
         while True:
             runs = self.client.search_runs([self.id], query, view, RUNS_IN_A_PAGE, page_token=page)
             for run in runs:
-                if all(run.data.tags.get(tag) == own for tag, own in self._owner.items()):
+                if all(run.data.tags.get(tag, own) == own for tag, own in self._owner.items()):
                     yield run
             if not (page := runs.token):
                 return
@@ -103,6 +103,12 @@ class Experiment:
         if found.lifecycle_stage == "deleted":
             self.client.restore_experiment(found.experiment_id)
         return str(found.experiment_id)
+
+
+def is_put_away(workspace: Workspace, task: str) -> bool:
+    """Whether the user deleted the task's experiment, which only new work on the task brings back."""
+    found = MlflowClient(tracking_uri(workspace)).get_experiment_by_name(task)
+    return found is not None and found.lifecycle_stage == "deleted"
 
 
 def sweep_key(sweep: Sweep) -> str:

@@ -6,7 +6,8 @@ from typing import Literal
 
 from filelock import BaseFileLock, FileLock
 
-from orchestrator.files import DamagedError, digest, read_json, write_json
+from orchestrator.errors import UserError
+from orchestrator.files import digest, read_json, write_json
 from orchestrator.workspace.layout import Workspace
 
 
@@ -15,7 +16,7 @@ def workspace_key(workspace: Workspace) -> str:
     path = _folder(workspace) / "identity.json"
     try:
         identity = read_json(path)
-    except DamagedError:
+    except (FileNotFoundError, UserError):
         # A workspace that has lost it records its trials afresh.
         write_json(path, identity := uuid.uuid4().hex)
     return digest(identity, str(workspace.root))

@@ -4,7 +4,6 @@ import os
 import secrets
 import socket
 import sqlite3
-import warnings
 from collections.abc import Callable
 
 from orchestrator.errors import UserError
@@ -16,11 +15,13 @@ from orchestrator.tracking.outages import cause_of
 from orchestrator.workspace.layout import Workspace
 
 HOST = "127.0.0.1"
+# Without the query the UI opens in its GenAI view, which hides the runs.
+VIEW = "#/experiments?workflowType=machine_learning"
 SECONDS_TO_STOP = 3
 
 
-def serve(workspace: Workspace, task: str | None, port: int, say: Callable[[str], None]) -> None:
-    """Until Ctrl-C or SIGTERM. The link opens the runs of `task`.
+def serve(workspace: Workspace, port: int, say: Callable[[str], None]) -> None:
+    """Until Ctrl-C or SIGTERM.
 
     `mlflow server` would run the same ASGI app in a child, which binds the port seconds after the link is
     printed. Here the port is held first, and neither the token nor the store's address leaves the process.
@@ -30,8 +31,6 @@ def serve(workspace: Workspace, task: str | None, port: int, say: Callable[[str]
             _bring_up_to_date(workspace, say)
         _open_store(workspace)
 
-        # About MLflow's own imports, which no user can act on.
-        warnings.filterwarnings("ignore", "starlette.middleware.wsgi is deprecated")
         import uvicorn
         from mlflow.server.fastapi_app import app
 
@@ -48,7 +47,7 @@ def serve(workspace: Workspace, task: str | None, port: int, say: Callable[[str]
             log_level="warning",
             timeout_graceful_shutdown=SECONDS_TO_STOP,
         )
-        say(f"MLflow's UI is at http://{HOST}:{port}/?token={token}{_view(workspace, task)}")
+        say(f"MLflow's UI is at http://{HOST}:{port}/?token={token}{VIEW}")
         say("Whoever has that link can read texts and delete models. Ctrl-C stops it.")
         uvicorn.Server(config).run([listener])
 
@@ -60,18 +59,9 @@ def _listen(port: int) -> socket.socket:
         raise UserError(f"Port {port} cannot be used ({error}). Give another with --port.") from None
 
 
-def _view(workspace: Workspace, task: str | None) -> str:
-    from mlflow import MlflowClient
-
-    found = task and MlflowClient(tracking_uri(workspace)).get_experiment_by_name(task)
-    runs = f"/{found.experiment_id}/runs" if found and found.lifecycle_stage == "active" else ""
-    # Without the query the UI opens in its GenAI view, which hides the runs. A click on a task drops it.
-    return f"#/experiments{runs}?workflowType=machine_learning"
-
-
 def _bring_up_to_date(workspace: Workspace, say: Callable[[str], None]) -> None:
     # Imported here so that a port in use is refused at once.
-    from orchestrator.tracking.workspace_record import fill_in_all
+    from orchestrator.tracking.task_record import fill_in_all
 
     try:
         repair_database(workspace, say)

@@ -10,11 +10,14 @@ import torch
 from safetensors import safe_open
 from torch import nn
 
-from orchestrator.files import REPLACE_MODEL, read_json, reading, write_json
+from orchestrator.files import read_json, reading, write_json
 from orchestrator.recipe import Recipe, Split
 from orchestrator.training.bert import Bert, Layer, Layers, Shape
 from orchestrator.training.encoder_files import DESCRIPTION, WEIGHTS
 from orchestrator.training.tensor_files import as_arrays, write_arrays
+
+# For the workspace's copy. A saved model's is checked when its manifest is read.
+FETCH_AGAIN = "Run the task's `sweep` command again, which fetches it."
 
 
 @cache
@@ -42,7 +45,7 @@ class Encoder:
 
     @classmethod
     def read(cls, folder: Path) -> "Encoder":
-        return cls(folder, **read_json(folder / DESCRIPTION, REPLACE_MODEL))
+        return cls(folder, **read_json(folder / DESCRIPTION, FETCH_AGAIN))
 
     def split(self, recipe: Recipe) -> Split:
         return Split.of(recipe, self.layers, self.splittable)
@@ -91,7 +94,7 @@ class Encoder:
 
     def _fill(self, module: nn.Module, prefix: str) -> None:
         path = self.folder / WEIGHTS
-        with reading(path, REPLACE_MODEL), safe_open(path, "pt") as file:
+        with reading(path, FETCH_AGAIN), safe_open(path, "pt") as file:
             stored = file.keys()
             names = {_modern(name): name for name in stored}
             for name, tensor in module.state_dict().items():

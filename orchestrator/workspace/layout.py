@@ -35,7 +35,7 @@ from orchestrator.workspace.sweeps import SWEEP_AGAIN, Sweep
 
 FORMAT = 2
 LAST_SWEEP, LAST_ENSEMBLE = "last-sweep.json", "last-ensemble.json"
-# The files that hold texts, or what they could be read back from.
+# These hold texts, or what they could be read back from. Format 1 let every user read them.
 TEXT_FILES = (
     "tasks/*/sweeps/*/*.npz",
     "tasks/*/sweeps/*/retraining/*.npz",
@@ -43,7 +43,6 @@ TEXT_FILES = (
     "tasks/*/sweep.log",
     "cache/tokens/*.npz",
     "cache/trunks/*/*/*.npy",
-    "mlflow-artifacts/*/*/artifacts/report.html",
 )
 
 
@@ -229,7 +228,10 @@ class Workspace:
         home, named = self._task_folder(task), []
         with suppress(DamagedError):
             stored = read_json(home / LAST_ENSEMBLE)
-            named = [stored["ensemble"], *stored.get("earlier", ())]
+            earlier = (
+                name for name in stored.get("earlier", ()) if self.ensemble_folder(task, name).exists()
+            )
+            named = [stored["ensemble"], *earlier]
         scored = sorted(home.glob("ensembles/[!.]*/scores.json"), key=lambda path: -path.stat().st_mtime_ns)
         names = dict.fromkeys([*named, *(path.parent.name for path in scored)])
         return [self.ensemble_folder(task, name) for name in names]
@@ -291,17 +293,12 @@ class Workspace:
             for draft in self.abandoned_drafts():
                 remove(draft)
             if self._format != FORMAT:
-                self.protect_texts()
+                for path in (path for pattern in TEXT_FILES for path in self.root.glob(pattern)):
+                    make_private(path)
                 write_json(self._marker, {"format": FORMAT})
                 self._format = FORMAT
         with self.claims.held(task):
             yield
-
-    def protect_texts(self) -> None:
-        """For the files that were not written private: those of format 1, and MLflow's."""
-        for pattern in TEXT_FILES:
-            for path in self.root.glob(pattern):
-                make_private(path)
 
     def abandoned_drafts(self) -> list[Path]:
         with self.claims.looking():

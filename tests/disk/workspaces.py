@@ -20,13 +20,13 @@ from tests.tiny_encoders import WORDS
 CUES = ("pity", "plain")
 
 
-def write_table(path, rows=60, seed=0, labels=("low", "high"), first_id=0):
+def write_table(path, rows=60, seed=0, labels=("low", "high"), first_id=0, cues=CUES):
     """More `rows` of one seed begin with the fewer. Every seventh label is against its cue."""
     rng, others = random.Random(seed), [word for word in WORDS if word not in CUES]
     records = [
         {
             "id": f"r{first_id + row}",
-            "text": " ".join([CUES[row % 2], *rng.sample(others, 6)]),
+            "text": " ".join([cues[row % 2], *rng.sample(others, 6)]),
             "label": labels[(row + (row % 7 == 6)) % 2],
             "other": "ab"[row // 2 % 2],
         }
