@@ -11,7 +11,7 @@ import psutil
 
 from orchestrator.corpus.cleaning import clean
 from orchestrator.ensembling.candidates import Candidate
-from orchestrator.files import atomic, digest
+from orchestrator.files import atomic, digest, is_whole, remove
 from orchestrator.ngrams.baseline import tfidf_decisions
 from orchestrator.ngrams.features import Sparse, Vocabulary
 from orchestrator.ngrams.linear import Linear
@@ -53,9 +53,11 @@ class Tfidf:
 
     def candidates(self) -> list[Candidate]:
         """Those that have learnt something."""
-        if not self.folder.exists():
+        if not self._is_fitted():
             with atomic(self.folder) as draft:
                 self._fit(draft)
+                if not self._is_fitted():
+                    remove(self.folder)
         candidates = (self._candidate(number) for number in RECIPES)
         return [candidate for candidate in candidates if candidate.folds]
 
@@ -66,7 +68,7 @@ class Tfidf:
     def baseline_out_of_fold(self) -> Matrix:
         """Its decisions on the validated rows."""
         path = self.sweep.tfidf_folder("baseline") / "decisions.npy"
-        if not path.exists():
+        if not is_whole(path):
             texts = np.array(self.texts, dtype=object)
             calls = [
                 (self.targets, list(texts[~held]), self.labels[~held], list(texts[held]))
@@ -80,6 +82,13 @@ class Tfidf:
     @cached_property
     def _held(self) -> list[Mask]:
         return [self.folds == fold for fold in range(self.sweep.design.validated_folds)]
+
+    def _is_fitted(self) -> bool:
+        files = [vocabulary_file(self.folder), *(self.folder / f"{-number}.npy" for number in RECIPES)]
+        files += [
+            weights_file(self.folder, each, fold) for each in RECIPES for fold in range(len(self._held))
+        ]
+        return all(map(is_whole, files))
 
     def _fit(self, folder: Path) -> None:
         columns = sum(target.width for target in self.targets.scored)
