@@ -79,7 +79,8 @@ class TrainingTable:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "TrainingTable":
-        return cls(**{key: tuple(each) if isinstance(each, list) else each for key, each in stored.items()})
+        tuples = {key: tuple(each) for key, each in stored.items() if isinstance(each, list)}
+        return cls(**{**stored, **tuples})
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
@@ -21,6 +22,7 @@ MANY_GROUPS = 5
 FEW_TEXTS = 4
 # Links kept from a text to earlier ones: enough to hold a set together, in bounded memory.
 LINKS = 3
+Links = NDArray[np.int32]
 
 
 @dataclass(frozen=True)
@@ -78,16 +80,17 @@ def number_cells(cells: Iterable[Hashable]) -> Indices:
 
 def linked(*partitions: Indices) -> Indices:
     """The finest partition that keeps together whatever one of these does."""
-    count, firsts = len(partitions[0]), []
+    pairs = []
     for values in partitions:
-        _, first, inverse = np.unique(values, return_index=True, return_inverse=True)
-        firsts.append(first[inverse])
-    return _components(count, np.tile(np.arange(count), len(firsts)), np.concatenate(firsts))
+        order = np.argsort(values)
+        equal = np.flatnonzero(np.diff(values[order]) == 0)
+        pairs.append(order[np.stack([equal, equal + 1])])
+    return numbered(_components(len(partitions[0]), *np.concatenate(pairs, axis=1)))
 
 
 def _components(count: int, sources: Indices, targets: Indices) -> Indices:
     graph = csr_array((np.ones(len(sources), bool), (sources, targets)), shape=(count, count))
-    return numbered(connected_components(graph, directed=False)[1])
+    return np.asarray(connected_components(graph, directed=False)[1])
 
 
 def _by_cell(cells: Sequence[str]) -> Indices:
@@ -111,12 +114,13 @@ def _near_copies(corpus: Corpus, copies: Indices) -> tuple[Indices, int, list[st
         f"of id {rows.ids[pair[0]]}. They share a fold."
     ]
 
-    members = csr_array(label_members(corpus), dtype=np.int32)
+    members = csr_array(label_members(corpus)).astype(np.int32)
     chains = np.flatnonzero(_too_large(sets, copies, members, 1 / DEFAULT_FOLDS)[sets])
+    cut = _leaders(words, earlier, chains)
+    del words
     leaders = np.unique(sets, return_index=True)[1][sets]
-    leaders[chains] = _leaders(words, earlier, chains)
-    sets = numbered(leaders)
-    templates = np.flatnonzero(_too_large(sets, copies, members, 1 / 2)[sets])
+    leaders[chains] = cut
+    templates = np.flatnonzero(_too_large(leaders, copies, members, 1 / 2)[leaders])
     leaders[templates] = templates
     if parted := len(np.unique(later[leaders[later] != leaders[earlier[slots]]])):
         notes[0] = (
@@ -126,9 +130,9 @@ def _near_copies(corpus: Corpus, copies: Indices) -> tuple[Indices, int, list[st
     return leaders[copies], found, notes
 
 
-def _earlier_near_copies(words: WordSets) -> Indices:
+def _earlier_near_copies(words: WordSets) -> Links:
     """A row for each text, filled up with -1."""
-    links, filled = np.full((words.count, LINKS), -1), np.zeros(words.count, np.int8)
+    links, filled = np.full((words.count, LINKS), -1, np.int32), np.zeros(words.count, np.int8)
     for earlier, later in words.candidates():
         new = (filled[later] < LINKS) & (links[later] != earlier[:, None]).all(axis=1)
         earlier, later = earlier[new], later[new]
@@ -140,14 +144,16 @@ def _earlier_near_copies(words: WordSets) -> Indices:
 
 def _too_large(sets: Indices, copies: Indices, members: csr_array, share: float) -> Mask:
     """The sets of more than a few texts that hold more than `share` of some label's rows."""
-    count = len(copies)
-    holders = csr_array((np.ones(count, np.int32), (sets[copies], np.arange(count))))
+    many = np.bincount(sets) > FEW_TEXTS
+    rows = np.flatnonzero(many[sets][copies])
+    holders = csr_array((np.ones(len(rows), np.int32), (sets[copies[rows]], rows)), (len(many), len(copies)))
     held = (holders @ members).tocoo()
-    over = held.data > np.maximum(share * members.sum(axis=0), FEW_TEXTS)[held.col]
-    return np.isin(np.arange(sets.max() + 1), held.row[over]) & (np.bincount(sets) > FEW_TEXTS)
+    over = np.zeros_like(many)
+    over[held.row[held.data > np.maximum(share * members.sum(axis=0), FEW_TEXTS)[held.col]]] = True
+    return over
 
 
-def _leaders(words: WordSets, earlier: Indices, chains: Indices) -> Indices:
+def _leaders(words: WordSets, earlier: Links, chains: Indices) -> Indices:
     """Cuts chains, whose ends may be quite unlike, into sets that each gather around their first text."""
     leaders = np.arange(words.count)
     for text in chains.tolist():

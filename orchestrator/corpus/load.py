@@ -62,9 +62,8 @@ def read_corpus(task: Task, data: Path, weak: str | None = None, as_format_1: bo
     if weak is not None and task.spec.reader not in WEAK_READERS:
         raise UserError(f"{task.name} has no weakly labelled rows to select from. Run it without them.")
     splits = add_heldout_tables(READERS[task.spec.reader](task, data), task, data)
-    for table in (splits.train, *splits.heldout.values()):
-        if not table.rows:
-            raise UserError(f"{table.path} has no rows.")
+    if empty := [each.path for each in (splits.train, *splits.heldout.values()) if not each.rows]:
+        raise UserError(f"{empty[0]} has no rows.")
     task = with_defaults(task, splits.train, data)
     targets = build_targets(task, splits.train)
     notes = [*splits.notes, *task.notes]
@@ -77,7 +76,7 @@ def read_corpus(task: Task, data: Path, weak: str | None = None, as_format_1: bo
     targets = with_trees(targets, train.labels, notes)
     train = replace(train, soft_labels=encode_grades(task, targets, splits.train, train.labels))
     heldout = {split: _rows(task, targets, rows, notes) for split, rows in splits.heldout.items()}
-    # The cells take more memory than anything after them.
+    # To make room for the search for copies.
     del splits
     spec = task.spec
     corpus = Corpus(task.name, targets, train, heldout, spec.cleaning, None, tuple(notes), spec.text, table)

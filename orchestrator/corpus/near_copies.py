@@ -16,10 +16,11 @@ from orchestrator.targets import Indices
 NEAR = 0.6
 # Such a pair shares a band 19 times in 20, and one of 0.75 all but always.
 BANDS, HASHES_PER_BAND = 20, 4
-BUCKETS = 2**22
+BUCKETS = 2**21
 # A word in more than this share of the texts is boilerplate, which would put them all in one band.
 STOCK_SHARE = 0.2
-TEXTS_AT_ONCE = 4096
+# These bound the memory.
+TEXTS_AT_ONCE, BANDS_AT_ONCE = 2048, 4
 # Thai, Lao, Myanmar, Khmer, kana and Chinese characters have no spaces between words.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
 _CHARACTER_PAIR = re.compile(f"(?=([{_UNSPACED}]{{2}}))")
@@ -34,34 +35,29 @@ class WordSets:
     def __init__(self, texts: Iterable[str]) -> None:
         words, ends = array("i"), array("i", [0])
         for text in texts:
-            words.extend({crc32(word) % BUCKETS for word in _words(text)})
+            words.extend(sorted({crc32(word) % BUCKETS for word in _words(text)}))
             ends.append(len(words))
         self.count = len(ends) - 1
-        self._sets = csr_array(
-            (np.ones(len(words), bool), np.frombuffer(words, np.int32), np.frombuffer(ends, np.int32)),
-            shape=(self.count, BUCKETS),
-        )
-        self._sets.sort_indices()
+        self._words, self._ends = np.frombuffer(words, np.int32), np.frombuffer(ends, np.int32)
         frequencies = np.zeros(BUCKETS, np.float32)
-        np.add.at(frequencies, self._sets.indices, np.float32(1))
+        np.add.at(frequencies, self._words, np.float32(1))
         self._stock = frequencies > max(STOCK_SHARE * self.count, 10)
-        # Rounded, so that another processor's logarithm cannot move a text to another fold.
-        self._weights = np.log1p(self.count / np.maximum(frequencies, 1)).round(2)
+        # Whole hundredths, so that another processor's rounding cannot move a text to another fold.
+        self._weights = (100 * np.log1p(self.count / frequencies.clip(1))).round().astype(np.int32)
 
     def similarity(self, first: Indices, second: Indices) -> NDArray[np.float64]:
         """Of each pair: the weight of the words that both have, over that of the words that either has."""
         result = np.zeros(len(first))
         for start in range(0, len(first), TEXTS_AT_ONCE):
             some = slice(start, start + TEXTS_AT_ONCE)
-            ours, theirs = self._sets[first[some]], self._sets[second[some]]
+            ours, theirs = self._sets(first[some]), self._sets(second[some])
             both, either = ours.multiply(theirs) @ self._weights, (ours + theirs) @ self._weights
-            result[some] = both / np.maximum(either, 1e-9)
+            result[some] = both / np.maximum(either, 1)
         return result
 
     def similarity_of(self, first: int, second: int) -> float:
         """The same for one pair, without the cost of making matrices."""
-        words, ends = self._sets.indices, self._sets.indptr
-        ours, theirs = (words[ends[text] : ends[text + 1]] for text in (first, second))
+        ours, theirs = (self._words[self._ends[text] : self._ends[text + 1]] for text in (first, second))
         both = self._weights[np.intersect1d(ours, theirs, assume_unique=True)].sum()
         return float(both / (self._weights[ours].sum() + self._weights[theirs].sum() - both))
 
@@ -72,28 +68,39 @@ class WordSets:
         """
         for keys in self._bands():
             order = np.argsort(keys, kind="stable")
-            follows = np.diff(keys[order], prepend=~keys[order[:1]]) == 0
-            places = np.flatnonzero(follows)
-            firsts = np.maximum.accumulate(np.where(follows, 0, np.arange(self.count)))[places]
+            ranked = keys[order]
+            places = np.flatnonzero(ranked[1:] == ranked[:-1]) + 1
+            firsts = np.searchsorted(ranked, ranked[places])
             yield order[firsts], order[places]
             places = places[places - 1 > firsts]
             yield order[places - 1], order[places]
 
-    def _bands(self) -> NDArray[np.uint32]:
-        bands = np.empty((BANDS, self.count), np.uint32)
+    def _bands(self) -> Iterator[NDArray[np.uint32]]:
+        """A key for each text, in one band after another."""
         mixers = np.random.default_rng(0).integers(2**31, size=HASHES_PER_BAND, dtype=np.uint32) * 2 + 1
-        for start in range(0, self.count, TEXTS_AT_ONCE):
-            sets = self._sets[start : start + TEXTS_AT_ONCE]
-            owners = np.repeat(np.arange(sets.shape[0]), np.diff(sets.indptr))
-            telling = ~self._stock[sets.indices]
-            telling |= (np.bincount(owners, telling, sets.shape[0]) == 0)[owners]
-            offsets = np.concatenate([[0], np.cumsum(telling)])[sets.indptr]
-            signatures = RMinHash.digest_matrix_from_flat_token_hashes(
-                sets.indices[telling].astype(np.uint64), offsets.astype(np.uint64), BANDS * HASHES_PER_BAND, 0
-            )
-            hashes = np.array(signatures.to_rows(), np.uint32).reshape(-1, BANDS, HASHES_PER_BAND)
-            bands[:, start : start + TEXTS_AT_ONCE] = (hashes @ mixers).T
-        return bands
+        bands, hashes = np.empty((BANDS_AT_ONCE, self.count), np.uint32), BANDS_AT_ONCE * HASHES_PER_BAND
+        for seed in range(BANDS // BANDS_AT_ONCE):
+            for start in range(0, self.count, TEXTS_AT_ONCE):
+                words, ends = self._telling_words(self._ends[start : start + TEXTS_AT_ONCE + 1])
+                signatures = RMinHash.digest_matrix_from_flat_token_hashes(
+                    words, ends, hashes, seed
+                ).to_rows()
+                by_band = np.array(signatures, np.uint32).reshape(-1, BANDS_AT_ONCE, HASHES_PER_BAND)
+                bands[:, start : start + TEXTS_AT_ONCE] = (by_band @ mixers).T
+            yield from bands
+
+    def _telling_words(self, ends: NDArray[np.int32]) -> tuple[NDArray[np.uint64], NDArray[np.uint64]]:
+        """Of the texts between `ends`: those that are not boilerplate, or all where there is nothing else."""
+        words, owners = self._words[ends[0] : ends[-1]], np.repeat(np.arange(len(ends) - 1), np.diff(ends))
+        kept = ~self._stock[words]
+        kept |= (np.bincount(owners, kept) == 0)[owners]
+        return words[kept].astype(np.uint64), np.append(0, kept.cumsum())[ends - ends[0]].astype(np.uint64)
+
+    def _sets(self, texts: Indices) -> csr_array:
+        sizes = self._ends[texts + 1] - self._ends[texts]
+        ends = np.append(0, sizes.cumsum())
+        words = self._words[np.repeat(self._ends[texts] - ends[:-1], sizes) + np.arange(ends[-1])]
+        return csr_array((np.ones(len(words), bool), words, ends), shape=(len(texts), BUCKETS))
 
 
 def _words(text: str) -> list[bytes]:

@@ -7,8 +7,8 @@ from orchestrator.corpus.grid import Record
 from orchestrator.corpus.text_lines import unpacked_size
 from orchestrator.errors import UserError
 
-MOST_BYTES = 250_000_000
-MOST_ROWS = 2_500_000
+MOST_BYTES = 1_000_000_000
+MOST_ROWS = 5_000_000
 MOST_CELLS = 100_000_000
 # The width of an Excel sheet.
 MOST_COLUMNS = 16_384

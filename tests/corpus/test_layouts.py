@@ -117,7 +117,7 @@ def test_a_file_past_the_limit_is_refused_unread(tmp_path):
     with (tmp_path / "huge.csv").open("wb") as file:
         file.write(b"\xff")
         file.truncate(table_limits.MOST_BYTES + 1)
-    with pytest.raises(UserError, match="more than 250,000,000 bytes"):
+    with pytest.raises(UserError, match="more than 1,000,000,000 bytes"):
         read_table(tmp_path / "huge.csv")
 
 
