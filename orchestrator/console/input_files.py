@@ -42,7 +42,7 @@ def _swept_tables(root: Path) -> Iterator[Input]:
         spec = task.spec
         if spec.train is None and data:
             yield Input(data, f"the data folder of the task {name!r}")
-        roles = {
+        roles: dict[str, list[str | None]] = {
             "the training table": [spec.train],
             "a held-out table": [*spec.heldout.values(), *spec.heldout_labels.values()],
             "a list of labels": [target.label_names for target in spec.targets.values()],

@@ -18,10 +18,13 @@ from orchestrator.serving.manifest import SCORES
 
 Kind = Literal["export", "student", "saved ensemble"]
 MANIFEST = "ensemble.json"
-# The file that makes a folder a model, and the other parts of such a model.
-PARTS = {
-    DESCRIPTION: (GRAPH, WEIGHTS, VOCABULARY, "tokenizers"),
-    MANIFEST: (SCORES, VOCABULARY, "encoders", "members", "config.json", "model.safetensors"),
+SAVED = (MANIFEST, SCORES, VOCABULARY, "encoders", "members")
+# The first of each makes the folder a model.
+PARTS: dict[Kind | None, tuple[str, ...]] = {
+    "export": (DESCRIPTION, GRAPH, WEIGHTS, VOCABULARY, "tokenizers"),
+    "student": (*SAVED, "config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"),
+    "saved ensemble": SAVED,
+    None: (),
 }
 SCRATCH = ".orchestrator-draft-"
 
@@ -106,9 +109,8 @@ def drafted(folder: Path, check: Callable[[], None] | None = None) -> Iterator[P
 
 def _replace_model(folder: Path, new: Path, discarded: Path) -> None:
     """Other files stay. What makes it a model goes first and comes last, so a kill leaves no mixture."""
-    old = [marker for marker in PARTS if (folder / marker).is_file()]
-    names = sorted((entry.name for entry in new.iterdir()), key=lambda name: name in PARTS)
-    for name in (*old, *(part for marker in old for part in PARTS[marker]), *names):
+    names = sorted((entry.name for entry in new.iterdir()), key=lambda name: name in (DESCRIPTION, MANIFEST))
+    for name in (*PARTS[_kind_of(folder)], *names):
         with suppress(FileNotFoundError):
             (folder / name).rename(discarded / name)
     for name in names:

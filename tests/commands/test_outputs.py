@@ -93,6 +93,15 @@ def test_an_export_takes_the_old_models_place_and_leaves_other_files(here, store
     assert load_ensemble(folder).predict(["north0 north1 north2"])["queue"].tolist() == ["north"]
 
 
+def test_another_programs_folder_loses_only_files_of_the_same_names(here, stored):
+    (folder := stored / "mine").mkdir()
+    for name in ("ensemble.json", "config.json", "members", "model.onnx"):
+        (folder / name).write_text("{}")
+    here("export", "tickets", "-o", folder, "--force")
+    kept = {path.name for path in folder.iterdir() if path.read_bytes() == b"{}"}
+    assert kept == {"ensemble.json", "config.json", "members"}
+
+
 def test_a_student_takes_an_earlier_ones_place(here, stored):
     here("distill", "tickets", "-o", "student", "--model", "made-up/tiny", "--epochs", 1)
     assert load_ensemble("student").predict([]).columns[0] == "queue"

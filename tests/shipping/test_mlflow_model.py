@@ -83,6 +83,9 @@ def records(frame):
 def store(tmp_path_factory, mixed, tfidf_only):
     """A workspace that was moved after two models were registered in it."""
     folder = tmp_path_factory.mktemp("store")
+    # As `ensemble` saves them. A file of another mode is copied, and not linked.
+    for path in mixed.rglob("*.safetensors"):
+        path.chmod((mixed / "ensemble.json").stat().st_mode)
     workspace, sweep = swept(folder / "before")
     experiment = Experiment(workspace, sweep)
     uris = [logged(experiment, ensemble, "ticket queue") for ensemble in (tfidf_only, mixed, mixed)]
@@ -168,7 +171,8 @@ def test_the_requirements_cover_what_the_loader_imports():
     reached = set().union(*map(graph.find_upstream_modules, (model_loader.__name__, "orchestrator.tracking")))
     outside = {name.partition(".")[0] for name in reached} - {"orchestrator", *sys.stdlib_module_names}
     distributions = packages_distributions()
-    assert {distributions[name][0].replace("_", "-").lower() for name in outside} <= set(REQUIREMENTS)
+    for name in outside:
+        assert {each.replace("_", "-").lower() for each in distributions[name]} & set(REQUIREMENTS), name
 
 
 def test_a_users_server_gets_the_model_and_several_columns_are_joined(
