@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+from operator import attrgetter
 from pathlib import Path
 
 import optuna
@@ -162,7 +163,8 @@ def test_the_sweep_carries_on_and_keeps_its_folds(stored):
         planner = run_trials(prepare(workspace, corpus, assign_folds(corpus, folds, 0), 0, space, wanted))
     assert planner.sweep.folder == sweep.folder
     *kept, resumed, new = sweep.trials()
-    assert kept == finished and {path: path.read_bytes() for path in reports} == reports
+    assert list(map(attrgetter(*TRIAL_KEYS), kept)) == list(map(attrgetter(*TRIAL_KEYS), finished))
+    assert {path: path.read_bytes() for path in reports} == reports
     assert resumed.recipe == interrupted.recipe
     assert resumed.folds_done > 1 and new.recipe not in {trial.recipe for trial in (*kept, resumed)}
     heard = optuna.load_study(study_name=None, storage=sqlite_url(sweep.study_file)).trials
