@@ -50,8 +50,15 @@ def job(tmp_path_factory, tiny, made_up_data):
     temporary.mkdir()
     environment = os.environ | {"HOME": str(home), "TMPDIR": str(temporary)}
     with Watched("sweep", *arguments, "--workspace", workspace.name, cwd=folder, env=environment) as sweep:
+        sweep.until(lambda: any("RayTrainWorker" in title for title in sweep.titles))
+        niceness = {each.nice() for each in sweep.left_behind() if each.name().startswith("ray::RayTrain")}
         assert sweep.finish() == 0, sweep.output
-        seen = {"output": sweep.output, "left_behind": sweep.left_behind(), "watched": sweep}
+        seen = {
+            "output": sweep.output,
+            "left_behind": sweep.left_behind(),
+            "watched": sweep,
+            "nice": niceness,
+        }
     result = json_of("ensemble", "--workspace", workspace)
     return SimpleNamespace(workspace=workspace, home=home, arguments=arguments, result=result, **seen)
 
@@ -69,6 +76,10 @@ def test_ray_stays_on_loopback_and_leaves_nothing(job):
     assert any("RayTrainWorker" in title for title in job.watched.titles)
     assert job.watched.addresses and not job.watched.beyond_loopback()
     assert not job.left_behind and not list(job.home.iterdir())
+
+
+def test_workers_have_the_commands_priority(job):
+    assert job.nice == {os.nice(0)}
 
 
 def test_only_the_driver_opens_a_database(job):
