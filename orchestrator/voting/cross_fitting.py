@@ -37,9 +37,8 @@ class Tuner:
     ) -> None:
         """`probabilities` are out of fold. A `fixed` threshold takes the place of fitted ones."""
         self.targets, self.truth, self.probabilities, self.fixed = targets, truth, probabilities, fixed
-        self._folds = parts_of(np.zeros(len(truth), dtype=np.int64) if folds is None else folds).astype(
-            np.int8
-        )
+        folds = np.zeros(len(truth), dtype=np.int64) if folds is None else folds
+        self._folds = parts_of(folds).astype(np.int8)
         self._options: dict[bytes, list[Matrix]] = {}
         self._counts: dict[bytes, list[Indices]] = {}
         self._by_part: dict[bytes, Matrix] = {}
@@ -82,7 +81,7 @@ class Tuner:
         if len(parts) > 1:
             return parts
         pieces = np.full(len(rows), -1)
-        pieces[rows] = parts_of(self._folds[rows])
+        pieces[rows] = parts_of(np.zeros(np.count_nonzero(rows), dtype=np.int64))
         return [pieces == piece for piece in range(pieces.max(initial=0) + 1)]
 
     def _without_each_part(self, rows: Mask) -> Iterator[Vector]:

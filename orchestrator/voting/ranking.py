@@ -72,7 +72,7 @@ def stand_alone(
 
 def standing_of(trial: int, tuner: Tuner, rows: Mask | None = None) -> Standing:
     [questions] = contests(tuner.targets, "task")
-    scores, absent = tuner.scores(rows), np.isnan(tuner.probabilities).all(axis=0)
+    scores, absent = tuner.scores(rows), np.all(np.isnan(tuner.probabilities), axis=0)
     own = {question: question.score(scores) for question in questions if not absent[question.columns[0]]}
     return Standing(trial, tuner.thresholds(rows), own)
 

@@ -110,7 +110,7 @@ def _cut_options(gold: Vector, probabilities: Vector, macro: bool, excluded: Mas
     positives = np.sort(probabilities[actual & ~excluded])
     if not len(positives):
         return np.full(len(_KEPT), UNTUNED)
-    cut = _smoothed_cut(np.sort(probabilities[known & ~excluded]), positives, np.count_nonzero(actual), macro)
+    cut = _smoothed_cut(np.sort(probabilities[known & ~excluded]), positives, int(actual.sum()), macro)
     # Where 0.5 finds no positive at all, there is nothing to fall back on.
     if positives[-1] < UNTUNED:
         return np.full(len(_KEPT), cut)
