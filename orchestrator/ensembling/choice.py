@@ -9,6 +9,7 @@ from orchestrator.ensembling.tfidf import Tfidf
 from orchestrator.errors import UserError
 from orchestrator.targets import Indices, Mask, Matrix
 from orchestrator.voting.cross_fitting import parts_of
+from orchestrator.voting.intervals import paired_draws
 from orchestrator.voting.metrics import Scores, mean_score, score_targets
 from orchestrator.voting.selection import Member, Rule, Selector
 from orchestrator.workspace.sweeps import Sweep
@@ -17,6 +18,8 @@ from orchestrator.workspace.sweeps import Sweep
 BASELINE = -1000
 # A smaller gap between the best score and its estimate needs no word.
 WORTH_EXPLAINING = 0.005
+# Enough for a standard error.
+RESAMPLES = 200
 
 
 @dataclass(frozen=True)
@@ -98,27 +101,39 @@ def choose(sweep: Sweep, rule: Rule, with_tfidf: bool = True) -> Choice:
         parts=parts,
         decisions=decisions,
         estimates=estimates,
-        verdict=_verdict(field, single, mean_score(estimates["tfidf"])),
+        verdict=tfidf_verdict(field, single),
         notes=(*notes, *filter(None, (_collapse_note(candidates[member.trial]) for member in members))),
     )
 
 
-def _verdict(field: Selector, single: Rule, baseline: float) -> str | None:
-    """Each side's best is picked without the rows that score it, or the side with more models would win."""
+def tfidf_verdict(field: Selector, single: Rule) -> str | None:
+    """None where the best trial leads the best TF-IDF model by more than the lead's standard error.
 
-    def best_of(numbers: list[int]) -> float:
-        [decisions] = field.among(numbers).cross_fitted([(single, False)])
-        return mean_score(score_targets(field.targets, field.truth, decisions))
+    Each side's best is picked without the rows that score it, or the side with more models would win.
+    """
+    targets, truth = field.targets, field.truth
+
+    def best_of(numbers: list[int]) -> Matrix:
+        return field.among(numbers).cross_fitted([(single, False)])[0]
+
+    def score(decisions: Matrix) -> float:
+        return mean_score(score_targets(targets, truth, decisions))
 
     if not (trials := [number for number in field.candidates if number >= 0]):
         return "No encoder beats TF-IDF out of fold: every complete trial gives all rows one answer."
-    encoder = best_of(trials)
-    rival = max(baseline, best_of([number for number in field.candidates if number < 0]))
+    rivals = field.candidates[BASELINE], best_of([number for number in field.candidates if number < 0])
+    sides = {"encoder": best_of(trials), "rival": max(rivals, key=score)}
+    encoder, rival = map(score, sides.values())
+    how, doubt = "", ""
     if encoder > rival:
-        return None
+        draws = paired_draws(targets, truth, sides, seed=0, resamples=RESAMPLES)
+        ours, theirs = (np.mean(list(each.values()), axis=0) for each in draws.values())
+        if encoder - rival > (error := np.std(ours - theirs)):
+            return None
+        how, doubt = " by more than chance", f" That lead is within its standard error, {error:.3f}."
     return (
-        "No encoder beats TF-IDF out of fold: on rows that had no part in picking them, the best trial "
-        f"scores {encoder:.3f}, and the best TF-IDF model {rival:.3f}. "
+        f"No encoder beats TF-IDF out of fold{how}: on rows that had no part in picking them, the best "
+        f"trial scores {encoder:.3f}, and the best TF-IDF model {rival:.3f}.{doubt} "
         "A longer --time-budget or another --model may change that."
     )
 

@@ -1,17 +1,18 @@
 """The estimate as `ensemble` makes it, from a sweep's stored folds."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from orchestrator.ensembling.choice import choose
+from orchestrator.ensembling.choice import BASELINE, choose, tfidf_verdict
 from orchestrator.recipe import Recipe
 from orchestrator.rows import Corpus, Rows
 from orchestrator.search.scoring import with_next_fold
 from orchestrator.targets import Target, Targets
-from orchestrator.voting.metrics import mean_score
-from orchestrator.voting.selection import Rule
+from orchestrator.voting.metrics import mean_score, score_targets
+from orchestrator.voting.selection import Rule, Selector
 from orchestrator.workspace.layout import Workspace
 from orchestrator.workspace.records import Design, FoldReport, Trial
 from tests.voting.examples import BINARY, BINARY_MACRO, CLASSES, FAMILY, noisy, random_labels
@@ -87,22 +88,21 @@ def test_tfidf_members_have_not_learnt_the_rows_that_they_are_scored_on(tmp_path
     assert choice.estimates["hard_vote"]["spam"].score == pytest.approx(0.5, abs=0.15)
 
 
-@pytest.mark.parametrize(("targets", "with_tfidf"), [(BINARY_MACRO, True), (BINARY, False)])
-def test_the_best_of_many_trials_of_noise_beats_tfidf_no_more_often_than_chance(
-    tmp_path, targets, with_tfidf
-):
-    wins = 0
+@pytest.mark.parametrize(("targets", "rivals"), [(BINARY_MACRO, [-1, -2]), (BINARY, [])])
+def test_the_best_of_many_trials_of_noise_seldom_beats_tfidf(targets, rivals):
+    wins, single = 0, Rule(top=1)
     for seed in range(12):
         generator = np.random.default_rng(seed)
-        labels = random_labels(targets, generator, ROWS, rate=0.5)
-        sweep = begin(tmp_path / str(seed), labels, words(generator), FOLDS, targets)
-        for number in range(12):
-            add_trial(sweep, number, noisy(labels, generator, signal=0))
-        choice = choose(sweep, Rule(max_members=1), with_tfidf)
-        wins += choice.verdict is None
-        if choice.verdict and not with_tfidf:
-            assert f"scores {mean_score(choice.estimates['best_trial']):.3f}," in choice.verdict
-    assert wins <= 7
+        labels, baseline = (random_labels(targets, generator, ROWS, rate=0.5) for _ in range(2))
+        models = {number: noisy(labels, generator, signal=0) for number in (*range(12), *rivals)}
+        field = Selector(targets, labels, models | {BASELINE: baseline}, np.arange(ROWS) % 3)
+        if verdict := tfidf_verdict(field, single):
+            [decisions] = field.among(range(12)).cross_fitted([(single, False)])
+            encoder, rival = map(float, re.findall(r"\d\.\d+", verdict)[:2])
+            assert encoder == round(mean_score(score_targets(targets, labels, decisions)), 3)
+            assert encoder >= rival if "chance" in verdict else encoder <= rival
+        wins += verdict is None
+    assert wins <= 4
 
 
 @pytest.mark.parametrize("validated", [FOLDS, 1])

@@ -6,6 +6,7 @@ from orchestrator.errors import UserError
 from orchestrator.voting.metrics import mean_score, score_targets
 from orchestrator.voting.selection import (
     Rule,
+    Selector,
     choose_members,
     cross_fitted_comparison,
     cross_fitted_decisions,
@@ -133,9 +134,10 @@ def test_on_random_labels_the_estimate_stays_at_chance_and_the_naive_score_does_
     naive, estimates = [], []
     for seed in range(4):
         truth, candidates, parts = sweep(BINARY_MACRO, 100, signal=0, seed=seed)
-        members = choose_members(BINARY_MACRO, truth, candidates, Rule())
+        selector = Selector(BINARY_MACRO, truth, candidates, parts)
+        members = selector.members(Rule())
         fitted = vote_out_of_fold(BINARY_MACRO, members, candidates).decisions
-        crossed = cross_fitted_decisions(BINARY_MACRO, truth, candidates, parts, Rule())
+        [crossed] = selector.cross_fitted([(Rule(), False)])
         naive.append(mean_score(score_targets(BINARY_MACRO, truth, fitted)))
         estimates.append(mean_score(score_targets(BINARY_MACRO, truth, crossed)))
     assert np.mean(naive) > 0.6
