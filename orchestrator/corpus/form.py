@@ -101,7 +101,7 @@ MARKS = (
     _whole("style", "only capital letters", str.isupper),
     _whole("style", "a capital on every word", lambda text: " " in text and _capitalised(text)),
     _whole("style", "a small first letter", lambda text: text.lstrip()[:1].islower()),
-    _at_end("style", "no punctuation at the end", lambda text: text.rstrip()[-1:].isalnum()),
+    _at_end("style", "no punctuation at the end", lambda text: text.rstrip()[-1:].isalnum(), natural=True),
     _at_end(
         "style", "a full stop at the end", lambda text: text.rstrip().endswith((".", "。")), natural=True
     ),

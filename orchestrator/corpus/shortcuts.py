@@ -110,7 +110,7 @@ def _rare_first(targets: Targets, labels: Matrix) -> Indices:
         row, label = np.nonzero(target.per_label(some[:, targets.columns(target)]) == 1)
         np.minimum.at(rarest, row, np.bincount(label)[label])
     order = np.argsort(generator.random(len(rows)) * rarest)
-    return rows[order[~np.isnan(some).all(axis=1)[order]]]
+    return rows[order[np.asarray(~np.isnan(some).all(axis=1))[order]]]
 
 
 def _block(targets: Targets, target: Target, rows: Rows) -> Matrix:
@@ -166,11 +166,14 @@ def _pasted_names(
     strength = strengths(hits, rows, other_hits, other_rows, log_tries)
     strength[(strength < STRONG) | (hits * other_rows < other_hits * rows)] = 0
     tag, start, end, anywhere = range(len(PLACES))
+    widespread = len(rows) * (0.5 if target.kind == "multilabel" else 0.25)
     for edge in (start, end):
-        by_the_way = (hits[edge] < 20) & (strength[edge] < STRONG_IF_NATURAL)
-        strength[edge, by_the_way | (hits[edge] < 0.9 * hits[anywhere])] = 0
+        strength[edge, hits[edge] < 0.9 * hits[anywhere]] = 0
+        # Half the rows of one intent among many, `how much`, start with its name.
+        if np.count_nonzero(strength[edge]) < widespread:
+            strength[edge, strength[edge] < STRONG_IF_NATURAL] = 0
     strength[anywhere, (hits[anywhere] < 0.9 * rows) | (strength[anywhere] < STRONG_IF_NATURAL)] = 0
-    if np.count_nonzero(strength[anywhere]) < len(rows) * (0.5 if target.kind == "multilabel" else 0.25):
+    if np.count_nonzero(strength[anywhere]) < widespread:
         strength[anywhere] = 0
     for label in np.flatnonzero(strength.any(axis=0)).tolist():
         place = next(each for each in (tag, start, end, anywhere) if strength[each, label])

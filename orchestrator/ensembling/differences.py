@@ -5,7 +5,7 @@ from collections.abc import Container, Iterator, Sequence
 
 import numpy as np
 
-from orchestrator.corpus.contrasts import Contrast, strengths
+from orchestrator.corpus.contrasts import Contrast, g_statistic, strengths
 from orchestrator.corpus.form import WORD, Feature, Form, matching, sample
 from orchestrator.corpus.shortcuts import find_shortcuts
 from orchestrator.corpus.wording import first_few
@@ -54,7 +54,7 @@ def _lost_shortcuts(
     shortcuts = sorted(find_shortcuts(targets, train, cleaning), key=lambda each: each.hidden)
     for shortcut in shortcuts[:2]:
         there = shortcut.measured_on(targets, held, cleaning)
-        if min(there.rows, there.other_rows) >= 5 and there.gap / shortcut.contrast.gap < 0.5:
+        if _has_faded(shortcut.contrast, there):
             nouns = f"{shortcut.named_labels} row", "other"
             clause = (
                 f"{shortcut.feature.phrase}, tied to the label in training: in "
@@ -62,6 +62,14 @@ def _lost_shortcuts(
                 f"(strength {shortcut.strength:.2f}; {_seen(shortcut.hidden)}; {shortcut.example})"
             )
             yield shortcut.feature.phrase, clause
+
+
+def _has_faded(before: Contrast, after: Contrast) -> bool:
+    """To under half, and beyond sampling error: the bound is chi-squared's at 1%, for the two shares."""
+    evidence = g_statistic(before.hits, before.rows, after.hits, after.rows) + g_statistic(
+        before.other_hits, before.other_rows, after.other_hits, after.other_rows
+    )
+    return bool(after.rows and after.other_rows and after.gap / before.gap < 0.5 and evidence > 9.21)
 
 
 def _copies(train: Rows, held: Rows) -> Iterator[str]:
@@ -91,7 +99,7 @@ def _described(feature: Feature, has: Mask, is_held: Mask, texts: list[str], *re
 
 def _form(form: Form, is_held: Mask, named: Container[str]) -> Iterator[str]:
     features, masks, hidden = form.readings()
-    families = set()
+    families: set[str] = set()
     for index, strength in _telling(masks, is_held, 10):
         feature, texts = features[index], form.texts if hidden[index] else form.cleaned
         if len(families) < 2 and feature.family not in families and feature.phrase not in named:

@@ -95,7 +95,7 @@ def _far_scores(
         if not low <= score <= high:
             clause = (
                 f"{name} scores {score:.3f}, far {'below' if score < low else 'above'} the estimate of "
-                f"{estimate:.3f} (expected: {max(low, 0):.2f} to {min(high, 1):.2f})"
+                f"{estimate:.3f} (expected: {max(low, 0):.3f} to {min(high, 1):.3f})"
             )
             yield clause, bool(score < low)
 

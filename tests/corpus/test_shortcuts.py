@@ -113,6 +113,7 @@ def test_a_binary_targets_own_name_counts_as_its_second_labels():
         pytest.param(
             classes(4), lambda text, label: f"{text[:-1]} {label}?", 0.7, id="a name ends a question"
         ),
+        pytest.param(classes(8), only("kindab", lambda text: "Kindab " + text), 0.55, id="one name opens"),
         pytest.param(MOOD, only("angry", inside("bad bad bad")), 1, id="somewhat longer"),
         pytest.param(classes(4), only("kindab", lambda text: "Why " + text), 0.6, id="a way of asking"),
         pytest.param(MOOD, lambda text, label: f"<p>{text}</p>", 0.5, id="markup in every class"),

@@ -3,7 +3,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from orchestrator.corpus.cleaning import STEPS
 from orchestrator.ensembling.shift import shift_warnings
 from orchestrator.targets import Targets
 from tests.corpus.made_up_rows import MOOD, classes, inside, made_up, only
@@ -67,14 +66,13 @@ def test_a_gap_to_tfidf_is_called_what_it_is():
     assert "0.499 against 0.700, a gap beyond sampling error" in both["below_tfidf"]
 
 
-def test_a_shortcut_that_fails_is_named_though_it_is_as_common_in_both(monkeypatch):
-    monkeypatch.setitem(STEPS, "squeeze", lambda text: " ".join(text.split()))
+def test_a_shortcut_that_fails_is_named_though_it_is_as_common_in_both():
     train = made_up(MOOD, 600, only("angry", inside("")))
     held = made_up(MOOD, 400, lambda text, _: inside("")(text), 0.5, seed=1)
     message = said(0.5, train=train, held=held)["shift"]
     assert "doubled spaces, tied to the label in training: in 100% of 300 'angry' rows" in message
     assert "models see this" in message
-    assert "models do not see this" in said(0.5, train=train, held=held, cleaning=("squeeze",))["shift"]
+    assert "models do not see this" in said(0.5, train=train, held=held, cleaning=("normalise",))["shift"]
     alike = made_up(MOOD, 400, only("angry", inside("")), seed=1)
     assert "Nothing was found" in said(0.5, train=train, held=alike)["shift"]
 
