@@ -1,25 +1,26 @@
 """The workspace's own MLflow database: made whole or not at all, and made again if it is lost."""
 
 import shutil
-import sqlite3
 import tempfile
 from collections.abc import Callable
-from contextlib import closing
 from itertools import count
 from pathlib import Path
 
 from filelock import FileLock
 
+from orchestrator.files import is_damaged_database, make_private
 from orchestrator.tracking.address import named_server
 from orchestrator.tracking.relocation import follow_move
 from orchestrator.workspace.layout import Workspace, sqlite_url
 
 # SQLite would play a lost database's journal into the new one.
 COMPANIONS = ("-journal", "-wal", "-shm")
+SMALLEST_PAGE = 512
+REPORT = "report.html"
 REBUILDING = (
-    "Trials and folds are recorded again from the workspace: a task's by its `sweep` or `ensemble`, and all "
-    "by `ui`. An ensemble's run and model come back when its `ensemble` is run again. Registered names and "
-    "versions, and changes made in MLflow, cannot be rebuilt: give --register again."
+    "The record is rebuilt from the workspace: a task's trials by `sweep`, its ensembles too by `ensemble`, "
+    "and every task by `ui`. Models get new ids. Earlier plots, registered names and changes made in MLflow "
+    "cannot be rebuilt: `ensemble --register NAME` registers a name again."
 )
 
 
@@ -38,27 +39,16 @@ def repair_database(workspace: Workspace, warn: Callable[[str], None]) -> None:
         return
     path = workspace.mlflow_database
     with FileLock(workspace.mlflow_lock):
-        if path.exists() and _is_damaged(path):
+        # SQLite takes a file of one byte for a new database, and fills a cut last page with zeros.
+        if path.exists() and (is_damaged_database(path) or path.stat().st_size % SMALLEST_PAGE):
             warn(f"{path} is damaged, and is kept as {_set_aside(path).name}. {REBUILDING}")
         elif not path.exists() and workspace.mlflow_artifacts.exists():
             _set_aside(path)
             warn(f"{path} is missing. {REBUILDING}")
         prepare_database(workspace)
-
-
-def _is_damaged(path: Path) -> bool:
-    try:
-        with closing(sqlite3.connect(path)) as database:
-            [verdict] = database.execute("PRAGMA quick_check(1)").fetchone()
-            [page] = database.execute("PRAGMA page_size").fetchone()
-    except sqlite3.DatabaseError as error:
-        # Not so a database that is locked, or on a full disk.
-        if error.sqlite_errorname.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
-            return True
-        raise
-    # SQLite takes an empty file for a new database, and fills a cut last page with zeros.
-    size = path.stat().st_size
-    return verdict != "ok" or not size or size % page != 0
+    # Release 1 let every user read its copies of the report.
+    for report in workspace.mlflow_artifacts.glob(f"*/*/artifacts/{REPORT}"):
+        make_private(report)
 
 
 def _set_aside(path: Path) -> Path:

@@ -1,76 +1,146 @@
 """A run for an ensemble: its members, scores, plots, report and model."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from orchestrator.ensembling.result import SYSTEMS, Result
-from orchestrator.reporting.plots import plots
-from orchestrator.tracking.database import repair_database
+from orchestrator.errors import UserError
+from orchestrator.files import atomic, read_json
+from orchestrator.serving.manifest import SCORES, Manifest
+from orchestrator.tracking.address import named_server
+from orchestrator.tracking.database import REPORT, repair_database
 from orchestrator.tracking.experiment import Experiment, Point, safe_name
-from orchestrator.tracking.models import log_model
+from orchestrator.tracking.models import local_folder, log_model
 from orchestrator.tracking.outages import cause_of, left_behind, long_waits, short_waits
 from orchestrator.tracking.ownership import writing
 from orchestrator.tracking.task_record import fill_in
 from orchestrator.workspace.layout import Workspace
 from orchestrator.workspace.sweeps import Sweep
 
+if TYPE_CHECKING:
+    from orchestrator.ensembling.result import Result
+
+MEASURES = ("precision", "recall", "score", "low", "high")
+
 
 def record_result(
     workspace: Workspace,
     sweep: Sweep,
-    result: Result,
+    result: "Result",
     report: Path,
     register_as: str | None,
     warn: Callable[[str], None],
+    *,
+    upload_report: bool = False,
 ) -> str | None:
-    """Fills in the task's record and adds the ensemble. The model's URI, or None if MLflow failed."""
+    """Fills in the task's record and adds the ensemble. The model's URI, or None if MLflow failed.
+
+    The report quotes training texts, so a store outside the workspace gets it only with `upload_report`.
+    """
     with short_waits():
         try:
             repair_database(workspace, warn)
             fill_in(workspace, sweep)
+            if not named_server():
+                fill_in_ensembles(workspace, sweep, but=result.path)
         except Exception as error:  # MLflow, its database and its HTTP client share no base class.
             warn(left_behind(cause_of(error)))
         try:
-            return record_ensemble(Experiment(workspace, sweep), result, report, register_as)
+            withheld = named_server() and not upload_report
+            model = _record(Experiment(workspace, sweep), result, None if withheld else report, register_as)
         except Exception as error:
             warn(f"The ensemble is not in MLflow, and the same command adds it later: {cause_of(error)}")
             return None
-
-
-def record_ensemble(experiment: Experiment, result: Result, report: Path, register_as: str | None) -> str:
-    """Returns the URI of the logged model."""
-    client, rule = experiment.client, result.choice.rule
-    parameters = {
-        "members": ", ".join(str(member.trial) for member in result.choice.members),
-        "selection": "listed" if rule.everyone else f"top {rule.top}" if rule.top else "greedy",
-        "max_members": rule.max_members,
-        "per": rule.per,
-        **experiment.provenance,
-    }
-    with writing(experiment.workspace, experiment.task, "ensemble"):
-        run = experiment.start(f"ensemble {result.path.name[:6]}", "ensemble", {"path": str(result.path)})
-        status = "FAILED"
-        try:
-            experiment.log(run, parameters, _metrics(result))
-            with long_waits():
-                client.log_dict(run, result.to_json(), "scores.json")
-                for name, figure in plots(result):
-                    client.log_figure(run, figure, f"plots/{safe_name(name)}.png")
-                client.log_text(run, report.read_text(encoding="utf-8"), "report.html")
-            model = log_model(experiment, run, result.path, register_as)
-            status = "FINISHED"
-        finally:
-            client.set_terminated(run, status)
+    if withheld:
+        warn("The report quotes training texts, so MLflow was not sent it. --upload-report sends it.")
     return model
 
 
-def _metrics(result: Result) -> Iterator[Point]:
-    for system in SYSTEMS:
-        prefix = "" if system == "hard_vote" else f"{system}."
-        scores = result.of_system(system)
-        for target, score in scores["estimate"].items():
-            yield f"{prefix}estimate.{safe_name(target)}", score, 0
-        for split, targets in scores["heldout"].items():
-            for target, measured in targets.items():
-                for part in ["score"] if prefix else measured:
-                    yield f"{prefix}{safe_name(split)}.{safe_name(target)}.{part}", measured[part], 0
+def fill_in_ensembles(workspace: Workspace, sweep: Sweep, but: Path | None = None) -> None:
+    """Gives a run to each saved ensemble of the task that has none. The caller holds its `publishing` lock.
+
+    The workspace keeps neither an ensemble's plots nor the flags that chose its members.
+    """
+    runs = Experiment(workspace, sweep).runs("tags.kind = 'ensemble'", deleted_too=True)
+    ended = (run for run in runs if run.info.status == "FINISHED" or run.info.lifecycle_stage == "deleted")
+    recorded = {Path(run.data.tags.get("path", "")).name for run in ended}
+    for folder in reversed(workspace.ensembles_of(sweep.task)):
+        if folder == but or folder.name in recorded or not (behind := workspace.sweep_behind(folder)):
+            continue
+        try:
+            Manifest.read(folder)
+            scores, experiment = read_json(folder / SCORES), Experiment(workspace, Sweep(behind))
+        except UserError:
+            # The commands that use it say what is wrong with it.
+            continue
+        report = workspace.report_file(sweep.task, folder)
+        with _run(experiment, folder, scores, {}, report if report.exists() else None) as run:
+            log_model(experiment, run, folder, None)
+
+
+def _record(experiment: Experiment, result: "Result", report: Path | None, register_as: str | None) -> str:
+    """Returns the URI of the logged model."""
+    # Imported here because `ui` does without matplotlib.
+    from orchestrator.reporting.plots import plots
+
+    rule = result.choice.rule
+    parameters = {
+        "selection": "listed" if rule.everyone else f"top {rule.top}" if rule.top else "greedy",
+        "max_members": rule.max_members,
+        "per": rule.per,
+    }
+    with _run(experiment, result.path, result.stored_json(), parameters, report) as run:
+        with long_waits():
+            for name, figure in plots(result):
+                experiment.client.log_figure(run, figure, f"plots/{safe_name(name)}.png")
+        return log_model(experiment, run, result.path, register_as)
+
+
+@contextmanager
+def _run(
+    experiment: Experiment,
+    folder: Path,
+    scores: dict[str, Any],
+    parameters: Mapping[str, Any],
+    report: Path | None,
+) -> Iterator[str]:
+    """It is finished when the block is."""
+    members = ", ".join(str(member["trial"]) for member in scores["members"])
+    with writing(experiment.workspace, experiment.task, "ensemble"):
+        run = experiment.start(f"ensemble {folder.name[:6]}", "ensemble", {"path": str(folder)})
+        status = "FAILED"
+        try:
+            experiment.log(run, {"members": members, **parameters, **experiment.provenance}, _metrics(scores))
+            with long_waits():
+                experiment.client.log_dict(run, scores, SCORES)
+                if report:
+                    _log_report(experiment, run, report)
+            yield run
+            status = "FINISHED"
+        finally:
+            experiment.client.set_terminated(run, status)
+
+
+def _log_report(experiment: Experiment, run: str, report: Path) -> None:
+    if not named_server() and (folder := local_folder(experiment.client.get_run(run).info.artifact_uri)):
+        # MLflow would let every user read it.
+        with atomic(folder / REPORT, private=True) as draft:
+            draft.write_bytes(report.read_bytes())
+    else:
+        experiment.client.log_text(run, report.read_text(encoding="utf-8"), REPORT)
+
+
+def _metrics(scores: dict[str, Any]) -> Iterator[Point]:
+    yield from _points("", scores, MEASURES)
+    for system, own in scores["comparisons"].items():
+        yield from _points(f"{system}.", own, ["score"])
+
+
+def _points(prefix: str, scores: dict[str, Any], measures: Iterable[str]) -> Iterator[Point]:
+    for target, score in scores["estimate"].items():
+        yield f"{prefix}estimate.{safe_name(target)}", score, 0
+    for split, targets in scores["heldout"].items():
+        for target, measured in targets.items():
+            for part in measures:
+                yield f"{prefix}{safe_name(split)}.{safe_name(target)}.{part}", measured[part], 0

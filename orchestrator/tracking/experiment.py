@@ -105,12 +105,6 @@ class Experiment:
         return str(found.experiment_id)
 
 
-def is_put_away(workspace: Workspace, task: str) -> bool:
-    """Whether the user deleted the task's experiment, which only new work on the task brings back."""
-    found = MlflowClient(tracking_uri(workspace)).get_experiment_by_name(task)
-    return found is not None and found.lifecycle_stage == "deleted"
-
-
 def sweep_key(sweep: Sweep) -> str:
     return digest(str(sweep.folder)) if named_server() else sweep.folder.name
 

@@ -1,5 +1,6 @@
 """A saved ensemble in MLflow's model format: its files, this package's code, a signature and requirements."""
 
+import shutil
 from importlib.metadata import version
 from pathlib import Path
 
@@ -55,6 +56,10 @@ def write_model(ensemble: Path, place: Path, logged: LoggedModel) -> None:
         # Without a local part such as `+cpu`, which a package index does not know.
         pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in REQUIREMENTS],
     )
+    # MLflow copies the code with the modes that it was installed with. What it writes follows the umask.
+    code = place / "code"
+    for path in code.rglob("*"):
+        shutil.copymode(code if path.is_dir() else place / "MLmodel", path)
     for path in files:
         link_or_copy(path, place / model_loader.ENSEMBLE / path.relative_to(ensemble))
 

@@ -33,7 +33,7 @@ def check_model_name(name: str) -> None:
 
 
 def log_model(experiment: Experiment, run_id: str, folder: Path, register_as: str | None) -> str:
-    """The model's URI. A folder that is in the store already is not sent again."""
+    """The model's URI. A folder that is whole in the store already is not sent again."""
     if register_as is not None:
         check_model_name(register_as)
     # The folder is named after its content, and the model holds this release's code.
@@ -47,8 +47,8 @@ def log_model(experiment: Experiment, run_id: str, folder: Path, register_as: st
 
 def _logged(experiment: Experiment, key: str) -> LoggedModel | None:
     for model in experiment.client.search_logged_models([experiment.id], f"tags.content = '{key}'"):
-        place = _local_place(model)
-        if model.status == "READY" and (place is None or (place / "MLmodel").exists()):
+        place = local_folder(model.artifact_location)
+        if model.status == "READY" and (place is None or model.tags.get("files") == _fingerprint(place)):
             return model
     return None
 
@@ -61,8 +61,9 @@ def _log(experiment: Experiment, run_id: str, folder: Path, key: str) -> LoggedM
     )
     status = "FAILED"
     try:
-        if place := _local_place(model):
+        if place := local_folder(model.artifact_location):
             write_model(folder, place, model)
+            client.set_logged_model_tags(model.model_id, {"files": _fingerprint(place)})
         else:
             # Beside the folder, where hard links to it can be made.
             with tempfile.TemporaryDirectory(prefix=".draft-", dir=folder.parent) as draft:
@@ -75,8 +76,13 @@ def _log(experiment: Experiment, run_id: str, folder: Path, key: str) -> LoggedM
     return model
 
 
-def _local_place(model: LoggedModel) -> Path | None:
-    location = model.artifact_location
+def _fingerprint(place: Path) -> str:
+    """It changes when a file is cut or deleted, and not with the bytecode that loading leaves."""
+    files = (path for path in place.rglob("*") if path.is_file() and path.suffix != ".pyc")
+    return digest({path.relative_to(place).as_posix(): path.stat().st_size for path in files})
+
+
+def local_folder(location: str) -> Path | None:
     return Path(local_file_uri_to_path(location)) if is_local_uri(location, False) else None
 
 

@@ -6,8 +6,7 @@ from typing import Literal
 
 from filelock import BaseFileLock, FileLock
 
-from orchestrator.errors import UserError
-from orchestrator.files import digest, read_json, write_json
+from orchestrator.files import DamagedError, digest, read_json, write_json
 from orchestrator.workspace.layout import Workspace
 
 
@@ -16,7 +15,7 @@ def workspace_key(workspace: Workspace) -> str:
     path = _folder(workspace) / "identity.json"
     try:
         identity = read_json(path)
-    except (FileNotFoundError, UserError):
+    except DamagedError:
         # A workspace that has lost it records its trials afresh.
         write_json(path, identity := uuid.uuid4().hex)
     return digest(identity, str(workspace.root))

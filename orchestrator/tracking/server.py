@@ -4,6 +4,7 @@ import os
 import secrets
 import socket
 import sqlite3
+import warnings
 from collections.abc import Callable
 
 from orchestrator.errors import UserError
@@ -31,6 +32,8 @@ def serve(workspace: Workspace, port: int, say: Callable[[str], None]) -> None:
             _bring_up_to_date(workspace, say)
         _open_store(workspace)
 
+        # About MLflow's own imports, which no user can act on.
+        warnings.filterwarnings("ignore", "starlette.middleware.wsgi is deprecated")
         import uvicorn
         from mlflow.server.fastapi_app import app
 
@@ -61,7 +64,7 @@ def _listen(port: int) -> socket.socket:
 
 def _bring_up_to_date(workspace: Workspace, say: Callable[[str], None]) -> None:
     # Imported here so that a port in use is refused at once.
-    from orchestrator.tracking.task_record import fill_in_all
+    from orchestrator.tracking.workspace_record import fill_in_all
 
     try:
         repair_database(workspace, say)

@@ -1,13 +1,12 @@
 """Bringing the record of all of a task's sweeps in line with the workspace's files."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from filelock import Timeout
 from mlflow.entities import Run
 
-from orchestrator.tracking.experiment import Experiment, is_put_away, sweep_key
-from orchestrator.tracking.outages import cause_of, short_waits
+from orchestrator.tracking.experiment import Experiment, sweep_key
 from orchestrator.tracking.ownership import writing
 from orchestrator.tracking.trials import TrialRuns
 from orchestrator.workspace.layout import Workspace
@@ -44,20 +43,6 @@ def fill_in(workspace: Workspace, sweep: Sweep) -> None:
                 pass
             return
     close_killed_ensembles(Experiment(workspace, sweep))
-
-
-def fill_in_all(workspace: Workspace, say: Callable[[str], None]) -> None:
-    """A task that cannot be read stops no other."""
-    behind = {}
-    with short_waits():
-        for task in workspace.swept_tasks():
-            try:
-                if not is_put_away(workspace, task):
-                    fill_in(workspace, workspace.latest_sweep(task)[0])
-            except Exception as error:  # MLflow, its database and the workspace's files share no base class.
-                behind[task] = cause_of(error)
-    if behind:
-        say(f"MLflow's record of {', '.join(behind)} may be behind: {next(iter(behind.values()))}")
 
 
 def close_killed_ensembles(experiment: Experiment) -> None:

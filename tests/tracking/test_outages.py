@@ -17,21 +17,7 @@ from orchestrator.workspace.layout import Workspace
 from tests.shipping.ensembles import swept
 from tests.sweeping import plan, run_trials
 from tests.tracking.made_up import store_trial
-from tests.tracking.servers import MlflowServer, assert_complete_record, eventually, runs_of
-
-
-@pytest.fixture(scope="module")
-def started(tmp_path_factory, empty_database):
-    folder = tmp_path_factory.mktemp("server")
-    shutil.copy(empty_database, folder)
-    with MlflowServer(folder) as server:
-        yield server
-
-
-@pytest.fixture
-def server(started, monkeypatch):
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", started.uri)
-    return started
+from tests.tracking.servers import assert_complete_record, eventually, runs_of
 
 
 @pytest.fixture(autouse=True)
