@@ -23,9 +23,8 @@ def main(arguments: Namespace) -> None:
     if server and server.startswith(("http://", "https://")):
         print(f"MLFLOW_TRACKING_URI names a server, which has its own UI: open {without_credentials(server)}")
         return
-    if not server:
-        workspace.latest_sweep(None)
-    serve(workspace, arguments.port, partial(print, flush=True))
+    task = None if server else workspace.current_sweep(None).task
+    serve(workspace, task, arguments.port, partial(print, flush=True))
 
 
 if __name__ == "__main__":

@@ -16,13 +16,11 @@ from orchestrator.tracking.outages import cause_of
 from orchestrator.workspace.layout import Workspace
 
 HOST = "127.0.0.1"
-# Without the query the UI opens in its GenAI view, which hides the runs.
-VIEW = "#/experiments?workflowType=machine_learning"
 SECONDS_TO_STOP = 3
 
 
-def serve(workspace: Workspace, port: int, say: Callable[[str], None]) -> None:
-    """Until Ctrl-C or SIGTERM.
+def serve(workspace: Workspace, task: str | None, port: int, say: Callable[[str], None]) -> None:
+    """Until Ctrl-C or SIGTERM. The link opens the runs of `task`.
 
     `mlflow server` would run the same ASGI app in a child, which binds the port seconds after the link is
     printed. Here the port is held first, and neither the token nor the store's address leaves the process.
@@ -50,7 +48,7 @@ def serve(workspace: Workspace, port: int, say: Callable[[str], None]) -> None:
             log_level="warning",
             timeout_graceful_shutdown=SECONDS_TO_STOP,
         )
-        say(f"MLflow's UI is at http://{HOST}:{port}/?token={token}{VIEW}")
+        say(f"MLflow's UI is at http://{HOST}:{port}/?token={token}{_view(workspace, task)}")
         say("Whoever has that link can read texts and delete models. Ctrl-C stops it.")
         uvicorn.Server(config).run([listener])
 
@@ -60,6 +58,15 @@ def _listen(port: int) -> socket.socket:
         return socket.create_server((HOST, port))
     except (OSError, OverflowError) as error:
         raise UserError(f"Port {port} cannot be used ({error}). Give another with --port.") from None
+
+
+def _view(workspace: Workspace, task: str | None) -> str:
+    from mlflow import MlflowClient
+
+    found = task and MlflowClient(tracking_uri(workspace)).get_experiment_by_name(task)
+    runs = f"/{found.experiment_id}/runs" if found and found.lifecycle_stage == "active" else ""
+    # Without the query the UI opens in its GenAI view, which hides the runs. A click on a task drops it.
+    return f"#/experiments{runs}?workflowType=machine_learning"
 
 
 def _bring_up_to_date(workspace: Workspace, say: Callable[[str], None]) -> None:

@@ -31,7 +31,7 @@ def _fill_in_task(workspace: Workspace, task: str) -> None:
     found = MlflowClient(tracking_uri(workspace)).get_experiment_by_name(task)
     if found is not None and found.lifecycle_stage == "deleted":
         return
-    sweep, _ = workspace.latest_sweep(task)
+    sweep = workspace.current_sweep(task)
     fill_in(workspace, sweep)
     # An `ensemble` that holds the lock does the same.
     with suppress(Timeout), workspace.publishing(task).acquire(blocking=False):

@@ -31,7 +31,8 @@ def ui(tmp_path_factory, empty_database):
         port = free.getsockname()[1]
     with Watched("ui", "--port", port, "--workspace", workspace.root) as watched:
         watched.until(lambda: "Ctrl-C" in watched.output)
-        link = rf"http://127.0.0.1:{port}/\?token=(\w{{48}})#/experiments\?workflowType=machine_learning\n"
+        view = re.escape("#/experiments/1/runs?workflowType=machine_learning")
+        link = rf"http://127.0.0.1:{port}/\?token=(\w{{48}}){view}\n"
         token = re.search(link, watched.output)[1]
         yield SimpleNamespace(watched=watched, port=port, token=token, sweep=sweep)
         watched.process.terminate()
