@@ -78,12 +78,12 @@ class Experiment:
         return [(name, value, step) for name, value, step in metrics if (name, step) not in logged]
 
     def runs(self, query: str, deleted_too: bool = False) -> Iterator[Run]:
-        """Leaves out those that name another workspace. Runs of earlier releases name none."""
+        """Leaves out those of other workspaces."""
         view, page = ViewType.ALL if deleted_too else ViewType.ACTIVE_ONLY, None
         while True:
             runs = self.client.search_runs([self.id], query, view, RUNS_IN_A_PAGE, page_token=page)
             for run in runs:
-                if all(run.data.tags.get(tag, own) == own for tag, own in self._owner.items()):
+                if all(run.data.tags.get(tag) == own for tag, own in self._owner.items()):
                     yield run
             if not (page := runs.token):
                 return

@@ -24,9 +24,7 @@ def record_fold(
     """`earlier` is the run that an interrupted attempt began."""
     curve, ended = [("loss", loss, step) for step, loss in report.curve], report.started + report.seconds
     if earlier is None:
-        tags = {PARENT: parent, "fold": str(fold), "hardware": report.hardware}
-        if report.worker:
-            tags["worker"] = report.worker
+        tags = {PARENT: parent, "fold": str(fold), "hardware": report.hardware, "worker": report.worker}
         run = experiment.start(f"trial {trial} fold {fold}", "fold", tags, report.started)
     elif earlier.info.status == "FINISHED":
         return

@@ -118,5 +118,5 @@ def assert_complete_record(client, sweep):
         for fold in range(trial.folds_done):
             report, nested = sweep.fold_report(trial.number, fold), by_place[run.info.run_id, fold]
             assert nested.info.status == "FINISHED"
-            assert nested.data.tags.get("worker", "") == report.worker
+            assert nested.data.tags["worker"] == report.worker
             assert points(nested, "loss") == [(step, pytest.approx(loss)) for step, loss in report.curve]
