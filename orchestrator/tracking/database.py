@@ -8,7 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from orchestrator.files import is_damaged_database, make_private
+from orchestrator.files import is_damaged_database
 from orchestrator.tracking.address import named_server
 from orchestrator.tracking.relocation import follow_move
 from orchestrator.workspace.layout import Workspace, sqlite_url
@@ -16,7 +16,6 @@ from orchestrator.workspace.layout import Workspace, sqlite_url
 # SQLite would play a lost database's journal into the new one.
 COMPANIONS = ("-journal", "-wal", "-shm")
 SMALLEST_PAGE = 512
-REPORT = "report.html"
 REBUILDING = (
     "The record is rebuilt from the workspace: a task's trials by `sweep`, its ensembles too by `ensemble`, "
     "and every task by `ui`. Models get new ids. Earlier plots, registered names and changes made in MLflow "
@@ -46,9 +45,6 @@ def repair_database(workspace: Workspace, warn: Callable[[str], None]) -> None:
             _set_aside(path)
             warn(f"{path} is missing. {REBUILDING}")
         prepare_database(workspace)
-    # Release 1 let every user read its copies of the report.
-    for report in workspace.mlflow_artifacts.glob(f"*/*/artifacts/{REPORT}"):
-        make_private(report)
 
 
 def _set_aside(path: Path) -> Path:

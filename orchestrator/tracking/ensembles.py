@@ -9,7 +9,7 @@ from orchestrator.errors import UserError
 from orchestrator.files import atomic, read_json
 from orchestrator.serving.manifest import SCORES, Manifest
 from orchestrator.tracking.address import named_server
-from orchestrator.tracking.database import REPORT, repair_database
+from orchestrator.tracking.database import repair_database
 from orchestrator.tracking.experiment import Experiment, Point, safe_name
 from orchestrator.tracking.models import local_folder, log_model
 from orchestrator.tracking.outages import cause_of, left_behind, long_waits, short_waits
@@ -21,6 +21,7 @@ from orchestrator.workspace.sweeps import Sweep
 if TYPE_CHECKING:
     from orchestrator.ensembling.result import Result
 
+REPORT = "report.html"
 MEASURES = ("precision", "recall", "score", "low", "high")
 
 

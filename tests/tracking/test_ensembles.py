@@ -12,7 +12,6 @@ from orchestrator.files import write_json
 from orchestrator.recipe import NgramRecipe
 from orchestrator.serving.manifest import SCORES
 from orchestrator.tracking import model_folder
-from orchestrator.tracking.database import repair_database
 from orchestrator.tracking.ensembles import record_result
 from orchestrator.tracking.experiment import Experiment
 from orchestrator.tracking.workspace_record import fill_in_all
@@ -85,9 +84,6 @@ def test_the_workspaces_report_is_its_owners_and_its_model_everyones(built):
     [models] = built.workspace.mlflow_artifacts.glob("*/models")
     modes = {(path.is_dir(), path.stat().st_mode & 0o777) for path in models.rglob("*")}
     assert modes == {(True, 0o755), (False, 0o644)}
-    report.chmod(0o644)
-    repair_database(built.workspace, pytest.fail)
-    assert report.stat().st_mode & 0o777 == 0o600
 
 
 def test_a_logged_model_with_a_cut_file_is_logged_afresh(built):
