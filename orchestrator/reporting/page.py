@@ -48,7 +48,7 @@ def write_report(path: Path, sweep: Sweep, result: Result) -> None:
         sizes_image=sizes_chart(sizes) if sizes.steps else None,
         suspects=likely_label_errors(sweep, choice),
     )
-    with atomic(path) as draft:
+    with atomic(path, private=True) as draft:
         # A JSON file can hold half of a surrogate pair, which UTF-8 cannot.
         draft.write_bytes(page.encode(errors="replace"))
 

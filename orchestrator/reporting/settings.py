@@ -35,6 +35,8 @@ class Findings:
     left_out: int
     importance: Importance | None
     fields: list[Field]
+    # False for a sweep that release 1 scored.
+    cross_fitted: bool = True
 
 
 def what_mattered(trials: Sequence[Trial]) -> Findings:
@@ -51,7 +53,9 @@ def what_mattered(trials: Sequence[Trial]) -> Findings:
         fields.append(Field(name, found.shares[name] if found else None, len(pairs), _groups(values, pairs)))
     fields.sort(key=lambda field: -(field.share or 0))
     pruned = sum(trial.state == "pruned" for trial in alike)
-    return Findings(len(alike), pruned, len(ended) - len(alike), found, fields)
+    return Findings(
+        len(alike), pruned, len(ended) - len(alike), found, fields, all(t.cross_fitted for t in alike)
+    )
 
 
 def _on_all_folds(trials: Sequence[Trial]) -> list[float]:
