@@ -1,5 +1,6 @@
 """Build a hard-voting ensemble from a sweep's best trials, score it and save it."""
 
+import sys
 from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -32,6 +33,11 @@ def parser() -> Parser:
     parser.add_argument("--no-tfidf", action="store_true", help="let no TF-IDF model be a member")
     parser.add_argument("--register", metavar="NAME", help="add the ensemble to MLflow's registry under NAME")
     parser.add_argument(
+        "--upload-report",
+        action="store_true",
+        help="send the report, which quotes texts, to the store that MLFLOW_TRACKING_URI names",
+    )
+    parser.add_argument(
         "--data", type=path, metavar="DIR", help="read the held-out splits again (default: the sweep's copy)"
     )
     parser.add_json()
@@ -52,7 +58,8 @@ def main(arguments: Namespace) -> None:
 def _build(arguments: Namespace, workspace: "Workspace", sweep: "Sweep", call: "LastCall") -> None:
     from orchestrator.console.output import Output, print_json
 
-    output = Output.beside_json(arguments.json)
+    # Progress is kept apart, so that the output begins with the warnings.
+    output, progress = Output.beside_json(arguments.json), Output(sys.stderr)
     if arguments.data:
         _read_heldout_again(sweep, call, arguments.data)
     # Before the long work, so that damage is found at once.
@@ -65,54 +72,53 @@ def _build(arguments: Namespace, workspace: "Workspace", sweep: "Sweep", call: "
     if arguments.register is not None:
         check_model_name(arguments.register)
     rule = Rule(arguments.max_members, arguments.top, arguments.per)
-    with output.status("Fitting TF-IDF and choosing members"):
+    with progress.status("Fitting TF-IDF and choosing members"):
         choice = choose(sweep, rule, with_tfidf=not arguments.no_tfidf)
 
-    from orchestrator.console.scoreboard import print_choice, print_split
+    from orchestrator.console.scoreboard import print_next_step, print_result
     from orchestrator.ensembling.heldout import score_split
     from orchestrator.ensembling.result import Result
     from orchestrator.ensembling.saving import save
-    from orchestrator.files import make_private, write_json
+    from orchestrator.files import write_json
     from orchestrator.reporting.page import write_report
     from orchestrator.search.retraining import Retrainer
     from orchestrator.serving.ensemble import Ensemble
     from orchestrator.serving.manifest import SCORES
     from orchestrator.tracking.ensembles import record_result
 
-    output.say(*filter(None, [choice.verdict]), f"Task: {sweep.task}")
-    print_choice(output, sweep.targets, choice)
-    retrain = Retrainer(workspace, sweep, output.say, output.meter)
+    retrain = Retrainer(workspace, sweep, progress.say, progress.meter)
     columns = call.text_column, *call.more_text_columns
-    folder = save(workspace, sweep, choice, *columns, table=call.table, retrain=retrain, tell=output.say)
+    folder = save(workspace, sweep, choice, *columns, table=call.table, retrain=retrain, tell=progress.say)
     # The folder itself is scored, so the figures are those of what is shipped.
     ensemble, heldout = Ensemble(folder), {}
     for split, rows in splits.items():
-        output.say("")
-        with output.bar(f"Labelling the split {split}", len(rows)) as advance:
-            heldout[split] = score_split(ensemble, sweep, choice, rows, advance)
-        print_split(output, sweep.targets, split, heldout[split])
+        with progress.bar(f"Labelling the split {split}", len(rows)) as advance:
+            heldout[split] = score_split(ensemble, sweep, choice, split, rows, advance)
     result = Result(sweep.task, folder, sweep.targets, choice, heldout)
+    print_result(output, result)
+    scores = {key: value for key, value in result.stored_json().items() if key != "path"}
     with workspace.publishing(sweep.task):
-        write_json(folder / SCORES, {key: value for key, value in result.to_json().items() if key != "path"})
+        write_json(folder / SCORES, scores)
         workspace.remember_ensemble(sweep.task, folder)
         report = workspace.report_file(sweep.task, folder)
         write_report(report, sweep, result)
-        make_private(report)
         output.say("", f"Saved in {folder}", f"Report: {report}")
-        if model := record_result(workspace, sweep, result, report, arguments.register, output.say):
+        name, upload = arguments.register, arguments.upload_report
+        if model := record_result(workspace, sweep, result, report, name, output.say, upload_report=upload):
             output.say(f"MLflow model: {model}")
     if arguments.register and model is None:
         raise SweepError(
             f"The ensemble is saved, but not registered as {arguments.register!r}: MLflow failed."
         )
     following = command_line("predict", arguments.workspace, sweep.task, "FILE", "-o", "OUT.csv")
-    output.say(f"Next: `{following}`.")
+    print_next_step(output, result, following)
     if arguments.json:
         print_json({**result.to_json(), "report": str(report), "mlflow_model": model})
 
 
 def _read_heldout_again(sweep: "Sweep", call: "LastCall", data: Path) -> None:
-    from orchestrator.corpus.load import load_corpus, load_task
+    from orchestrator.corpus.holdout import hold_out
+    from orchestrator.corpus.load import load_task, read_corpus
     from orchestrator.files import DamagedError
     from orchestrator.workspace.sweeps import SWEEP_AGAIN, data_hash
 
@@ -120,8 +126,10 @@ def _read_heldout_again(sweep: "Sweep", call: "LastCall", data: Path) -> None:
         task = load_task(call.source)
     except UserError as error:
         raise DamagedError(Path(call.source), SWEEP_AGAIN) from error
-    corpus = load_corpus(task, data, call.weak)
-    if data_hash(corpus) != sweep.design.data_hash:
+    # A sweep that release 1 began keeps its rows as they were read then.
+    corpora = (hold_out(read_corpus(task, data, call.weak, as_format_1=old), task) for old in (False, True))
+    corpus = next((each for each in corpora if data_hash(each) == sweep.design.data_hash), None)
+    if corpus is None:
         raise UserError(
             f"The training rows in {data} are not those that {sweep.task!r} was swept on. "
             "Leave out --data, or sweep them first."

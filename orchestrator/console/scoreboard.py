@@ -21,29 +21,28 @@ MOST_LABELS = 30
 def print_result(output: Output, result: Result) -> None:
     """The warnings first, since they say how far to trust the rest."""
     for warning in result.warnings:
-        output.print(_visible(warning.message), style="bold yellow", soft_wrap=True)
+        # The verdict on the encoders casts no doubt on a score.
+        prefix = "" if warning.kind == "no_encoder_gain" else "Warning: "
+        output.print(prefix + _visible(warning.message), style="bold yellow", soft_wrap=True)
         output.say("")
     output.say(f"Task: {result.task}")
-    print_choice(output, result.targets, result.choice)
+    _print_choice(output, result.targets, result.choice)
     for name, own in result.estimate.items():
         target = result.targets[name]
         if said := list(remarks(target, own)):
             output.say(" ".join([f"{name}: {basis(result.targets, target, own)}.", *said]))
     for split, outcome in result.heldout.items():
-        print_split(output, result.targets, split, outcome)
+        _print_split(output, result.targets, split, outcome)
 
 
 def print_next_step(output: Output, result: Result, predict: str) -> None:
     if any(outcome.shift for outcome in result.heldout.values()):
-        output.say(
-            "The held-out score casts doubt on this ensemble: read the warning at the top before you use it. "
-            f"To label a file all the same: `{predict}`."
-        )
+        output.say(f"Read the warning at the top before you use this ensemble with `{predict}`.")
     else:
         output.say(f"Next: `{predict}`.")
 
 
-def print_choice(output: Output, targets: Targets, choice: Choice) -> None:
+def _print_choice(output: Output, targets: Targets, choice: Choice) -> None:
     members = [choice.candidates[member.trial] for member in choice.members]
     voters = sum(len(each.folds) for each in members)
     output.table(
@@ -65,7 +64,7 @@ def print_choice(output: Output, targets: Targets, choice: Choice) -> None:
     output.table("Estimate, cross-fitted on the training rows", header, rows)
 
 
-def print_split(output: Output, targets: Targets, split: str, result: SplitResult) -> None:
+def _print_split(output: Output, targets: Targets, split: str, result: SplitResult) -> None:
     for name, own in result.breakdowns.items():
         measured = {
             title: each for system, title in SYSTEMS.items() if (each := result.systems[system].get(name))

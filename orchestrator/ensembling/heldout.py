@@ -1,13 +1,14 @@
 """Scoring the saved ensemble, and what it is compared with, on the held-out splits."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from statistics import fmean
 
 import numpy as np
 
 from orchestrator.corpus.copies import has_copy_in
 from orchestrator.ensembling.choice import Choice
+from orchestrator.ensembling.shift import shift_warnings
 from orchestrator.ensembling.tfidf import Tfidf
 from orchestrator.errors import DataWarning
 from orchestrator.rows import Rows
@@ -69,7 +70,7 @@ class SplitResult:
 
 
 def score_split(
-    ensemble: Ensemble, sweep: Sweep, choice: Choice, rows: Rows, advance: Callable[[int], None]
+    ensemble: Ensemble, sweep: Sweep, choice: Choice, split: str, rows: Rows, advance: Callable[[int], None]
 ) -> SplitResult:
     targets = sweep.targets
     answers: Answers = {}
@@ -85,7 +86,19 @@ def score_split(
     }
     one_model = _one_model(targets, rows.labels, choice, answers)
     copies = training_copies(sweep, rows.texts)
-    return split_result(targets, rows.labels, decisions, one_model, copies, sweep.design.seed)
+    result = split_result(targets, rows.labels, decisions, one_model, copies, sweep.design.seed)
+    shift = shift_warnings(
+        targets,
+        split,
+        sweep.train,
+        rows,
+        sweep.cleaning,
+        out_of_fold=(choice.truth, choice.decisions["hard_vote"]),
+        decisions=decisions["hard_vote"],
+        tfidf_decisions=decisions["tfidf"],
+        seed=sweep.design.seed,
+    )
+    return replace(result, shift=tuple(shift))
 
 
 def split_result(

@@ -45,8 +45,9 @@ class Result:
     def warnings(self) -> list[DataWarning]:
         """The gravest first."""
         verdict = [DataWarning("no_encoder_gain", self.choice.verdict)] if self.choice.verdict else []
+        shift = (warning for outcome in self.heldout.values() for warning in outcome.shift)
         return [
-            *(warning for outcome in self.heldout.values() for warning in outcome.shift),
+            *sorted(shift, key=lambda warning: warning.kind != "shift"),
             *(warning for split, outcome in self.heldout.items() for warning in _overlap(split, outcome)),
             *verdict,
         ]

@@ -93,7 +93,7 @@ def test_a_trained_hierarchy_shows_the_scores_that_were_printed(tmp_path, tiny, 
     )
     sweep, result = planner.sweep, result_of(planner.sweep)
     ensemble = Ensemble(save(planner.materials.workspace, sweep, result.choice, "tweet"))
-    split = score_split(ensemble, sweep, result.choice, sweep.heldout()["2019"], lambda done: None)
+    split = score_split(ensemble, sweep, result.choice, "2019", sweep.heldout()["2019"], lambda done: None)
     page = report(tmp_path, sweep, replace(result, heldout={"2019": split}))
     votes = [row[3:5] for row in page.rows("scores") if row[0] == SYSTEMS["hard_vote"]]
     assert [score for score, _ in votes[:3]] == [

@@ -173,8 +173,8 @@ def test_warnings_come_first_and_their_quotes_stay_text(chain):
     warnings = chain.result.to_json()["warnings"]
     assert [each["kind"] for each in warnings] == ["shift", "overlap", "no_encoder_gain"]
     assert warnings[0]["message"] == SHIFT.message
-    escaped = r"On test, far below: 'Ann <script>\x1b[2J [bold]Lee\ud800'."
-    assert chain.lines[:4] == [escaped, warnings[1]["message"], "No encoder.", "Task: made-up"]
+    escaped = r"Warning: On test, far below: 'Ann <script>\x1b[2J [bold]Lee\ud800'."
+    assert chain.lines[:4] == [escaped, "Warning: " + warnings[1]["message"], "No encoder.", "Task: made-up"]
     top = chain.page.words("top")
     assert (
         top.index("'Ann <script>") < top.index("near-copies") < top.index("No encoder.") < top.index("An ens")
@@ -189,5 +189,5 @@ def test_what_is_stored_quotes_no_text(chain):
 
 def test_predict_is_the_next_step_only_without_a_shift(chain):
     [line] = printed(print_next_step, chain.result, "predict")
-    assert "Next" not in line and "read the warning" in line
+    assert "Next" not in line and "Read the warning" in line
     assert printed(print_next_step, replace(chain.result, heldout={}), "predict") == ["Next: `predict`."]
