@@ -109,6 +109,6 @@ class FoldReport:
     seconds: float
     hardware: str
     # The worker that finished it: its host, Ray node and GPU.
-    worker: str = ""
+    worker: str
     # The epochs that an interrupted attempt had done.
-    resumed_epochs: int = 0
+    resumed_epochs: int

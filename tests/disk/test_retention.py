@@ -28,7 +28,9 @@ def stored(sweep, number, score, state="complete", **fields):
 
 
 def save_fold(sweep, number, probabilities):
-    sweep.save_fold(number, 0, FoldReport([], 0, 0, ""), probabilities, lambda path: path.write_bytes(b"w"))
+    sweep.save_fold(
+        number, 0, FoldReport([], 0, 0, "", "", 0), probabilities, lambda path: path.write_bytes(b"w")
+    )
 
 
 def holders(sweep):

@@ -45,7 +45,7 @@ def swept(folder, targets, rows, signals=(1, 1), believed=None, design=DESIGN, s
         trial = Trial(number, replace(RECIPE, epochs=number + 1), "small")
         for fold in range(design.validated_folds):
             answers = noisy(believed[folds == fold], generator, signal)
-            sweep.save_fold(number, fold, FoldReport([], 0, 0, "cpu"), answers, lambda path: None)
+            sweep.save_fold(number, fold, FoldReport([], 0, 0, "cpu", "", 0), answers, lambda path: None)
             trial = with_next_fold(sweep, trial)
         sweep.save_trial(trial)
     return sweep

@@ -11,7 +11,7 @@ from orchestrator.workspace.records import FoldReport, Trial
 
 def store_trial(sweep, number, state, history=(0.5, 0.6), error=None):
     for fold, score in enumerate(history):
-        report = FoldReport([(1, 1 - score), (2, 0.1)], 1e9 + fold, 1.0, "cpu", worker="node-a")
+        report = FoldReport([(1, 1 - score), (2, 0.1)], 1e9 + fold, 1.0, "cpu", "node-a", 0)
         sweep.save_fold(number, fold, report, np.zeros(1), lambda path: path.touch())
     scores = {"a/b (c)%": history[-1]} if history else {}
     trial = Trial(number, Recipe("tiny"), "tiny", None, state, tuple(history), scores, error=error)

@@ -43,7 +43,7 @@ def add_trial(sweep, number, probabilities):
     trial = Trial(number, Recipe("a/b"), "")
     for fold in range(sweep.design.validated_folds):
         own = probabilities[sweep.folds == fold]
-        sweep.save_fold(number, fold, FoldReport([], 0, 0, ""), own, lambda path: path.touch())
+        sweep.save_fold(number, fold, FoldReport([], 0, 0, "", "", 0), own, lambda path: path.touch())
         trial = with_next_fold(sweep, trial)
     sweep.save_trial(trial)
     return trial
