@@ -43,6 +43,7 @@ TEXT_FILES = (
     "tasks/*/sweep.log",
     "cache/tokens/*.npz",
     "cache/trunks/*/*/*.npy",
+    "mlflow-artifacts/*/*/artifacts/report.html",
 )
 
 

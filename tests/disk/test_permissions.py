@@ -14,7 +14,13 @@ from orchestrator.workspace.layout import Workspace
 from tests.disk.workspaces import sweep_here, write_table
 
 NOBODY = 65534
-TEXTS = ("tasks/**/*.npz", "tasks/*/reports/*", "cache/tokens/*", "cache/trunks/*/*/*")
+TEXTS = (
+    "tasks/**/*.npz",
+    "tasks/*/reports/*",
+    "cache/tokens/*",
+    "cache/trunks/*/*/*",
+    "mlflow-*/**/report.html",
+)
 
 
 @contextmanager
