@@ -17,14 +17,13 @@ from typing import IO, Any
 
 import pandas as pd
 
-from orchestrator.corpus.dotted_names import field as inner_field
 from orchestrator.corpus.task import label_key
 from orchestrator.corpus.task_names import safe_name
 from orchestrator.errors import SweepError, UserError
 from orchestrator.serving.labeller import Labeller
 from orchestrator.shipped import open_folder, read_manifest
 
-ENSEMBLE_OPTIONS = ("max_members", "top", "per", "no_tfidf", "register")
+ENSEMBLE_OPTIONS = ("max_members", "top", "per", "no_tfidf", "register", "upload_report")
 ERROR = "error: "
 
 
@@ -39,8 +38,6 @@ class Trained:
 
     def predict(self, texts: Iterable[str] | pd.DataFrame, ungated: bool = False) -> pd.DataFrame:
         """As a loaded ensemble's, with labels of the type that they had in the DataFrame."""
-        if isinstance(texts, pd.DataFrame):
-            texts = _with_fields(texts, self._ensemble.manifest.text_columns)
         labels = self._ensemble.predict(texts, ungated)
         for name, values in self._values.items():
             known = {text: values.get(label_key(text), text) for text in labels[name].dropna().unique()}
@@ -69,23 +66,14 @@ def train(
         table = _write(frame, Path(scratch, f"{name}.jsonl"))
         if test is not None:
             options["test"] = _write(test, Path(scratch, f"{name}-test.jsonl"))
-        _run("sweep", [str(table), *_flags({"text": text, "label": label, **options}), *where])
+        # Named, since each call's table is another file, and the result is of this call's sweep alone.
+        _run("sweep", [str(table), *_flags({"name": name, "text": text, "label": label, **options}), *where])
         with Path(scratch, "scores").open("w+", encoding="utf-8") as printed:
             _run("ensemble", [name, "--json", *_flags(for_ensemble), *where], printed)
             printed.seek(0)
             scores = json.load(printed)
     path = Path(scores["path"])
     return Trained(path, Path(scores["report"]), scores, _label_values(frame, path))
-
-
-def _with_fields(frame: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
-    """With a column for each name, such as `data.text`, that is a field of the frame's dicts."""
-    for name in names:
-        if "." in name and name not in frame.columns:
-            values = [inner_field(row, name) for row in frame.to_dict("records")]
-            if any(value is not None for value in values):
-                frame = frame.assign(**{name: values})
-    return frame
 
 
 def _write(frame: pd.DataFrame, path: Path) -> Path:

@@ -84,10 +84,8 @@ def _distill(
     from orchestrator.distilling.student import choose_student, train_student
     from orchestrator.rows import joined
     from orchestrator.serving.ensemble import Ensemble
-    from orchestrator.workspace.sweeps import Sweep
 
-    behind = workspace.sweep_behind(teacher)
-    sweep = Sweep(behind) if behind else teachers_sweep(workspace, teacher)
+    sweep = teachers_sweep(workspace, teacher)
     texts, left_out = unlabelled_texts(files, sweep)
     recipe, encoder, about_language = choose_student(workspace, sweep, arguments.model)
     output.say(*(note for file in files for note in file.notes), *left_out, *about_language)

@@ -3,23 +3,27 @@
 import json
 import shutil
 import sys
+from dataclasses import replace
 from operator import attrgetter
 from pathlib import Path
 
 import optuna
 import pandas as pd
 import pytest
+import yaml
 from sklearn.metrics import f1_score
 
 from orchestrator import ensemble, load_ensemble, predict, status
+from orchestrator.corpus.copies import has_copy_in
 from orchestrator.corpus.folds import assign_folds
 from orchestrator.corpus.load import load_task
 from orchestrator.search import format_1
 from orchestrator.search.preparation import prepare
 from orchestrator.search.space_files import load_space
 from orchestrator.tracking.address import tracking_uri
+from orchestrator.tracking.task_record import fill_in
 from orchestrator.workspace.layout import Workspace, sqlite_url
-from tests.sweeping import run_trials
+from tests.sweeping import ONE_CORE, command, run_trials
 
 FIXTURES = Path(__file__).parent / "fixtures"
 # Those that a user may rely on. How a trial is scored may improve.
@@ -169,3 +173,49 @@ def test_the_sweep_carries_on_and_keeps_its_folds(stored):
     assert resumed.folds_done > 1 and new.recipe not in {trial.recipe for trial in (*kept, resumed)}
     heard = optuna.load_study(study_name=None, storage=sqlite_url(sweep.study_file)).trials
     assert [trial.user_attrs["number"] for trial in heard] == list(range(wanted))
+
+
+def test_runs_keep_their_notes_when_their_trials_are_scored_again(stored):
+    from mlflow import MlflowClient
+
+    workspace = Workspace(stored / "workspace")
+    sweep, _ = workspace.latest_sweep("tickets")
+    fill_in(workspace, sweep)
+    client = MlflowClient(tracking_uri(workspace))
+    where = (
+        [client.get_experiment_by_name("tickets").experiment_id],
+        "tags.trial = '0' and tags.kind = 'trial'",
+    )
+    [before] = client.search_runs(*where)
+    client.set_tag(before.info.run_id, "note", "the one to beat")
+
+    trial = sweep.trials()[0]
+    sweep.save_trial(replace(trial, history=tuple(score - 0.1 for score in trial.history), cross_fitted=True))
+    fill_in(workspace, sweep)
+    [after] = client.search_runs(*where)
+    assert (after.info.run_id, after.data.tags["note"]) == (before.info.run_id, "the one to beat")
+    assert after.data.metrics["score"] == pytest.approx(trial.score - 0.1)
+
+
+def test_a_sweep_with_copies_keeps_its_hold_out_and_a_new_one_does_not_inherit_it(stored):
+    workspace = Workspace(stored / "workspace")
+    old, _ = workspace.latest_sweep("tickets")
+    held = old.heldout()["test"].texts
+    table = [stored / "tickets.csv", "--text", "body", "--label", "queue", "--id", "post_id", "--folds", 3]
+    where = ["--workspace", workspace.root]
+
+    said = command("sweep", *table, "--space", stored / "space.yaml", "--trials", 2, *where).stdout
+    assert format_1.NOTE in said and "Carrying on" in said
+    carried, _ = workspace.latest_sweep("tickets")
+    assert (carried.folder, carried.cleaning, carried.heldout()["test"].texts) == (old.folder, (), held)
+
+    space = yaml.safe_load((stored / "space.yaml").read_text())
+    (stored / "fixed.yaml").write_text(yaml.safe_dump({**space, "threshold": 0.5}))
+    said = command(
+        "sweep", *table, "--space", stored / "fixed.yaml", "--trials", 1, *where, env=ONE_CORE
+    ).stdout
+    new, _ = workspace.latest_sweep("tickets")
+    assert format_1.NOTE not in said and new.cleaning == ("normalise",)
+    assert set(workspace.sweep_folders("tickets")) == {old.folder, new.folder}
+    leaks = (has_copy_in(each.heldout()["test"].texts, each.train.texts, ()).any() for each in (old, new))
+    assert list(leaks) == [True, False]

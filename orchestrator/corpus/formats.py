@@ -11,7 +11,7 @@ from orchestrator.corpus.json_rows import read_json_rows
 from orchestrator.corpus.layout import Layout
 from orchestrator.corpus.margins import noting_spills, without_total
 from orchestrator.corpus.table_limits import TRAIN_ON_LESS, check_file_size, within_limits
-from orchestrator.corpus.text_lines import is_gzipped, unpacked_name
+from orchestrator.corpus.text_lines import UTF_8, is_gzipped, unpacked_name
 from orchestrator.corpus.wording import counted, first_few
 from orchestrator.errors import UserError
 
@@ -43,7 +43,7 @@ def open_grid(path: Path, expected: Collection[str], layout: Layout, whole: bool
 
         grid = read_workbook(path, expected, layout)
     elif suffix in JSON:
-        grid = read_json_rows(path)
+        grid = read_json_rows(path, layout.encoding or UTF_8)
     else:
         grid = read_delimited(path, expected, layout)
     if suffix not in PARQUET + JSON and len(grid.header) > 1:

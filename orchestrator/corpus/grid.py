@@ -33,6 +33,8 @@ class Grid:
     notes: list[str]
     # What a record's `line` counts.
     unit: str = "line"
+    # How many columns at the header's end are fields of other columns, under dotted names.
+    dotted: int = 0
 
 
 @dataclass

@@ -17,25 +17,25 @@ NO_OBJECT = Fault("not a JSON object", "Write each row as one object, on one lin
 Items = Iterable[tuple[int, Any]]
 
 
-def read_json_rows(path: Path) -> Grid:
-    if _starts_an_array(path):
-        items = list(enumerate(_array(path), 1))
-        names = _names(path, items)
-        return Grid(names, _records(items, names), [], "item")
+def read_json_rows(path: Path, encoding: str) -> Grid:
+    if _starts_an_array(path, encoding):
+        items = list(enumerate(_array(path, encoding), 1))
+        names, dotted = _names(path, items)
+        return Grid(names, _records(items, names), [], "item", dotted)
     # Any line may bring a new key, so the columns take a pass of their own.
-    names = _names(path, _lines(path))
-    return Grid(names, _records(_lines(path), names), [])
+    names, dotted = _names(path, _lines(path, encoding))
+    return Grid(names, _records(_lines(path, encoding), names), [], dotted=dotted)
 
 
-def _starts_an_array(path: Path) -> bool:
+def _starts_an_array(path: Path, encoding: str) -> bool:
     # Not by lines, since an array is often one line of any length.
-    return first_characters(path).lstrip().startswith("[")
+    return first_characters(path, encoding).lstrip().startswith("[")
 
 
-def _array(path: Path) -> list[Any]:
+def _array(path: Path, encoding: str) -> list[Any]:
     check_file_size(path, SAVE_AS_STREAM)
     try:
-        return list(DECODER.decode("\n".join(stream_lines(path))))
+        return list(DECODER.decode("\n".join(stream_lines(path, encoding))))
     except json.JSONDecodeError as error:
         raise UserError(
             f"{path}, line {error.lineno}: not valid JSON ({error.msg}, column {error.colno}). "
@@ -45,8 +45,8 @@ def _array(path: Path) -> list[Any]:
         raise UserError(f"{path} is nested too deeply. The file must be one array of objects.") from None
 
 
-def _lines(path: Path) -> Iterator[tuple[int, Any]]:
-    for number, line in enumerate(stream_lines(path), 1):
+def _lines(path: Path, encoding: str) -> Iterator[tuple[int, Any]]:
+    for number, line in enumerate(stream_lines(path, encoding), 1):
         if line.strip():
             try:
                 yield number, DECODER.decode(line)
@@ -54,7 +54,8 @@ def _lines(path: Path) -> Iterator[tuple[int, Any]]:
                 yield number, None
 
 
-def _names(path: Path, items: Items) -> list[str]:
+def _names(path: Path, items: Items) -> tuple[list[str], int]:
+    """With how many of them are the dotted names of inner fields."""
     latest: dict[str, Any] = {}
     inner = InnerNames()
     count = 0
@@ -73,7 +74,8 @@ def _names(path: Path, items: Items) -> list[str]:
             f"{path} has no rows that can be read. It must have one JSON object a line, or be one array "
             'of objects, as pandas writes with orient="records".'
         )
-    return list(dict.fromkeys([*latest, *inner]))
+    names = list(dict.fromkeys([*latest, *inner]))
+    return names, len(names) - len(latest)
 
 
 def _records(items: Items, names: list[str]) -> Iterator[Record]:

@@ -49,7 +49,7 @@ def read_parquet(path: Path, whole: bool) -> Grid:
         f"{path.name}: read the numbers of {first_few(features)} as the file names them, and -1 as no label."
     )
     rows = _records(path, list(counters.values()), places, dotted, features)
-    return Grid(header, rows, [note] if features else [], "row")
+    return Grid(header, rows, [note] if features else [], "row", len(dotted))
 
 
 def _check_decoded_size(path: Path, file: pq.ParquetFile) -> None:

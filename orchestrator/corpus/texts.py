@@ -82,7 +82,7 @@ class TextFile:
         self.id_name = "id" if id_name is None else id_name.strip()
         self._id = None if id_name is None else table.header.index(id_name)
         named = [table.header.index(table.require(name)) for name in wanted.keep]
-        places = range(len(table.header)) if wanted.keep_all else dict.fromkeys(named)
+        places = range(len(table.header) - grid.dotted) if wanted.keep_all else dict.fromkeys(named)
         self._kept = [place for place in places if place != self._id]
         self.kept_names = [table.header[place].strip() or f"column_{place + 1}" for place in self._kept]
         self.count = self._check(grid)

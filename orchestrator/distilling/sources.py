@@ -7,7 +7,6 @@ from pathlib import Path
 from orchestrator.corpus.copies import has_copy_in
 from orchestrator.corpus.texts import TextFile
 from orchestrator.corpus.wording import counted
-from orchestrator.ensembling.saving import ensemble_folder
 from orchestrator.errors import UserError
 from orchestrator.serving.manifest import Manifest
 from orchestrator.workspace.layout import Workspace
@@ -20,11 +19,9 @@ MOST_ANSWERS = 100_000_000
 
 def teachers_sweep(workspace: Workspace, folder: Path) -> Sweep:
     """The one that a saved ensemble was chosen from, which need not be its task's latest."""
-    manifest = Manifest.read(folder)
-    task = manifest.task
-    for sweep in workspace.sweeps_of(task):
-        if ensemble_folder(workspace, sweep, manifest) == folder:
-            return sweep
+    if behind := workspace.sweep_behind(folder):
+        return Sweep(behind)
+    task = Manifest.read(folder).task
     raise UserError(
         f"The sweep behind the ensemble of {task!r} cannot be found. "
         f"Run `python -m orchestrator.ensemble {task}` again."

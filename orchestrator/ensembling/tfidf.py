@@ -7,9 +7,8 @@ from typing import Any
 
 import joblib
 import numpy as np
-import psutil
 
-from orchestrator.corpus.cleaning import clean
+from orchestrator.corpus.cleaning import NORMALISING, clean
 from orchestrator.ensembling.candidates import Candidate
 from orchestrator.files import atomic, digest, is_whole, remove
 from orchestrator.ngrams.baseline import tfidf_decisions
@@ -18,6 +17,7 @@ from orchestrator.ngrams.linear import Linear
 from orchestrator.recipe import NgramRecipe
 from orchestrator.serving.manifest import vocabulary_file, weights_file
 from orchestrator.targets import Mask, Matrix, Targets
+from orchestrator.training.system_memory import system_memory
 from orchestrator.voting.collapse import is_collapsed
 from orchestrator.voting.cross_fitting import Tuner
 from orchestrator.voting.metrics import mean_score
@@ -63,13 +63,15 @@ class Tfidf:
 
     def baseline(self, texts: Sequence[str]) -> Matrix:
         """Its decisions on held-out texts."""
-        return tfidf_decisions(self.targets, self.texts, self.labels, texts)
+        return tfidf_decisions(
+            self.targets, self._normalised(self.texts), self.labels, self._normalised(texts)
+        )
 
     def baseline_out_of_fold(self) -> Matrix:
         """Its decisions on the validated rows."""
         path = self.sweep.tfidf_folder("baseline") / "decisions.npy"
         if not is_whole(path):
-            texts = np.array(self.texts, dtype=object)
+            texts = np.array(self._normalised(self.texts), dtype=object)
             calls = [
                 (self.targets, list(texts[~held]), self.labels[~held], list(texts[held]))
                 for held in self._held
@@ -78,6 +80,10 @@ class Tfidf:
                 np.save(draft, self._in_row_order(self._each(tfidf_decisions, calls)))
         decisions: Matrix = np.load(path)
         return decisions
+
+    def _normalised(self, texts: Sequence[str]) -> list[str]:
+        """The baseline is plain, and has none of the task's other cleaning."""
+        return clean(texts, [step for step in self.sweep.cleaning if step in NORMALISING])
 
     @cached_property
     def _held(self) -> list[Mask]:
@@ -123,7 +129,7 @@ class Tfidf:
     def _each(self, function: Callable[..., Matrix], calls: Sequence[tuple[Any, ...]]) -> list[Matrix]:
         # Processes, since threads would share liblinear's random numbers and give other weights each time.
         large = sum(map(len, self.texts)) * self.targets.width >= WORTH_PROCESSES
-        room = max(1, psutil.virtual_memory().available // BYTES_PER_PROCESS)
+        room = max(1, system_memory().available // BYTES_PER_PROCESS)
         processes = min(room, len(calls), joblib.cpu_count(only_physical_cores=True)) if large else 1
         return list(joblib.Parallel(processes)(joblib.delayed(function)(*call) for call in calls))
 

@@ -84,7 +84,9 @@ class Retention:
         if (scores := sweep.column_scores(trial.number)) is None:
             given = [(trial.number, sweep.out_of_fold(trial.number, trial.folds_done))]
             truth = sweep.train.labels[sweep.validated]
-            [standing] = stand_alone(sweep.targets, truth, given, sweep.design.threshold)
+            [standing] = stand_alone(
+                sweep.targets, truth, given, sweep.design.threshold, sweep.folds[sweep.validated]
+            )
             found = {question.columns[0]: float(score) for question, score in standing.scores.items()}
             scores = [found.get(column, 0.0) for column in range(sweep.targets.width)]
             sweep.save_column_scores(trial.number, scores)

@@ -7,6 +7,7 @@ from typing import Protocol
 import pandas as pd
 
 from orchestrator.corpus.cleaning import clean
+from orchestrator.corpus.dotted_names import field
 from orchestrator.corpus.headers import column_key
 from orchestrator.errors import UserError
 from orchestrator.rows import join_texts
@@ -60,8 +61,19 @@ class Labeller(ABC):
             yield rows, clean([texts[row] for row in rows], self.manifest.cleaning)
 
     def _texts_of(self, frame: pd.DataFrame) -> pd.Series:
+        frame = with_fields(frame, self.manifest.text_columns)
         columns = {column_key(str(name)): column for name, column in frame.items()}
         if missing := [name for name in self.manifest.text_columns if column_key(name) not in columns]:
             raise UserError(f"The DataFrame has no column {missing[0]!r}. Add it, or give the texts alone.")
         cells = (columns[column_key(name)].astype("str").fillna("") for name in self.manifest.text_columns)
         return pd.Series(map(join_texts, zip(*cells, strict=True)), index=frame.index, dtype=object)
+
+
+def with_fields(frame: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
+    """With a column for each name, such as `data.text`, that is a field of the frame's dicts."""
+    for name in names:
+        if "." in name and name not in frame.columns:
+            values = [field(row, name) for row in frame.to_dict("records")]
+            if any(value is not None for value in values):
+                frame = frame.assign(**{name: values})
+    return frame

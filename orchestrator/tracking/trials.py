@@ -19,7 +19,7 @@ STATUSES = {
     "fail": "FAILED",
 }
 NEW = {"state": "new", "folds_done": "0"}
-CHANGING_TAGS = (*NEW, "error", "collapsed")
+CHANGING_TAGS = (*NEW, "error", "collapsed", "cross_fitted")
 # Marks a run that was deleted here. One that the user deleted is not made again.
 REPLACED = "replaced"
 
@@ -53,9 +53,13 @@ class _Recorded:
     def folds_done(self) -> int:
         return int(self.tags["folds_done"])
 
+    def was_rescored(self, trial: Trial) -> bool:
+        """Release 1's scores were not cross-fitted, and are worked out again when its sweep carries on."""
+        return trial.cross_fitted and self.folds_done > 0 and "cross_fitted" not in self.tags
+
     def leads_to(self, trial: Trial) -> bool:
         """False if the trial was begun again."""
-        if self.score is None or math.isnan(self.score):
+        if self.score is None or math.isnan(self.score) or self.was_rescored(trial):
             return self.folds_done <= trial.folds_done
         later = trial.history[max(self.folds_done - 1, 0) :]
         return any(math.isclose(self.score, score, abs_tol=1e-6) for score in later)
@@ -99,6 +103,9 @@ class TrialRuns:
         recorded = self._run_for(trial, reports)
         ended = max([recorded.started, *(report.started + report.seconds for report in reports)])
         run, tags, metrics = recorded.run, _tags(trial), _metrics(trial, reports, recorded.folds_done)
+        if recorded.was_rescored(trial):
+            # The run stays, with the user's notes on it. Of two points at one step, MLflow shows the later.
+            self.experiment.log(run, metrics=_metrics(trial, reports, 0))
         earlier = earlier_folds(self.experiment, run) if metrics and recorded.in_doubt else {}
         for fold in range(recorded.folds_done, trial.folds_done):
             record_fold(self.experiment, run, trial.number, fold, reports[fold], earlier.get(fold))
@@ -149,6 +156,8 @@ def _tags(trial: Trial) -> dict[str, str]:
     tags = {"state": trial.state, "folds_done": str(trial.folds_done)}
     if trial.error:
         tags["error"] = trial.error[:1000]
+    if trial.cross_fitted:
+        tags["cross_fitted"] = "true"
     if trial.collapsed:
         tags["collapsed"] = "true"
     return tags

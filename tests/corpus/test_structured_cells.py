@@ -18,6 +18,7 @@ from orchestrator.corpus.load import load_corpus
 from orchestrator.corpus.parquet import read_parquet
 from orchestrator.corpus.texts import TextFile, Wanted
 from orchestrator.errors import UserError
+from orchestrator.serving.labeller import with_fields
 from tests.corpus.test_blank_labels import stored, typed
 from tests.corpus.test_table_flags import counts, lines, load, noted, task, write
 
@@ -356,7 +357,8 @@ def test_dotted_names_in_training_and_prediction(name):
     assert counts(corpus) == {"y.topic": {"a": 1, "b": 1}}
     (batch,) = TextFile(Path(name), Wanted(trained_on=corpus.text_columns)).batches()
     assert [row.text for row in batch] == ["a", "b"]
-    assert api._with_fields(frame, corpus.text_columns)["data.text"].tolist() == ["a", "b"]
+    assert TextFile(Path(name), Wanted(["data.text"], keep_all=True)).kept_names == list(frame.columns)
+    assert with_fields(frame, corpus.text_columns)["data.text"].tolist() == ["a", "b"]
 
 
 def from_the_hub(labels, feature):

@@ -253,3 +253,21 @@ def test_fasttexts_labels_stand_anywhere_in_a_line(write, columns):
 def test_a_table_with_prefixed_labels_is_not_taken_for_fasttext(write, header, delimiter):
     path = write((header + "__label__a{0}one two\n" * 3).format(delimiter))
     assert read_table(path, NAMES, Layout(columns=("label", "text"))).column("text") == ["one two"] * 3
+
+
+@pytest.mark.parametrize("lines", [True, False])
+def test_json_takes_an_encoding_and_gzip(write, lines):
+    path = write(gzip.compress(FRAME.to_json(orient="records", lines=lines).encode("utf-16")), "rows.json.gz")
+    with pytest.raises(UserError, match="--encoding"):
+        pairs(path)
+    assert pairs(path, Layout(encoding="utf-16")) == ROWS
+
+
+@pytest.mark.parametrize("delimiter", "@,")
+def test_a_label_file_takes_the_encoding_and_a_delimiter_that_it_has(write, described, delimiter):
+    train = write(FRAME.replace("a", "é").to_csv(sep="@").encode("cp1252"))
+    test = write("id@text\n7@one\n8@two\n", "test.csv")
+    gold = write(f"7{delimiter}é\n8{delimiter}b\n".encode("cp1252"), "gold.csv")
+    flags = ["--test", test, "--test-labels", gold, "--encoding", "cp1252", "--delimiter", "@"]
+    facts = described(train, "--label", "label", *flags)
+    assert facts["heldout"]["test"]["targets"] == {"label": {"é": 1, "b": 1}}

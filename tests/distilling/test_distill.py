@@ -91,7 +91,9 @@ def test_several_targets_make_a_folder_for_predict_and_export(distill, here, mad
     texts = [*load_corpus("olid", made_up_data).heldout["2019"].texts[:2], "=report", "", "on fire"]
     pd.DataFrame({"id": range(5), "tweet": texts}).to_csv(tmp_path / "more.csv", sep=";", index=False)
     said = distill("olid", "--unlabelled", tmp_path / "more.csv", "--epochs", 1).stdout
-    assert "Left out 2 unlabelled texts found in a held-out split" in said and "and 3 other texts" in said
+    assert (
+        "Left out 2 unlabelled texts with a copy in a held-out split" in said and "and 3 other texts" in said
+    )
     assert "the student keeps" in said and "times as fast" in said and "pipeline" not in said
     here("predict", tmp_path / "out", tmp_path / "more.csv", "-o", tmp_path / "labels.csv")
     assert set(pd.read_csv(tmp_path / "labels.csv").subtask_a) <= {"NOT", "OFF"}

@@ -9,6 +9,7 @@ from orchestrator.corpus.label_cells import NO_LABEL
 from orchestrator.corpus.layout import Layout
 from orchestrator.corpus.tables import Place, Table, read_table
 from orchestrator.corpus.task import Task
+from orchestrator.corpus.text_lines import first_characters
 from orchestrator.corpus.wording import counted, first_few, quoted
 from orchestrator.errors import UserError
 
@@ -59,7 +60,7 @@ def _read_gold(path: Path, task: Task, ids: set[str]) -> tuple[Table, str]:
     """The table with the task's names on its label columns, and its id column."""
     columns = list(dict.fromkeys(task.spec.label_columns))
     id_names = [*filter(None, [task.spec.id]), *ID_NAMES]
-    layout = Layout(skip_bad_lines=task.spec.skip_bad_lines)
+    layout = _layout(path, task.spec.layout)
     gold = None
     # A file with no header may fail here, and is read again below.
     with suppress(UserError):
@@ -72,6 +73,17 @@ def _read_gold(path: Path, task: Task, ids: set[str]) -> tuple[Table, str]:
             return _in_order(gold, id_column, columns)
     gold = read_table(path, layout=replace(layout, headerless=True))
     return _in_order(gold, gold.header[0], columns)
+
+
+def _layout(path: Path, texts: Layout) -> Layout:
+    """It has columns of its own, and is often plain CSV beside texts that needed another delimiter."""
+    layout = replace(texts, columns=(), headerless=False, sheet=None, multiline=False)
+    if (
+        layout.delimiter
+        and layout.delimiter not in first_characters(path, layout.encoding).lstrip().split("\n")[0]
+    ):
+        return replace(layout, delimiter=None)
+    return layout
 
 
 def _in_order(gold: Table, id_column: str, columns: list[str]) -> tuple[Table, str]:
