@@ -88,7 +88,7 @@ def linked(*partitions: Indices) -> Indices:
     return numbered(_components(len(partitions[0]), *np.concatenate(pairs, axis=1)))
 
 
-def _components(count: int, sources: Indices, targets: Indices) -> Indices:
+def _components(count: int, sources: Indices, targets: Indices | Links) -> Indices:
     graph = csr_array((np.ones(len(sources), bool), (sources, targets)), shape=(count, count))
     return np.asarray(connected_components(graph, directed=False)[1])
 

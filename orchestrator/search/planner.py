@@ -52,6 +52,7 @@ class Planner:
         self.sweep = materials.sweep
         self.pace = Pace(crew.assumed_pace)
         self.trials = {trial.number: trial for trial in self.sweep.trials()}
+        self._last_stored = self.sweep.next_number - 1
         self._leaders = Leaders(self.sweep)
         self._rescore()
         correct_scores(self.sweep.study_file, self.trials)
@@ -224,7 +225,7 @@ class Planner:
 
     @property
     def _next_number(self) -> int:
-        return max(self.trials, default=-1) + 1
+        return max(self._last_stored, *self.trials, -1) + 1
 
     def _starts(self) -> Iterator[Proposal]:
         used = {trial.origin for trial in self.trials.values()}

@@ -15,7 +15,6 @@ from orchestrator.workspace.layout import Workspace, sqlite_url
 
 # SQLite would play a lost database's journal into the new one.
 COMPANIONS = ("-journal", "-wal", "-shm")
-SMALLEST_PAGE = 512
 REBUILDING = (
     "The record is rebuilt from the workspace: a task's trials by `sweep`, its ensembles too by `ensemble`, "
     "and every task by `ui`. Models get new ids. Earlier plots, registered names and changes made in MLflow "
@@ -38,8 +37,7 @@ def repair_database(workspace: Workspace, warn: Callable[[str], None]) -> None:
         return
     path = workspace.mlflow_database
     with FileLock(workspace.mlflow_lock):
-        # SQLite takes a file of one byte for a new database, and fills a cut last page with zeros.
-        if path.exists() and (is_damaged_database(path) or path.stat().st_size % SMALLEST_PAGE):
+        if path.exists() and is_damaged_database(path):
             warn(f"{path} is damaged, and is kept as {_set_aside(path).name}. {REBUILDING}")
         elif not path.exists() and workspace.mlflow_artifacts.exists():
             _set_aside(path)
