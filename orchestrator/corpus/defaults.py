@@ -14,6 +14,7 @@ from orchestrator.corpus.tables import Table, columns_of
 from orchestrator.corpus.target_building import labels_found
 from orchestrator.corpus.task import TargetSpec, Task, label_key
 from orchestrator.corpus.text_lines import read_lines
+from orchestrator.corpus.typed_cells import ClassName
 from orchestrator.corpus.wording import quoted
 from orchestrator.errors import UserError
 
@@ -30,7 +31,7 @@ def with_defaults(task: Task, train: Table, data: Path) -> Task:
         if spec.label_names:
             spec = spec.model_copy(update={"labels": _read_names(locate(spec.label_names, task, data))})
         spec = _with_blank(name, spec, train, notes)
-        if not spec.columns:
+        if not (spec.columns or _has_class_names(train.column(spec.column or name))):
             refuse_scores(task, name, spec, train)
             notes += [] if task.spec.targets[name].labels else placeholder_notes(task, name, spec, train)
             spec = with_separator(task, name, spec, train, notes)
@@ -45,6 +46,10 @@ def with_defaults(task: Task, train: Table, data: Path) -> Task:
         targets[name] = spec
     spec_in_full = task.spec.model_copy(update={"text": text, "targets": targets})
     return replace(task, spec=spec_in_full, notes=tuple(notes))
+
+
+def _has_class_names(cells: list[str]) -> bool:
+    return any(isinstance(cell, ClassName) for cell in cells)
 
 
 def _usual_text_column(task: Task, train: Table, notes: list[str]) -> str:

@@ -34,7 +34,7 @@ def read_delimited(path: Path, expected: Collection[str], layout: Layout) -> Gri
     top = list(islice(dropwhile(lambda at: not at[1].strip(), enumerate(lines(), 1)), HEADER_WITHIN))
     if not top:
         raise UserError(f"{path} is empty.")
-    if is_fasttext([line for _, line in top], layout):
+    if is_fasttext([line for _, line in top], expected, layout):
         return read_fasttext(path, lines(), top[0][1], expected, layout)
     notes: list[str] = []
     shape = find_shape(path, top, set(map(column_key, expected)), layout, notes)

@@ -12,10 +12,11 @@ from orchestrator.corpus.typed_cells import cell_text
 PREFIX = "__label__"
 # fastText parts words at ASCII white space alone, and a label may stand anywhere in the line.
 _LABEL = re.compile(rf"(?<!\S){PREFIX}(\S+)\s*", re.ASCII)
+_JOINT = re.compile(f"[,;|]{PREFIX}")
 _DELIMITER = re.compile('[,;|\t"]')
 
 
-def is_fasttext(lines: Sequence[str], layout: Layout) -> bool:
+def is_fasttext(lines: Sequence[str], expected: Collection[str], layout: Layout) -> bool:
     """Not so a table whose label cells have the prefix: it has a header, or delimiters beside them."""
     if layout.delimiter not in (None, " ") or len(layout.columns) > 2:
         return False
@@ -23,7 +24,9 @@ def is_fasttext(lines: Sequence[str], layout: Layout) -> bool:
     fitting = [
         labels and "\t" not in text and not _DELIMITER.search("".join(labels)) for labels, text in rows
     ]
-    has_header = not rows[0][0] and "\t" in rows[0][1]
+    labels, first = rows[0]
+    named = set(map(column_key, _DELIMITER.split(first))) & set(map(column_key, expected))
+    has_header = not labels and ("\t" in first or bool(named and _DELIMITER.search(first)))
     return 2 * sum(map(bool, fitting)) > len(rows) and not has_header
 
 
@@ -50,4 +53,5 @@ def _records(lines: Iterable[str]) -> Iterator[Record]:
 
 
 def _split(line: str) -> tuple[list[str], str]:
-    return _LABEL.findall(line), _LABEL.sub("", line).strip()
+    labels = [label for word in _LABEL.findall(line) for label in _JOINT.split(word)]
+    return labels, _LABEL.sub("", line).strip()

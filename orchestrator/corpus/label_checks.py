@@ -1,6 +1,7 @@
 """Label cells that can be read, but may not mean what they seem: scores, placeholders and unfinished rows."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from itertools import takewhile
 
@@ -25,6 +26,10 @@ LEAST_RUN = 10
 # How seldom a run of blanks must come about by chance, to be taken for rows that nobody reached.
 CHANCE = 1e-6
 _SCORE = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)? ?%?", re.IGNORECASE)
+# As in `billing:0.8` and `billing (80%)`.
+_SCORED_NAME = re.compile(r"(\w[^,;|:=()\[\]]{0,80}?) ?[:=(\[] ?([01]?[.,]\d+|\d[\d.]* ?%)")
+# With a larger share, -1 beside 0 and 1 is the negative end of a scale.
+RARE = 0.1
 
 
 def placeholder_notes(task: Task, name: str, spec: TargetSpec, train: Table) -> list[str]:
@@ -32,6 +37,8 @@ def placeholder_notes(task: Task, name: str, spec: TargetSpec, train: Table) -> 
     others = {label_key(cell) for cell in cells} - {"-1"}
     # Classes numbered from 0 or 1, where -1 and 1 alone are two classes.
     numbered = len(others) > 1 and all(re.fullmatch(r"[\d,;| ]+", key) for key in others)
+    if others == {"0", "1"}:
+        numbered = sum(rows for cell, rows in cells.items() if label_key(cell) == "-1") < RARE * cells.total()
     named = not any(map(_SCORE.fullmatch, others))
     return [
         f"{name}: read {quoted(cell)} as a label ({counted(rows, 'row')}). If it means that there is "
@@ -45,7 +52,11 @@ def refuse_scores(task: Task, name: str, spec: TargetSpec, train: Table) -> None
     if spec.kind or spec.separator or spec.labels:
         return
     cells = filled_cells(train.column(spec.column or name), spec)
+    _refuse_scored_names(task, name, cells, train)
     values = {each for cell in cells for each in split_cell(cell, BRACKETS) if each.casefold() not in BLANKS}
+    # Such as "unsure".
+    if len(words := {value for value in values if not re.search(r"\d", value)}) <= 2:
+        values -= words
     if len(values) < LEAST_SCORES or not all(map(_SCORE.fullmatch, values)):
         return
     numbers = {value: as_number(value.replace(",", ".").rstrip("% ")) for value in values}
@@ -66,6 +77,18 @@ def refuse_scores(task: Task, name: str, spec: TargetSpec, train: Table) -> None
         "from the score as well. If each number is a class, set "
         f"{task.setting('kind', 'multiclass', name)}."
     )
+
+
+def _refuse_scored_names(task: Task, name: str, cells: Counter[str], train: Table) -> None:
+    """Not so "Low (10%)" and "High (90%)", where a name always has the same number."""
+    scored = {cell: found for cell in cells if (found := _SCORED_NAME.findall(cell))}
+    names = Counter(label for label, _ in {pair for found in scored.values() for pair in found})
+    if 2 * len(scored) > len(cells) and sum(scores > 1 for scores in names.values()) > 1:
+        raise UserError(
+            f"{name} in {train.path} holds names with scores, such as {quoted(next(iter(scored)))}. Keep "
+            "only the names of a row's labels. If the number is part of a class's name, set "
+            f"{task.setting('kind', 'multiclass', name)}."
+        )
 
 
 def refuse_unfinished(task: Task, name: str, spec: TargetSpec, table: Table, cells: Sequence[str]) -> None:

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from orchestrator.corpus.dotted_names import InnerNames, field
 from orchestrator.corpus.grid import Grid, Record
 from orchestrator.corpus.table_limits import TRAIN_ON_LESS, check_size
-from orchestrator.corpus.typed_cells import cell_text
+from orchestrator.corpus.typed_cells import ClassName, cell_text
 from orchestrator.corpus.wording import first_few
 from orchestrator.errors import UserError
 
@@ -89,7 +89,7 @@ def _named(value: Any, feature: Any) -> Any:
     if feature.get("_type") != "ClassLabel" or not isinstance(value, int):
         return value
     names = feature.get("names") or ()
-    return None if value < 0 else names[value] if value < len(names) else value
+    return None if value < 0 else ClassName(names[value]) if value < len(names) else value
 
 
 def _records(

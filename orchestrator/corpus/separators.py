@@ -25,6 +25,8 @@ from orchestrator.errors import UserError
 SEPARATORS = (DEFAULT_SEPARATOR, ";", ",")
 # These join the words of one name far more often than they join labels.
 WITHIN_NAMES = " _-.:'>"
+# These are seldom inside a name, and join no path.
+BETWEEN_NAMES = ("#", "+", "\n", "\t")
 # Fewer cells than this that join labels are more likely slips.
 LEAST_JOINED = 3
 # Where a smaller share of the filled cells join labels, they may be slips in a column of single labels.
@@ -35,6 +37,7 @@ MOST = 0.75
 # The commonest cells and characters are evidence enough, and a column of ids or texts is refused the sooner.
 CELLS_TO_JUDGE = 5_000
 CHARACTERS_TO_JUDGE = 12
+MOST_OPTIONAL = 10
 _HALVES = re.compile(r"-?\d+,(0|5|25|75)")
 _BETWEEN_WORDS = re.compile(r" and |[\W_]+")
 
@@ -59,6 +62,8 @@ class Cut:
     lengths: frozenset[int]
     # The share of the cut rows that have a part twice.
     repeats: float
+    # Most longer cells hold two labels that are each optional: a#b#c beside a#b and a#c. No path does.
+    optional: bool
 
     @property
     def likely(self) -> bool:
@@ -66,10 +71,15 @@ class Cut:
         if self.separator in SEPARATORS:
             halves = all(map(_HALVES.fullmatch, self.joined))
             return self.recurring >= MOST and self.moving >= 0.5 and not halves
-        if self.alone >= MOST:
+        if self.optional or (self.separator.strip(" ") in BETWEEN_NAMES and self.alone >= 0.25):
+            return True
+        # Scales and pairs: "far" of far-left never stands alone, and human-human repeats a part.
+        paired = self._within_names and self.lengths == {2} and self.variety < 1.5
+        if self.alone >= (0.9 if paired else MOST) and not (paired and self.repeats):
             return self.variety >= 1 or not all(re.fullmatch(r"\d+ ?[-–] ?\d+", cell) for cell in self.joined)
         mixed = self.recurring >= MOST and self.reordered >= 0.3
-        return mixed and (not self._within_names or (self.variety >= 2 and len(self.lengths) > 1))
+        varied = self.variety >= 2 if len(self.lengths) > 1 else self.variety >= 1.5 and not self.repeats
+        return mixed and (varied or not self._within_names)
 
     @property
     def certain(self) -> bool:
@@ -78,7 +88,15 @@ class Cut:
         # As in "C#", the character may be part of a name too.
         if any(cell.endswith(self.separator) for cell in self.joined):
             return False
-        return self.variety >= 1 and (self.alone >= MOST or (self.variety >= 2 and not self._within_names))
+        if self._within_names:
+            return self.alone >= 0.9 and self.variety >= 2 and len(self.lengths) > 1
+        return self.variety >= (1 if self.alone >= MOST else 2)
+
+    @property
+    def may_be_codes(self) -> bool:
+        """Not votes, that is: 1-1-2, or "high, low"."""
+        within = self._within_names and self.separator != " "
+        return within or (self.separator == "," and self.lengths == {2})
 
     @property
     def _within_names(self) -> bool:
@@ -89,6 +107,12 @@ def with_separator(task: Task, name: str, spec: TargetSpec, train: Table, notes:
     column = train.column(spec.column or name)
     cells = filled_cells(column, spec)
     listed = bool(task.spec.targets[name].labels)
+    if spec.separator and not (listed or has_lists(cells)):
+        notes += [
+            f"{name}: read {quoted(next(iter(other.joined)))} as one label. If it is several, join them "
+            f"with {spec.separator!r} too."
+            for other in _further_cuts(cells, spec.separator)[:1]
+        ]
     if spec.separator or (listed and not spec.multilabel):
         return spec
     if spec.kind and not spec.multilabel:
@@ -105,6 +129,8 @@ def with_separator(task: Task, name: str, spec: TargetSpec, train: Table, notes:
     if cut is None:
         notes += [] if listed else _joined_hint(task, name, spec, cuts)
         return spec
+    if not listed:
+        _refuse_mixed(task, name, cells, cut, train)
     if spec.multilabel and cut.separator == DEFAULT_SEPARATOR:
         return spec
     empty = sum(not cell.strip() for cell in column) * ("" not in spec.missing)
@@ -118,8 +144,8 @@ def with_separator(task: Task, name: str, spec: TargetSpec, train: Table, notes:
     return spec.model_copy(update={"separator": cut.separator})
 
 
-def joined_votes(cells: Counter[str]) -> str | None:
-    """The separator, if the cells are like `billing|billing|login`."""
+def joined_votes(cells: Counter[str]) -> Cut | None:
+    """The cut, if the cells are like `billing|billing|login`."""
     cuts = list(_cuts(cells))
     for cut in cuts:
         # The spaces of `a / b / c` seem to part votes for a slash.
@@ -128,7 +154,7 @@ def joined_votes(cells: Counter[str]) -> str | None:
         # Two parts may be a pair, as in `en-en`, or a decimal comma, and 1.1.2 is a section's number.
         pairs = max(cut.lengths) == 2 and (cut.separator not in SEPARATORS or _decimal_commas(cut))
         if mostly and cut.reordered >= MOST and not (pairs or rival) and cut.separator != ".":
-            return cut.separator
+            return cut
     return None
 
 
@@ -229,7 +255,15 @@ def _cut(cells: Counter[str], separator: str, joined: Counter[str]) -> Cut:
             uses[part] += rows * (len(parts) > 1)
     uses = +uses
     several = [parts for parts in combinations if len(parts) > 1]
-    whole = set(map(str.casefold, cells))
+    # A hashtag stands alone with its separator before it.
+    whole = {cell.removeprefix(separator).strip().casefold() for cell in cells}
+    # "not very good" also stands beside "not good" and "very good", so a name's first word is not dropped.
+    first = int(not separator.strip(WITHIN_NAMES))
+    longer = [
+        sum(parts[:at] + parts[at + 1 :] in combinations for at in range(first, len(parts))) > 1
+        for parts in several
+        if 2 < len(parts) == len(set(parts)) <= MOST_OPTIONAL
+    ]
 
     def share(parts: Iterator[str]) -> float:
         return sum(uses[part] for part in parts) / uses.total()
@@ -245,6 +279,7 @@ def _cut(cells: Counter[str], separator: str, joined: Counter[str]) -> Cut:
         lengths=frozenset(map(len, several)),
         repeats=sum(combinations[parts] for parts in several if len(set(parts)) < len(parts))
         / joined.total(),
+        optional=sum(longer) > len(longer) / 2,
     )
 
 
@@ -258,19 +293,42 @@ def _best(cuts: list[Cut], spec: TargetSpec) -> Cut | None:
     least = 1 if spec.multilabel else LEAST_JOINED
     likely = [cut for cut in cuts if cut.likely and cut.joined.total() >= least]
     # In "Billing, refunds#Login" both characters seem to join labels, and only one leaves whole cells.
-    return max(likely, key=lambda cut: cut.alone, default=None)
+    return max(likely, key=lambda cut: (cut.alone, cut.joined.total()), default=None)
 
 
 def _joined_hint(task: Task, name: str, spec: TargetSpec, cuts: list[Cut]) -> list[str]:
     for cut in cuts:
         cell = next(iter(cut.joined))
         usual = cut.separator in SEPARATORS and cell[0] not in "([" and not _decimal_commas(cut)
-        if usual or cut.likely:
+        if usual or cut.likely or (cut.alone >= MOST and cut.variety >= 1):
             return [
                 f"{name}: read {quoted(cell)} as one {'label' if spec.multilabel else 'class'}. "
                 f"If it lists several labels, set {task.setting('separator', cut.separator, name)}."
             ]
     return []
+
+
+def _further_cuts(cells: Counter[str], separator: str) -> list[Cut]:
+    """Of the labels that `separator` leaves, where those join others in turn."""
+    labels: Counter[str] = Counter()
+    for cell, rows in cells.items():
+        labels.update(dict.fromkeys(split_cell(cell, separator), rows))
+    cuts = (cut for cut in _cuts(labels) if cut.likely and cut.alone >= MOST)
+    return [cut for cut in cuts if cut.certain or (cut.separator == " and " and cut.variety >= 1)]
+
+
+def _refuse_mixed(task: Task, name: str, cells: Counter[str], cut: Cut, train: Table) -> None:
+    if further := _further_cuts(cells, cut.separator):
+        example = next(iter(further[0].joined))
+        column = train.column(task.spec.targets[name].column or name)
+        first = next(place for place, cell in zip(train.places, column, strict=True) if example in cell)
+        others = " and ".join(repr(other.separator) for other in further)
+        raise UserError(
+            f"{first}: {name} joins labels with {cut.separator!r}, and also with {others}, as in "
+            f"{quoted(example)}. Use one of these in every cell. Or set "
+            f"{task.setting('separator', cut.separator, name)} if {quoted(example)} is one label's name, "
+            f"or {task.setting('kind', 'multiclass', name)} if every cell is one class."
+        )
 
 
 def _refuse_doubts(task: Task, name: str, cells: Counter[str], cut: Cut, empty: int, train: Table) -> None:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable
 from functools import cached_property
-from itertools import islice
+from itertools import islice, starmap
 
 from orchestrator.corpus.fields import Dialect
 from orchestrator.corpus.grid import Fault, Record
@@ -12,8 +12,10 @@ from orchestrator.corpus.wording import counted
 SAMPLE_ROWS = 10_000
 # Labels and ids are no longer than this.
 LONGEST_VALUE = 80
-# So many lines that are all as wide as the table are rows, whatever their values.
+# So many lines that are all as wide as the table are rows, even with values that no other row has.
 MANY_LINES = 5
+# A number with a comma, among words.
+_FIGURE = re.compile(r"\s\d+,\d")
 _NUMBER = re.compile(r"\d+")
 
 
@@ -29,8 +31,8 @@ class StrayQuotes:
                 lines = counted(cell.count("\n"), "more line")
                 return Fault(
                     f"a quote opens here and swallows what seem to be other rows ({lines})",
-                    "Remove the stray quote, or give --quotechar none if all quotes are text, "
-                    "or --multiline if this is one text",
+                    "If this is one text, give --multiline. If not, remove the stray quote, "
+                    "or give --quotechar none where all quotes are text",
                 )
         return None
 
@@ -48,13 +50,24 @@ class StrayQuotes:
             return False
         # Prose has a space or the line's end after a comma.
         tight = all(row[0].strip() and row[1][:1].strip() for row, _ in fitting)
-        if tight and len(fitting) == len(rows) >= MANY_LINES:
+        if tight and len(fitting) == len(rows) >= MANY_LINES and any(starmap(self._terse, fitting)):
             return True
+        # One line is little to go by.
+        if len(fitting) == 1 and (not tight or _FIGURE.search(self._dialect.delimiter.join(fitting[0][0]))):
+            return False
         familiar = sum(
             any(self._belongs(row[column], column, cells[column]) for column in others)
             for row, others in fitting
         )
         return 2 * familiar >= len(rows)
+
+    def _terse(self, row: list[str], others: list[int]) -> bool:
+        """Whether the row has about as few words as the others, in the columns whose values recur."""
+        return all(
+            distinct or any(len(row[column].split()) <= len(value.split()) + 1 for value in values)
+            for column in others
+            for values, distinct in [self._columns[column]]
+        )
 
     def _belongs(self, cell: str, column: int, neighbour: str) -> bool:
         values, distinct = self._columns[column]

@@ -12,13 +12,21 @@ from typing import Any
 
 from orchestrator.corpus.columns import Columns
 from orchestrator.corpus.fasttext import PREFIX
-from orchestrator.corpus.label_cells import BRACKETS, FLAGS, NO_LABEL, FlagsCell, SpelledList, is_missing
+from orchestrator.corpus.label_cells import (
+    BRACKETS,
+    FLAGS,
+    NO_LABEL,
+    FlagsCell,
+    SpelledList,
+    is_missing,
+    split_cell,
+)
 from orchestrator.corpus.literals import literal, opens, quoted_names
 from orchestrator.corpus.marks import SCORES, Mark, UnreadableError, marks, part, questions
 from orchestrator.corpus.separators import LEAST_REPEATS, joined_votes, likely_separator
 from orchestrator.corpus.tables import Table
 from orchestrator.corpus.task import TargetSpec, Task, label_key
-from orchestrator.corpus.typed_cells import ListCell, cell_text
+from orchestrator.corpus.typed_cells import ClassName, ListCell, cell_text
 from orchestrator.corpus.verdicts import with_verdicts
 from orchestrator.corpus.wording import counted, first_few, quoted
 from orchestrator.errors import UserError
@@ -86,6 +94,8 @@ class _Column:
 
     def rewritten(self) -> list[str]:
         """`cells` itself, if none has structure."""
+        if any(isinstance(cell, ClassName) for cell in self.cells):
+            return self.cells
         listed = set(map(label_key, self.spec.labels))
         rows = Counter(self.cells)
         for cell in list(rows):
@@ -133,6 +143,8 @@ class _Column:
             or any(_QUOTES_OR_CALL.match(texts[cell]) or _LISTS.match(texts[cell]) for cell in values)
             or (not plain and any("," in cell for cell in values))
         ):
+            if self.spec.separator and self.one_class:
+                return {cell: cell.split(self.spec.separator) for cell in rows}
             return {} if self.spec.labels else self._joined(rows)
         from_r = any(texts[cell].startswith(("c(", "character(", "integer(")) for cell in values)
         nulls = {"NA", "NULL"} if from_r else {"NA", "NULL", "null", "nan", "NaN", "None", "<NA>"}
@@ -161,8 +173,23 @@ class _Column:
         padded = any(cell.startswith("0") for cell in rows)
         if padded and not self.spec.kind and len(rows) > 3 and _are_flags(map(str.strip, rows), 3):
             return {cell: list(cell.strip()) for cell in rows}
-        separator = None if self.spec.separator else joined_votes(rows)
-        return {cell: cell.split(separator) for cell in rows} if separator else {}
+        return {} if self.spec.separator else self._votes(rows)
+
+    def _votes(self, rows: Counter[str]) -> dict[str, Any]:
+        if not (cut := joined_votes(rows)):
+            return {}
+        if self.spec.multilabel or not cut.may_be_codes:
+            return {cell: cell.split(cut.separator) for cell in rows}
+        # Annotators agree now and then, and on more than one class.
+        agreed = sum(len(set(split_cell(cell, cut.separator))) == 1 for cell in cut.joined)
+        if self.one_class or (agreed < 2 and not cut.likely):
+            return {}
+        kind = self._setting("kind", "multiclass")
+        raise self._refusal(
+            next(cell for cell in rows if cell.strip() in cut.joined),
+            f"may be a class's name or the votes of annotators. If it is a name, set {kind}. For the class "
+            f"with most votes, set {self._setting('separator', cut.separator)} as well.",
+        )
 
     def _marks(self, values: dict[str, Any]) -> dict[str, list[Mark]]:
         column = self.spec.column or self.name
@@ -193,11 +220,14 @@ class _Column:
                 raise self._refusal(cell, SCORES)
         anonymous = not any(mark.annotator for each in found.values() for mark in each)
         if anonymous and self.spec.kind != "binary" and _are_flags(lists.values()):
+            codes = f" If each is a class's code, set {self._setting('kind', 'multiclass')}."
             raise UserError(
                 f"{self.name} in {self.table.path} holds lists of flags, such as "
                 f"{quoted(next(iter(lists)))}, which name no label. Give each flag a column of its own, or "
                 "list the names of a row's labels. If they are votes on one question, "
                 f"{self._setting('kind', 'binary')} takes the majority."
+                + codes
+                * all(cell.strip().isdecimal() for cell in lists)
             )
 
     def _ballots(self, found: dict[str, list[Mark]], rows: Counter[str]) -> dict[str, list[list[str]]]:

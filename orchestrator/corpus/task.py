@@ -69,7 +69,7 @@ class TargetSpec(_Section):
 
     @property
     def multilabel(self) -> bool:
-        return self.kind == "multilabel" or bool(self.columns or self.separator)
+        return self.kind == "multilabel" or bool(self.columns or (self.separator and not self.kind))
 
     @property
     def scored_by(self) -> Metric:
@@ -99,8 +99,8 @@ class TargetSpec(_Section):
             raise ValueError("list at least two labels.")
         if self.soft and not binary:
             raise ValueError("`soft` needs a binary target with `labels: [negative, positive]`.")
-        if self.separator and (self.columns or self.kind not in (None, "multilabel")):
-            raise ValueError("a separator is for a multilabel target in one column.")
+        if self.separator and self.columns:
+            raise ValueError("a separator is for a target in one column.")
         if self.blank and "" in self.missing:
             raise ValueError("an empty cell is either `missing` or the label in `blank`. Remove one.")
         if self.blank and self.multilabel and self.blank != ("0" if self.columns else "none"):

@@ -16,11 +16,19 @@ class ListCell(str):
     __slots__ = ()
 
 
+class ClassName(str):
+    """What the file itself declares to be the name of one class."""
+
+    __slots__ = ()
+
+
 # Numbers stay as they were written.
 DECODER = json.JSONDecoder(parse_int=Number, parse_float=Number, parse_constant=lambda _: None, strict=False)
 
 
 def cell_text(value: Any) -> str:
+    if isinstance(value, ClassName):
+        return ClassName(cell_text(str(value)))
     if isinstance(value, str):
         # JSON can spell half of an emoji, as in a truncated tweet, and no tokenizer takes that.
         return str(value) if value.isascii() else value.encode(errors="replace").decode()

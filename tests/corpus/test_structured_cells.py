@@ -2,7 +2,9 @@
 
 import json
 import re
+import shlex
 from collections import Counter
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
@@ -97,10 +99,8 @@ SPELLINGS = {
     "no quotes": lambda names: f"[{', '.join(names)}]",
     "round, no quotes": lambda names: f"({', '.join(names)})",
     "flair": lambda names: " ".join(f"__label__{name}" for name in names),
-    **{
-        f"joined by {each!r}": each.join
-        for each in ("#", "/", " + ", "&", " ", "\n", "::", "-", "、", " and ")
-    },
+    "hashtags": lambda names: " ".join(f"#{name}" for name in names),
+    **{f"joined by {each!r}": each.join for each in ("#", "/", " + ", "&", "\n", "、")},
     **{
         f"{name} as json": lambda names, make=make: text(make(names), json.dumps)
         for name, make in VALUES.items()
@@ -200,6 +200,13 @@ def test_empty_and_missing_values(cells, expected):
         ("sport", "sport/golf", "sport/golf/open", "sport/ski", "art", "art/film"),
         ("(a) Billing", "[Bug] crash", "(none)", "[P1]", "(other, misc)", "{x}", "'tis"),
         ("toxic", "not toxic"),
+        ("far-left", "left", "centre-left", "centre", "centre-right", "right", "far-right"),
+        ("very low", "low", "fair low", "fair", "fair high", "high", "very high"),
+        ("cat", "dog", "cat-cat", "cat-dog", "dog-cat"),
+        ("ROOM#SIZE", "ROOM#PRICE", "BAR#SIZE", "BAR#PRICE", "STAFF#GENERAL"),
+        ("1-1-1", "1-1-2", "1-2-1", "2-1-1", "2-2-1"),
+        ("H-H-L", "H-L-L", "L-H-H", "L-L-H"),
+        ("Low (10%)", "Fair (50%)", "High (90%)"),
     ],
 )
 def test_the_name_of_a_class_stays_whole(classes):
@@ -215,7 +222,10 @@ def test_the_name_of_a_class_stays_whole(classes):
         (["0 1", "1 1"], "lists of flags"),
         (["[0. 1. 0.]", "[1. 1. 0.]"], "lists of flags"),
         (["c(TRUE, FALSE)", "c(TRUE, TRUE)"], "lists of flags"),
-        (["001", "010", "100", "011"], "lists of flags"),
+        (["001", "010", "100", "011"], "lists of flags.* --kind multiclass"),
+        (["a:0.8|b:0.3", "a:0.6", "b:0.9"], "names with scores.* --kind multiclass"),
+        (["a (80%)", "a (60%)", "b (80%)", "b (70%)"], "names with scores"),
+        ([f"0.{digit}" for digit in range(5)] + ["unsure"], "looks like a score"),
         (["[0.1, 0.9]", "[0.5, 0.5]"], "holds scores"),
         (["0.1;0.9", "0.25;0.75"], "holds scores"),
         (["{'a': 0.9, 'b': 0.1}"], "holds scores"),
@@ -242,6 +252,71 @@ def test_the_name_of_a_class_stays_whole(classes):
 def test_what_is_no_label_is_named(cells, message):
     with pytest.raises(UserError, match=message):
         load(lines(cells * 4))
+
+
+FOUR = ("ant", "bee", "cod", "doe")
+
+
+@pytest.mark.parametrize("between", [" ", "-", "_", "::", " and "])
+def test_what_names_may_hold_joins_labels_only_in_many_combinations(between):
+    cells = [between.join(names) for size in (1, 2, 3) for names in combinations(FOUR, size)]
+    assert load(lines(cells)).targets["label"].labels == FOUR
+
+
+@pytest.mark.parametrize(
+    ("cells", "between"),
+    [
+        (["up", "down", "left", "right", "up-left", "up-right", "down-left", "down-right"], "-"),
+        (["ant", "bee", "cod", "ant bee", "ant cod", "bee cod"], " "),
+        (["ant", "bee", "ant#cod", "bee#cod"], "#"),
+        *(
+            ([each.join(names) for names in ("a", "ab", "ac", "abc", "ad", "e")], each)
+            for each in ("#", "/", " ")
+        ),
+        *((list(map(each.join, combinations(FOUR, 2))), each) for each in " -_"),
+    ],
+)
+def test_a_doubtful_separator_has_two_readings(cells, between):
+    rows, flag = lines(cells * 4), f"--separator {shlex.quote(between)}"
+    with pytest.raises(UserError, match=f"{flag}.*--kind multiclass"):
+        load(rows)
+    assert counts(load(rows, "--label label --kind multiclass"))["label"].keys() == set(cells)
+    assert counts(load(rows, f"--label label {flag}"))["label"].keys() == set(
+        between.join(cells).split(between)
+    )
+
+
+@pytest.mark.parametrize(
+    ("more", "other"), [(["ant;bee"], ";"), (["ant and bee", "ant and cod", "bee and cod"], " and ")]
+)
+def test_two_separators_are_both_named(more, other):
+    rows = lines(["ant", "bee", "cod", "ant,bee", "bee,cod", "ant,cod"] * 4 + more)
+    with pytest.raises(UserError, match=f"line 26: .* with ',', and also with '{other}'.* --separator , if"):
+        load(rows)
+    told = load(rows, "--label label --separator ,")
+    assert set(told.targets["label"].labels) == {"ant", "bee", "cod", *more}
+    assert f"read '{more[0]}' as one label" in noted(told)
+
+
+def test_codes_that_may_be_votes_have_two_readings():
+    cells = ["a-a-a", "b-b-b", "a-b-a", "b-b-a", "a-b-b"]
+    with pytest.raises(UserError, match=r"name or the votes.*--kind multiclass.*--separator - as well"):
+        load(lines(cells))
+    flags = "--label label --holdout 0 --kind multiclass"
+    assert counts(load(lines(cells), flags))["label"].keys() == set(cells)
+    flags += " --separator -"
+    for corpus in (load(lines(cells), flags), stored(f"t.csv {flags}")):
+        assert (corpus.targets["label"].kind, counts(corpus)) == ("multiclass", {"label": {"a": 2, "b": 3}})
+
+
+def test_fasttext_s_labels_may_be_joined_by_commas():
+    rows = [",".join(f"__label__{name}" for name in names) + " a text" for names in SETS]
+    assert_array_equal(load(rows).train.labels, MATRIX)
+
+
+def test_a_table_whose_texts_have_fasttext_s_prefix_is_a_table():
+    corpus = load(["text,label", "__label__x one,a", "__label__x two,b"])
+    assert counts(corpus) == {"label": {"a": 1, "b": 1}}
 
 
 def test_no_flag_cuts_a_structure_or_makes_it_a_class():
@@ -380,6 +455,12 @@ def test_class_labels_are_named_and_minus_one_is_none():
     assert_array_equal(corpus.train.labels, [[1], [0], [NAN]])
 
 
+@pytest.mark.parametrize("names", [["a", "b", "c", "a|b", "a|c", "b|c"], ["[0, 1]", "[1, 0]", "[1, 1]"]])
+def test_a_class_label_is_never_cut(names):
+    corpus = from_the_hub(list(range(len(names))) * 3, CLASSES | {"names": names})
+    assert counts(corpus) == {"label": dict.fromkeys(names, 3)}
+
+
 @pytest.mark.parametrize(
     "feature", [{"feature": CLASSES, "_type": "Sequence"}, {"feature": CLASSES, "_type": "List"}, [CLASSES]]
 )
@@ -398,7 +479,14 @@ def test_parquet_s_size_is_that_of_its_decoded_cells(kind, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("cells", "said"), [(["-1", "0", "1", "2"], True), (["-1", "1"], False), (["-2", "-1", "0"], False)]
+    ("cells", "said"),
+    [
+        (["-1", "0", "1", "2"], True),
+        (["-1", "1"], False),
+        (["-2", "-1", "0"], False),
+        (["-1", "0", "1"], False),
+        (["-1", *"01" * 10], True),
+    ],
 )
 def test_minus_one_may_be_a_placeholder(cells, said):
     assert ("--missing -1" in noted(load(lines(cells)))) == said
@@ -411,6 +499,13 @@ def test_names_may_be_those_of_numbers_from_one():
     for corpus in (load(lines("1233"), flags), stored(f"t.csv {flags}")):
         assert counts(corpus) == {"label": {"joy": 1, "anger": 1, "fear": 2}}
         assert counts(corpus, "test") == {"label": {"joy": 1, "anger": 1, "fear": 0}}
+
+
+def test_teams_are_no_splits():
+    teams = ("Training", "Testing", "Development", "Sales")
+    assert (
+        len(load(["text,label,team", *(f"{team} text,{len(team) % 2},{team}" for team in teams)]).train) == 4
+    )
 
 
 @pytest.mark.parametrize(("flag", "trained"), [("part", 2), ("none", 3)])

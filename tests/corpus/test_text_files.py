@@ -177,7 +177,7 @@ def test_a_last_row_of_totals_is_skipped_with_a_note(write, last, kept):
 )
 def test_rows_between_two_stray_quotes_are_a_stop_with_three_ways_on(write, content):
     path, rows = write(content), content.count("\n") - 1
-    with pytest.raises(UserError, match=r"line 3: a quote opens.*--quotechar none.*--multiline.*--skip-bad"):
+    with pytest.raises(UserError, match=r"line 3: a quote opens.*--multiline.*--quotechar none.*--skip-bad"):
         pairs(path)
     assert len(pairs(path, Layout(quotechar=""))) == rows
     assert len(pairs(path, Layout(skip_bad_lines=True))) == rows - 1
@@ -191,6 +191,19 @@ def test_rows_between_two_stray_quotes_are_a_stop_with_three_ways_on(write, cont
 @pytest.mark.parametrize("columns", [["text", "label"], ["id", "text"], NAMES])
 def test_a_text_of_several_lines_with_commas_is_one_text(write, text, columns):
     frame = pd.DataFrame({"id": [1, 2, 3], "text": ["one", text, "three"], "label": ["a", "b", ""]})
+    assert read_table(write(frame[columns].to_csv(index=False)), NAMES).column("text")[1] == text
+
+
+@pytest.mark.parametrize(
+    ("columns", "text"),
+    [
+        (["label", "text"], "How many?\n1, I think"),
+        (["text", "label"], "Preis 4,2\nzu hoch"),
+        (["text", "label"], "\n".join(f"10:00:0{second},120 INFO disk is full" for second in range(6))),
+    ],
+)
+def test_a_decimal_comma_or_a_label_in_prose_is_no_row(write, columns, text):
+    frame = pd.DataFrame({"text": ["one", text, "three", "four"], "label": [1, 2, 1, 2]})
     assert read_table(write(frame[columns].to_csv(index=False)), NAMES).column("text")[1] == text
 
 

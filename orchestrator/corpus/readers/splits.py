@@ -19,6 +19,8 @@ SPLIT_NAMES = {
 # As `split`: every row is a training row, whatever a column says.
 NO_SPLIT = "none"
 ROWS_TO_JUDGE = 200
+# Teams may be called Training and Testing too, beside others.
+NEARLY_ALL = 0.9
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ def refuse_unused_split(task: Task, table: Table) -> None:
         cells = Counter(cell for row in table.rows if (cell := row[place].strip().casefold()))
         marked = {cell: rows for cell, rows in cells.items() if cell in SPLIT_NAMES}
         splits = {SPLIT_NAMES[cell] for cell in marked}
-        if "train" in splits and len(splits) > 1 and sum(marked.values()) > cells.total() / 2:
+        if "train" in splits and len(splits) > 1 and sum(marked.values()) >= NEARLY_ALL * cells.total():
             listed = first_few(f"{quoted(cell)} ({counted(n, 'row')})" for cell, n in cells.most_common())
             raise UserError(
                 f"The column {name!r} of {table.path} marks rows as {listed}. To train on the train rows "
