@@ -109,6 +109,8 @@ def _distill(
             save_for_transformers(draft, student, sweep.targets)
     if for_pipeline and sweep.cleaning:
         output.say(f"A pipeline leaves out the task's cleaning ({', '.join(sweep.cleaning)}): do that first.")
+    if for_pipeline and len(manifest.text_columns) > 1:
+        output.say(f"Give a pipeline these columns, a line each: {', '.join(manifest.text_columns)}.")
     comparison = compare(sweep, teacher, arguments.output, output.bar)
     print_student(output, sweep.targets, comparison)
     return comparison, for_pipeline

@@ -50,9 +50,10 @@ def main(arguments: Namespace) -> None:
     from orchestrator.workspace.layout import Workspace
 
     workspace = Workspace(arguments.workspace)
-    sweep, call = workspace.latest_sweep(task_named(arguments.task, workspace))
+    sweep, _ = workspace.latest_sweep(task_named(arguments.task, workspace))
     with workspace.working(sweep.task):
-        _build(arguments, workspace, sweep, call)
+        # Read again, since a workspace of format 1 has just been migrated.
+        _build(arguments, workspace, *workspace.latest_sweep(sweep.task))
 
 
 def _build(arguments: Namespace, workspace: "Workspace", sweep: "Sweep", call: "LastCall") -> None:
@@ -126,10 +127,8 @@ def _read_heldout_again(sweep: "Sweep", call: "LastCall", data: Path) -> None:
         task = load_task(call.source)
     except UserError as error:
         raise DamagedError(Path(call.source), SWEEP_AGAIN) from error
-    # A sweep that release 1 began keeps its rows as they were read then.
-    corpora = (hold_out(read_corpus(task, data, call.weak, as_format_1=old), task) for old in (False, True))
-    corpus = next((each for each in corpora if data_hash(each) == sweep.design.data_hash), None)
-    if corpus is None:
+    corpus = hold_out(read_corpus(task, data, call.weak, as_format_1=sweep.format == 1), task)
+    if data_hash(corpus) != sweep.design.data_hash:
         raise UserError(
             f"The training rows in {data} are not those that {sweep.task!r} was swept on. "
             "Leave out --data, or sweep them first."

@@ -111,6 +111,8 @@ class Corpus:
     table: TrainingTable = TrainingTable()
     # The counts are of the training rows as they were read, before any were held out.
     copies: CopyCounts = CopyCounts()
+    # Read as for a sweep that was begun in a workspace of format 1.
+    as_format_1: bool = False
 
     @property
     def groups(self) -> tuple[str, ...] | None:

@@ -23,6 +23,7 @@ from orchestrator.search.space_files import load_space
 from orchestrator.tracking.address import tracking_uri
 from orchestrator.tracking.task_record import fill_in
 from orchestrator.workspace.layout import Workspace, sqlite_url
+from tests.disk.workspaces import sweep_here, write_table
 from tests.sweeping import ONE_CORE, command, run_trials
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -219,3 +220,25 @@ def test_a_sweep_with_copies_keeps_its_hold_out_and_a_new_one_does_not_inherit_i
     assert set(workspace.sweep_folders("tickets")) == {old.folder, new.folder}
     leaks = (has_copy_in(each.heldout()["test"].texts, each.train.texts, ()).any() for each in (old, new))
     assert list(leaks) == [True, False]
+
+
+def test_a_new_sweep_that_does_not_normalise_is_not_taken_for_an_old_one(tmp_path, tiny):
+    table = write_table(tmp_path / "logs.csv")
+    sweep_here(tmp_path / "runs", tiny["bert"], table, "--no-normalise", "--holdout", 0, trials=0)
+    workspace = Workspace(tmp_path / "runs")
+    sweep, call = workspace.latest_sweep("logs")
+    assert sweep.cleaning == ()
+    assert format_1.begun_corpus(workspace, load_task(call.source), tmp_path, None, 2, 0) is None
+
+
+def test_an_old_sweep_is_found_without_its_sweep_json(stored):
+    workspace = Workspace(stored / "workspace")
+    (workspace.current_sweep("synthetic").folder / "sweep.json").unlink()
+    assert format_1.begun_corpus(workspace, load_task(str(stored / "synthetic.yaml")), stored, None, 3, 0)
+
+
+def test_migrating_keeps_each_sweeps_task_and_its_id_column(stored):
+    workspace = Workspace(stored / "workspace")
+    with workspace.working("synthetic"):
+        sweep, call = workspace.latest_sweep("tickets")
+    assert call.id_column == "post_id" and load_task(str(sweep.folder / "task.yaml")).spec.id == "post_id"

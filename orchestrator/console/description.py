@@ -4,6 +4,7 @@ from dataclasses import asdict
 from typing import Any
 
 from orchestrator.console.output import Output
+from orchestrator.corpus.copies import is_empty
 from orchestrator.corpus.folds import assign_folds, fold_warnings
 from orchestrator.corpus.profile import QUANTILES, lengths, overlaps
 from orchestrator.corpus.shortcuts import shortcut_warnings
@@ -30,7 +31,7 @@ def description(read: Corpus, corpus: Corpus, folds: int) -> dict[str, Any]:
         "holdout_rows": len(read.train) - len(corpus.train),
         "text_columns": corpus.text_columns,
         "settings": {target.pop("name"): target for target in corpus.targets.to_json()},
-        "empty_texts": sum(not text.strip() for text in read.train.texts),
+        "empty_texts": sum(map(is_empty, read.train.texts)),
         **asdict(read.copies),
         "groups": None if read.groups is None else len(set(read.groups) - {""}),
         "lengths": lengths(read.train),

@@ -1,6 +1,5 @@
 """Bundles: the rows that must share a fold and a side of the hold-out, or one would give away the other."""
 
-from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -20,6 +19,8 @@ DEFAULT_FOLDS = 5
 MANY_GROUPS = 5
 # So few near-copies stay together, however rare their label is.
 FEW_TEXTS = 4
+# Rows that hold this share of a label would leave nothing to learn it from when they are validated.
+NEARLY_ALL = 0.9
 # Links kept from a text to earlier ones: enough to hold a set together, in bounded memory.
 LINKS = 3
 Links = NDArray[np.int32]
@@ -51,7 +52,7 @@ def find_bundles(corpus: Corpus) -> Bundles:
         within = np.where(grouped, groups + 1, 0) * len(rows)
         links = [each + within * (n >= MANY_GROUPS) for each, n in zip(links, spreads, strict=True)]
         links.append(groups)
-    ids, about_ids = _by_id(rows.ids)
+    ids, about_ids = _by_id(corpus)
     return Bundles(linked(*links, ids), keys, near_copies, (*notes, *about_ids))
 
 
@@ -120,7 +121,7 @@ def _near_copies(corpus: Corpus, copies: Indices) -> tuple[Indices, int, list[st
     del words
     leaders = np.unique(sets, return_index=True)[1][sets]
     leaders[chains] = cut
-    templates = np.flatnonzero(_too_large(leaders, copies, members, 1 / 2)[leaders])
+    templates = np.flatnonzero(_too_large(leaders, copies, members, NEARLY_ALL)[leaders])
     leaders[templates] = templates
     if parted := len(np.unique(later[leaders[later] != leaders[earlier[slots]]])):
         notes[0] = (
@@ -179,18 +180,21 @@ def _common_texts(texts: Sequence[str], sets: Indices, spread: Indices) -> list[
     return [note] if common else []
 
 
-def _by_id(ids: Sequence[str]) -> tuple[Indices, list[str]]:
+def _by_id(corpus: Corpus) -> tuple[Indices, list[str]]:
+    ids, rows = corpus.train.ids, np.arange(len(corpus.train))
     if len(set(ids)) == len(ids):
-        return np.arange(len(ids)), []
-    counts = Counter(filter(None, map(str.strip, ids)))
-    repeated = {each: count for each, count in counts.items() if count > 1}
-    # It is a placeholder, or the column holds no ids.
-    stock = {each for each, count in repeated.items() if count > max(len(ids) / DEFAULT_FOLDS, FEW_TEXTS)}
+        return rows, []
+    sets, members = _by_cell(ids), csr_array(label_members(corpus)).astype(np.int32)
+    sizes = np.bincount(sets)
+    # It is a placeholder, or the column numbers the classes and not the rows.
+    stock = (sizes > max(len(ids) / DEFAULT_FOLDS, FEW_TEXTS)) | _too_large(sets, rows, members, NEARLY_ALL)
+    firsts = np.unique(sets, return_index=True)[1]
+    shared, ignored = ([ids[row] for row in firsts[mask]] for mask in ((sizes > 1) & ~stock, stock))
     notes = []
-    if shared := [each for each in repeated if each not in stock]:
+    if shared:
         notes.append(
             f"Rows with one id share a fold: {counted(len(shared), 'repeated id')} ({first_few(shared)})."
         )
-    if stock:
-        notes.append(f"Too common to be an id, and so linking no rows: {first_few(sorted(stock))}.")
-    return _by_cell(["" if each.strip() in stock else each for each in ids]), notes
+    if ignored:
+        notes.append(f"Too common to be an id, and so linking no rows: {first_few(ignored)}.")
+    return np.where(stock[sets], len(ids) + rows, sets), notes

@@ -24,6 +24,11 @@ def plain_texts(texts: Sequence[str], cleaning: Sequence[str]) -> Iterator[str]:
             yield folded.rstrip(" .!?。") or folded
 
 
+def is_empty(text: str) -> bool:
+    """Whether there is nothing in it to see."""
+    return not (text[:1].isascii() and text[:1].isalnum()) and not normalise(text)
+
+
 def text_keys(texts: Sequence[str], cleaning: Sequence[str]) -> Indices:
     """A number for each text, which its copies share."""
     return keys_of(plain_texts(texts, cleaning))

@@ -32,8 +32,15 @@ def hold_out(corpus: Corpus, task: Task) -> Corpus:
     held = _choose(corpus, labelled, asked or min(DEFAULT_SHARE, DEFAULT_MOST / int(labelled.sum())))
     test = corpus.train.take(held)
     scored = [test.labels[:, corpus.targets.columns(target)] for target in corpus.targets.scored]
-    if len(test) < LEAST_ROWS or any(np.isnan(labels).all() for labels in scored):
-        what = "rows" if corpus.groups is None else "groups"
+    # A score on such rows says nothing. A sweep of format 1 has held them out already.
+    one_class = not corpus.as_format_1 and all(
+        target.kind == "binary" and not {0, 1} <= set(labels[:, 0].tolist())
+        for target, labels in zip(corpus.targets.scored, scored, strict=True)
+    )
+    if len(test) < LEAST_ROWS or one_class or any(np.isnan(labels).all() for labels in scored):
+        linked = bundles(corpus).max() + 1 < len(labelled) / 2
+        what = "groups" if corpus.groups is not None else "unlike texts or ids" if linked else "rows"
+        what += " of a class" * (one_class and len(test) >= LEAST_ROWS)
         note = (
             f"No test rows were given, and there are too few {what} to hold any out: scores are out of fold."
         )

@@ -81,7 +81,7 @@ def read_corpus(task: Task, data: Path, weak: str | None = None, as_format_1: bo
     spec = task.spec
     corpus = Corpus(task.name, targets, train, heldout, spec.cleaning, None, tuple(notes), spec.text, table)
     if as_format_1:
-        corpus = replace(corpus, train=replace(train, bundles=format_1.bundles(corpus)))
+        corpus = replace(corpus, train=replace(train, bundles=format_1.bundles(corpus)), as_format_1=True)
     else:
         corpus = _with_bundles(replace(corpus, cleaning=_cleaning(spec)))
     if weak is None:

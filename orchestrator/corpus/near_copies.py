@@ -43,7 +43,7 @@ class WordSets:
         np.add.at(frequencies, self._words, np.float32(1))
         self._stock = frequencies > max(STOCK_SHARE * self.count, 10)
         # Whole hundredths, so that another processor's rounding cannot move a text to another fold.
-        self._weights = (100 * np.log1p(self.count / frequencies.clip(1))).round().astype(np.int32)
+        self._weights = (100 * np.log((self.count + 1) / frequencies.clip(1))).round().astype(np.int32)
 
     def similarity(self, first: Indices, second: Indices) -> NDArray[np.float64]:
         """Of each pair: the weight of the words that both have, over that of the words that either has."""

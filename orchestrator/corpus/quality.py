@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from orchestrator.corpus.copies import has_copy_in
+from orchestrator.corpus.copies import has_copy_in, is_empty
 from orchestrator.corpus.labels import excluded
 from orchestrator.corpus.summary import without_negatives
 from orchestrator.corpus.wording import counted, first_few, quoted
@@ -63,7 +63,7 @@ def _shared_groups(train: Rows, rows: Rows, name: str) -> list[str]:
 
 
 def _empty_texts(name: str, rows: Rows) -> list[str]:
-    empty = [row_id for row_id, text in zip(rows.ids, rows.texts, strict=True) if not text.strip()]
+    empty = [row_id for row_id, text in zip(rows.ids, rows.texts, strict=True) if is_empty(text)]
     return [f"{counted(len(empty), 'empty text')} in {name}, kept (id {first_few(empty)})."] if empty else []
 
 

@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from orchestrator.corpus.cleaning import NORMALISING
 from orchestrator.corpus.folds import assign_folds
 from orchestrator.corpus.holdout import hold_out
 from orchestrator.corpus.load import read_corpus
 from orchestrator.corpus.task import Task
 from orchestrator.rows import Corpus
 from orchestrator.workspace.layout import Workspace, sweep_key
+from orchestrator.workspace.records import Design
 from orchestrator.workspace.sweeps import Sweep, data_hash
 
 NOTE = (
@@ -21,18 +21,22 @@ def begun_corpus(
     workspace: Workspace, task: Task, data: Path, weak: str | None, folds: int, seed: int
 ) -> Corpus | None:
     """The task's rows as such a sweep has them, if there is one with these folds."""
+    opened = workspace.sweeps_of(task.name)
     sweeps = [
-        sweep
-        for sweep in workspace.sweeps_of(task.name)
-        if (sweep.design.folds, sweep.design.seed) == (folds, seed)
-        and not set(sweep.cleaning) & set(NORMALISING)
+        each for each in opened if (each.format, each.design.folds, each.design.seed) == (1, folds, seed)
     ]
-    if not sweeps:
+    damaged = {each.name for each in workspace.sweep_folders(task.name)} - {
+        each.folder.name for each in opened
+    }
+    if not (sweeps or damaged):
         return None
     corpus = hold_out(read_corpus(task, data, weak, as_format_1=True), task)
     rows = data_hash(corpus)
-    found = any(sweep.design.data_hash == rows and _has_folds_of(corpus, sweep) for sweep in sweeps)
-    return corpus if found else None
+    if any(sweep.design.data_hash == rows and _has_folds_of(corpus, sweep) for sweep in sweeps):
+        return corpus
+    # Its sweep.json is lost, but a plain search is known by its folder's name.
+    plain = Design(rows, seed, folds, folds, threshold=None, system=None)
+    return corpus if damaged and sweep_key(plain, assign_folds(corpus, folds, seed)) in damaged else None
 
 
 def _has_folds_of(corpus: Corpus, sweep: Sweep) -> bool:

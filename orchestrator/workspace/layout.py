@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from urllib.parse import quote
 
+import yaml
 from filelock import FileLock, Timeout
 
 from orchestrator.errors import UserError
@@ -31,7 +32,7 @@ from orchestrator.workspace.claims import Claims, is_held
 from orchestrator.workspace.drafts import find_drafts, is_abandoned
 from orchestrator.workspace.limits import Limits
 from orchestrator.workspace.records import Design, Sample
-from orchestrator.workspace.sweeps import SWEEP_AGAIN, Sweep
+from orchestrator.workspace.sweeps import SAME_SWEEP_AGAIN, SWEEP_AGAIN, Sweep
 
 FORMAT = 2
 LAST_SWEEP, LAST_ENSEMBLE = "last-sweep.json", "last-ensemble.json"
@@ -218,7 +219,8 @@ class Workspace:
             files += [self._task_folder(task) / LAST_SWEEP] * bool(self._current_folder(task))
             files += [folder / "sweep.json" for folder in self.sweep_folders(task)]
         damaged = [file for file in files if not is_whole(file)]
-        return [f"{damage_of(damaged)} {SWEEP_AGAIN}"] if damaged else []
+        remedy = SWEEP_AGAIN if all(file.name == LAST_SWEEP for file in damaged) else SAME_SWEEP_AGAIN
+        return [f"{damage_of(damaged)} {remedy}"] if damaged else []
 
     def remember_ensemble(self, task: str, folder: Path) -> None:
         earlier = [each.name for each in self.ensembles_of(task) if each != folder]
@@ -294,10 +296,7 @@ class Workspace:
             for draft in self.abandoned_drafts():
                 remove(draft)
             if self._format != FORMAT:
-                for path in (path for pattern in TEXT_FILES for path in self.root.glob(pattern)):
-                    make_private(path)
-                write_json(self._marker, {"format": FORMAT})
-                self._format = FORMAT
+                self._migrate()
         with self.claims.held(task):
             yield
 
@@ -312,6 +311,19 @@ class Workspace:
 
     def is_sweeping(self, task: str) -> bool:
         return is_held(self._sweep_lock(task))
+
+    def _migrate(self) -> None:
+        """From format 1: its texts become private, and each current sweep gets its call and task file."""
+        for path in (path for pattern in TEXT_FILES for path in self.root.glob(pattern)):
+            make_private(path)
+        for task in self.tasks():
+            if call := self.last_call(task):
+                with suppress(OSError, ValueError, yaml.YAMLError, AttributeError):
+                    keys = yaml.load((self._task_folder(task) / "task.yaml").read_bytes(), yaml.BaseLoader)
+                    call = replace(call, id_column=call.id_column or keys.get("id"))
+                self.remember(task, call)
+        write_json(self._marker, {"format": FORMAT})
+        self._format = FORMAT
 
     def _stored_call(self, task: str) -> LastCall | None:
         home = self._task_folder(task)

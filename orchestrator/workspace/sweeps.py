@@ -36,6 +36,8 @@ RESULTS = ("probabilities.npy", "fold.json")
 # All that a fold is trained from.
 INPUTS = ("sweep.json", "folds.npy", "train.npz", "weak.npz")
 SWEEP_AGAIN = "Run the task's `sweep` command again, which mends it; with --trials 1 it starts no new trial."
+# Without sweep.json, only the same budget takes the same sample of the rows.
+SAME_SWEEP_AGAIN = "Run that sweep's own `sweep` command again, with the same flags, or delete its folder."
 
 
 def data_hash(corpus: Corpus) -> str:
@@ -53,8 +55,10 @@ class Sweep:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        with reading(folder / "sweep.json", SWEEP_AGAIN):
-            stored = read_json(folder / "sweep.json", SWEEP_AGAIN)
+        with reading(folder / "sweep.json", SAME_SWEEP_AGAIN):
+            stored = read_json(folder / "sweep.json", SAME_SWEEP_AGAIN)
+            # That of the workspace when it was begun, which says how its rows were read.
+            self.format: int = stored.get("format", 1)
             self.task: str = stored["task"]
             self.design = Design(**stored["design"])
             self.targets = Targets.from_json(stored["targets"])
@@ -75,6 +79,7 @@ class Sweep:
         if corpus.weak:
             rows["weak.npz"] = corpus.weak
         described = {
+            "format": 1 if corpus.as_format_1 else 2,
             "task": corpus.name,
             "design": asdict(design),
             "cleaning": corpus.cleaning,

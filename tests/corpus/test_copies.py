@@ -102,7 +102,7 @@ def test_near_copies_in_a_script_without_spaces():
 def test_both_ways_of_measuring_similarity_agree():
     words = WordSets(["a b c d", "a b c e", "f"])
     # Two texts of three have a, b and c, and one has d or e.
-    shared, own = 3 * round(np.log(2.5), 2), 2 * round(np.log(4), 2)
+    shared, own = 3 * round(np.log(4 / 2), 2), 2 * round(np.log(4), 2)
     assert words.similarity(np.array([0, 0]), np.array([1, 2])) == pytest.approx([shared / (shared + own), 0])
     assert words.similarity_of(0, 1) == pytest.approx(shared / (shared + own))
 
@@ -139,3 +139,29 @@ def test_a_long_column_pushes_out_no_short_one(load):
     assert (given.table.given_columns, swapped.table.given_columns) == (("thread", "reply"), ())
     short = load("thread,reply,label", [(row[0][:99], *row[1:]) for row in rows], "text: [thread, reply]")
     assert short.text_columns == ("thread", "reply")
+
+
+def test_a_small_class_that_is_mostly_variants_of_one_text_keeps_them_together(load):
+    rng, rows = random.Random(0), []
+    for label in range(10):
+        original, *others = sentences(4, seed=label)
+        rows += [(text, label) for text in (*(shortened(original, 2, rng) for _ in range(5)), *others)]
+    found = places(load("text,label", rows)).reshape(10, 8)
+    assert (found[:, :5] == found[:, :1]).all()
+
+
+def test_an_id_that_numbers_the_classes_links_no_rows(load):
+    rows = [(row % 10, text, f"intent {row % 10}") for row, text in enumerate(sentences(300))]
+    corpus = load("id,text,label", rows)
+    assert len(corpus.heldout["test"]) == 60
+    assert len(set(zip(corpus.train.ids, assign_folds(corpus, 5, 0), strict=True))) == 50
+
+
+def test_rows_of_one_class_alone_are_no_hold_out(load):
+    corpus = load("text,label", [(text, "ab"[row < 5]) for row, text in enumerate(sentences(100))])
+    assert not corpus.heldout and "too few rows of a class to hold any out" in corpus.notes[-1]
+
+
+def test_a_text_of_invisible_characters_is_empty(load):
+    corpus = load("text,label", [("\u200b", "a"), (" \ufeff", "b"), ("\u200bseen", "a")])
+    assert corpus.notes[0].startswith("2 empty texts")
