@@ -84,7 +84,9 @@ class Cut:
     @property
     def certain(self) -> bool:
         if self.separator in SEPARATORS:
-            return True
+            # The second parts of "Yes, definitely" and "No, probably" never come first, or alone.
+            qualified = self.lengths == {2} and not self.reordered and self.alone < MOST
+            return not (qualified and all(", " in cell for cell in self.joined))
         # As in "C#", the character may be part of a name too.
         if any(cell.endswith(self.separator) for cell in self.joined):
             return False
@@ -226,7 +228,8 @@ def _cuts(every: Counter[str]) -> Iterator[Cut]:
         cells[cell.strip()] += rows
     between: Counter[str] = Counter()
     for cell, rows in cells.items():
-        runs = _BETWEEN_WORDS.findall(cell) if math.isnan(as_number(cell)) else []
+        # Python also takes 7_12 for a number.
+        runs = _BETWEEN_WORDS.findall(cell) if "_" in cell or math.isnan(as_number(cell)) else []
         characters = [each for run in runs if run != " and " for each in run]
         between.update(dict.fromkeys((*characters, *runs), rows))
     others = [

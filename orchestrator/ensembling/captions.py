@@ -37,7 +37,7 @@ def remarks(target: Target, own: Breakdown) -> Iterator[str]:
     """The sentences that go with a score."""
     if rest := own.without_copies:
         copies = counted(own.rows - rest.rows, "row")
-        yield f"Without the {copies} also found in training: {_worded(rest)}."
+        yield f"Without the {copies} with a copy or near-copy in training: {_worded(rest)}."
     if own.left_out:
         names = first_few(own.left_out, MOST_NAMED)
         count = f" ({len(own.left_out):,} labels)" if len(own.left_out) > MOST_NAMED else ""

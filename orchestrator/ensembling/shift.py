@@ -79,7 +79,16 @@ def _far_scores(
         rows = _some(truth, generator)
         return {each.target.name: each for each in outcomes(targets, truth[rows], decisions[rows])}
 
-    estimates, scores = score_targets(targets, *trained), score_targets(targets, *held)
+    scores = score_targets(targets, *held)
+    narrowed = [each for each in targets if each.kind == "multilabel" and each.name in scores]
+    narrowed = [each for each in narrowed if scores[each.name].left_out]
+    if narrowed:
+        # The labels that a split lacks are rare and score low, so its mean is compared without them.
+        trained = trained[0].copy(), trained[1]
+        for target in narrowed:
+            absent = np.isin(target.labels, scores[target.name].left_out)
+            trained[0][:, targets.columns(target)][:, absent] = np.nan
+    estimates = score_targets(targets, *trained)
     before, after = sampled(*trained), sampled(*held)
     for name in (name for name in after if name in before):
         estimate, score = estimates[name].score, scores[name].score
@@ -95,7 +104,8 @@ def _far_scores(
         if not low <= score <= high:
             clause = (
                 f"{name} scores {score:.3f}, far {'below' if score < low else 'above'} the estimate of "
-                f"{estimate:.3f} (expected: {max(low, 0):.3f} to {min(high, 1):.3f})"
+                f"{estimate:.3f}{' on the same labels' * (targets[name] in narrowed)} "
+                f"(expected: {max(low, 0):.3f} to {min(high, 1):.3f})"
             )
             yield clause, bool(score < low)
 

@@ -269,6 +269,7 @@ def test_what_names_may_hold_joins_labels_only_in_many_combinations(between):
         (["up", "down", "left", "right", "up-left", "up-right", "down-left", "down-right"], "-"),
         (["ant", "bee", "cod", "ant bee", "ant cod", "bee cod"], " "),
         (["ant", "bee", "ant#cod", "bee#cod"], "#"),
+        (["1", "2", "3", "1_2", "1_3", "2_3"], "_"),
         *(
             ([each.join(names) for names in ("a", "ab", "ac", "abc", "ad", "e")], each)
             for each in ("#", "/", " ")
@@ -296,6 +297,14 @@ def test_two_separators_are_both_named(more, other):
     told = load(rows, "--label label --separator ,")
     assert set(told.targets["label"].labels) == {"ant", "bee", "cod", *more}
     assert f"read '{more[0]}' as one label" in noted(told)
+
+
+def test_an_answer_with_a_qualifier_is_not_cut_unasked():
+    cells = ["Yes", "No", "Yes, surely", "No, surely", "Yes, perhaps", "No, perhaps"]
+    rows = lines(cells * 4)
+    with pytest.raises(UserError, match=r"--separator ,.*--kind multiclass"):
+        load(rows)
+    assert counts(load(rows, "--label label --kind multiclass"))["label"].keys() == set(cells)
 
 
 def test_codes_that_may_be_votes_have_two_readings():

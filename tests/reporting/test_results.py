@@ -135,7 +135,7 @@ def test_the_score_is_also_given_without_copies_of_training_rows(chain):
     rest = scores["without_copies"]
     assert (scores["score"], rest["rows"], rest["score"]) == pytest.approx((0.625, 5, (1 / 2 + 2 / 3) / 2))
     for words in (" ".join(chain.lines), chain.page.words("top"), chain.page.words("scores")):
-        assert "Without the 1 row also found in training: 0.583 on 5 rows" in words
+        assert "Without the 1 row with a copy or near-copy in training: 0.583 on 5 rows" in words
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from orchestrator.ensembling.shift import shift_warnings
-from orchestrator.targets import Targets
+from orchestrator.targets import Target, Targets
 from tests.corpus.made_up_rows import MOOD, classes, inside, made_up, only
 
 TRAIN, HELD = made_up(MOOD, 600), made_up(MOOD, 400, seed=1)
@@ -54,6 +54,20 @@ def test_like_rows_are_quiet(target, size):
             shift_warnings(Targets((target,)), "test", train, held, (), out_of_fold, decided, decided, 0)
             == []
         )
+
+
+def test_labels_that_a_split_lacks_are_no_shift():
+    targets = Targets((Target("tags", "multilabel", tuple("abcd")),))
+    truth = np.zeros((600, 4), np.float32)
+    truth[::2, 0] = truth[1::2, 1] = truth[:20, 2:] = 1
+    common = truth * np.float32([1, 1, 0, 0])
+    train, held = replace(TRAIN, labels=truth), replace(HELD, labels=common[:400])
+    assert (
+        shift_warnings(targets, "test", train, held, (), (truth, common), held.labels, held.labels, 0) == []
+    )
+    wrong = held.labels[:, [1, 0, 2, 3]]
+    [warning] = shift_warnings(targets, "test", train, held, (), (truth, common), wrong, wrong, 0)
+    assert "far below the estimate of 1.000 on the same labels" in warning.message
 
 
 def test_a_gap_to_tfidf_is_called_what_it_is():
