@@ -145,6 +145,7 @@ def _new_words(sets: list[set[str]], is_held: Mask) -> Iterator[str]:
 def _label_shares(targets: Targets, train: Rows, heldout: Rows) -> Iterator[str]:
     counter = LabelCounter(targets, TrainingTable().with_labels(train.labels))
     counter.add(heldout.labels)
-    moved = [(target, moves) for target in targets.scored if (moves := counter.moves(target))]
+    # Less than `predict` asks for: these labels are given, and F1 follows a rare class's share closely.
+    moved = [(target, moves) for target in targets.scored if (moves := counter.moves(target, 0.2))]
     for target, moves in moved[:2]:
         yield f"the shares of {target.name} ({first_few(map(str, moves), 3)} in training)"

@@ -54,12 +54,13 @@ class LabelCounter:
             self._positives[columns] += np.count_nonzero(block == 1, axis=0)
             self._rows[columns] += np.count_nonzero(~np.isnan(block), axis=0)
 
-    def moves(self, target: Target) -> list[Move]:
+    def moves(self, target: Target, least_effect: float = LARGE_EFFECT) -> list[Move]:
         """The labels whose shares have moved, the largest move first; none unless the whole is far."""
         if not self._table.label_shares or not self._comparable(target):
             return []
         columns = self._targets.columns(target)
-        return _moves(target, self._trained(target), (self._positives[columns], self._rows[columns]))
+        new = self._positives[columns], self._rows[columns]
+        return _moves(target, self._trained(target), new, least_effect)
 
     def warnings(self) -> list[DataWarning]:
         return [
@@ -100,14 +101,14 @@ class LabelCounter:
         return float(counts[~np.isin(parent.labels, target.when)].sum()) + self._ruled_out(parent)
 
 
-def _moves(target: Target, trained: Counts, new: Counts) -> list[Move]:
+def _moves(target: Target, trained: Counts, new: Counts, least_effect: float) -> list[Move]:
     before, after = (positives / np.maximum(rows, 1) for positives, rows in (trained, new))
     bound = NormalDist().inv_cdf(FALSE_ALARMS / target.width / 2) ** 2
     moved = (g_statistic(*trained, *new) > bound) & (new[1] >= FEWEST_ROWS)
     effect = 2 * np.abs(np.arcsin(np.sqrt(after)) - np.arcsin(np.sqrt(before))) * moved
     change = (after - before) * moved
     total = max(change[change > 0].sum(), -change[change < 0].sum()) if target.kind == "multiclass" else 0
-    if effect.max() < LARGE_EFFECT and total < LARGE_TOTAL:
+    if effect.max() < least_effect and total < LARGE_TOTAL:
         return []
     labels = target.labels[-target.width :]
     return [

@@ -106,6 +106,8 @@ def test_form_and_words_tell_the_texts_apart(change, found):
 def test_other_shares_and_copies_are_named():
     skewed = HELD.take((HELD.labels[:, 0] == 1) | (np.arange(400) < 40))
     assert "the shares of mood ('angry' 9" in said(0.4, held=skewed)["shift"]
+    fewer = HELD.take((HELD.labels[:, 0] == 0) | (np.arange(400) < 210))
+    assert "the shares of mood ('angry' 3" in said(0.4, held=fewer)["shift"]
     assert (
         "100% of the held-out texts are training texts too" in said(1, held=TRAIN.take(range(300)))["shift"]
     )
