@@ -82,7 +82,7 @@ def test_pcl_test_file(real_data):
 def test_rarest_pcl_category_is_in_every_fold(real_pcl):
     folds = assign_folds(real_pcl, 5, 0)
     assert sorted(np.bincount(folds[real_pcl.train.labels[:, -1] == 1])) == [5, 6, 6, 6, 6]
-    assert np.ptp(np.bincount(folds[real_pcl.train.labels[:, 0] == 1])) <= 8
+    assert np.ptp(np.bincount(folds[real_pcl.train.labels[:, 0] == 1])) <= 5
     assert fold_warnings(real_pcl, folds) == []
 
 
