@@ -4,7 +4,12 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from orchestrator.corpus.task_names import named_like_a_table, named_like_a_task_file, safe_name
+from orchestrator.corpus.task_names import (
+    named_like_a_table,
+    named_like_a_task_file,
+    safe_name,
+    table_task_name,
+)
 from orchestrator.errors import UserError
 from orchestrator.workspace.layout import Workspace
 
@@ -15,7 +20,7 @@ def stored_name(task: str | None) -> str | None:
         return None
     path = Path(task).expanduser()
     if named_like_a_table(path):
-        return safe_name(path.stem)
+        return table_task_name(path)
     if not path.is_file():
         return safe_name(task) if task and path.name == task else task
     # Imported here because a plain name needs no task file read.

@@ -112,3 +112,7 @@ def test_a_task_stands_for_its_current_sweeps_ensemble(root, begin, a, format_1)
     assert chosen() == (second, f"Using the ensemble of the current sweep of 'train': {second}")
     begin(a)
     assert chosen() == (first, f"Using the ensemble of the current sweep of 'train': {first}")
+
+
+def test_a_gzipped_table_stands_for_the_name_that_sweep_gives_it(root):
+    assert task_named("tickets.csv.gz", Workspace(root)) == "tickets"
