@@ -12,7 +12,7 @@ from orchestrator.corpus.copies import EMPTY, plain_texts, text_keys
 from orchestrator.corpus.near_copies import NEAR, WordSets
 from orchestrator.corpus.wording import counted, first_few, quoted
 from orchestrator.rows import Corpus
-from orchestrator.targets import Indices, Mask
+from orchestrator.targets import Indices, Mask, Target
 
 DEFAULT_FOLDS = 5
 # A text in this many groups is a stock phrase, such as "thanks", and no sign that they belong together.
@@ -64,8 +64,11 @@ def bundles(corpus: Corpus) -> Indices:
 
 def label_members(corpus: Corpus) -> Mask:
     """Training rows by the labels of every target."""
-    blocks = (each.per_label(corpus.train.labels[:, corpus.targets.columns(each)]) for each in corpus.targets)
-    return np.column_stack([block == 1 for block in blocks])
+    return np.column_stack([target_members(corpus, target) for target in corpus.targets])
+
+
+def target_members(corpus: Corpus, target: Target) -> Mask:
+    return np.asarray(target.per_label(corpus.train.labels[:, corpus.targets.columns(target)]) == 1)
 
 
 def numbered(values: Indices) -> Indices:

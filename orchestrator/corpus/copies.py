@@ -16,12 +16,16 @@ EMPTY = 0
 TEXTS_AT_ONCE = 10_000
 
 
+def cleaned(texts: Sequence[str], cleaning: Sequence[str]) -> Iterator[str]:
+    for start in range(0, len(texts), TEXTS_AT_ONCE):
+        yield from clean(texts[start : start + TEXTS_AT_ONCE], cleaning)
+
+
 def plain_texts(texts: Sequence[str], cleaning: Sequence[str]) -> Iterator[str]:
     """Without what copies may differ in: spacing, Unicode form, letter case and closing punctuation."""
-    for start in range(0, len(texts), TEXTS_AT_ONCE):
-        for text in clean(texts[start : start + TEXTS_AT_ONCE], cleaning):
-            folded = normalise(text).casefold()
-            yield folded.rstrip(" .!?。") or folded
+    for text in cleaned(texts, cleaning):
+        folded = normalise(text).casefold()
+        yield folded.rstrip(" .!?。") or folded
 
 
 def is_empty(text: str) -> bool:

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csr_array
 
-from orchestrator.corpus.bundles import MANY_GROUPS, bundles, label_members
+from orchestrator.corpus.bundles import MANY_GROUPS, bundles, label_members, target_members
 from orchestrator.corpus.copies import plain_texts
 from orchestrator.corpus.stratification import deal_in_bulk, deal_one_by_one
 from orchestrator.corpus.summary import label_counts, without_negatives
 from orchestrator.corpus.wording import counted, first_few, quoted
 from orchestrator.errors import UserError
 from orchestrator.rows import Corpus
-from orchestrator.targets import Indices, Mask, Target
+from orchestrator.targets import Indices, Mask
 
 # Up to here bundles are dealt one by one, which is the more even and takes a fraction of a second.
 FEW_BUNDLES = 20_000
@@ -60,7 +60,7 @@ def fold_warnings(corpus: Corpus, assignment: Indices) -> list[str]:
     warnings = []
     folds = set(assignment.tolist())
     for target in corpus.targets:
-        for label, rows in zip(target.labels, _members(corpus, target).T, strict=True):
+        for label, rows in zip(target.labels, target_members(corpus, target).T, strict=True):
             if lacking := folds - set(assignment[rows].tolist()):
                 warnings.append(
                     f"{target.name}: {label!r} has {counted(int(rows.sum()), 'positive row')}, and none in "
@@ -78,10 +78,6 @@ def fold_warnings(corpus: Corpus, assignment: Indices) -> list[str]:
             "an id or a group."
         )
     return warnings
-
-
-def _members(corpus: Corpus, target: Target) -> Mask:
-    return np.asarray(target.per_label(corpus.train.labels[:, corpus.targets.columns(target)]) == 1)
 
 
 def _check_classes(corpus: Corpus, folds: int) -> None:

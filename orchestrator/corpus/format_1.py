@@ -7,15 +7,14 @@ from collections import Counter
 from collections.abc import Sequence
 
 from orchestrator.corpus.bundles import MANY_GROUPS, linked, number_cells
-from orchestrator.corpus.cleaning import clean
-from orchestrator.corpus.copies import keys_of
+from orchestrator.corpus.copies import cleaned, keys_of
 from orchestrator.rows import Corpus
 from orchestrator.targets import Indices
 
 
 def text_keys(texts: Sequence[str], cleaning: Sequence[str]) -> Indices:
     """Copies differed in spacing alone."""
-    return keys_of(" ".join(text.split()) for text in clean(texts, cleaning))
+    return keys_of(" ".join(text.split()) for text in cleaned(texts, cleaning))
 
 
 def bundles(corpus: Corpus) -> Indices:

@@ -9,7 +9,6 @@ from orchestrator.corpus import format_1
 from orchestrator.corpus.bundles import find_bundles
 from orchestrator.corpus.cleaning import NORMALISING
 from orchestrator.corpus.column_order import reading_order
-from orchestrator.corpus.copies import text_keys
 from orchestrator.corpus.defaults import with_defaults
 from orchestrator.corpus.grades import encode_grades
 from orchestrator.corpus.holdout import hold_out
@@ -86,8 +85,7 @@ def read_corpus(task: Task, data: Path, weak: str | None = None, as_format_1: bo
         corpus = _with_bundles(replace(corpus, cleaning=_cleaning(spec)))
     if weak is None:
         return corpus
-    selected, about = WEAK_READERS[spec.reader](task, targets, data, weak)
-    return add_weak_rows(corpus, selected, about, format_1.text_keys if as_format_1 else text_keys)
+    return add_weak_rows(corpus, *WEAK_READERS[spec.reader](task, targets, data, weak))
 
 
 def _cleaning(spec: TaskSpec) -> tuple[str, ...]:

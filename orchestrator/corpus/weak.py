@@ -1,27 +1,24 @@
 """Adding weakly labelled rows to a corpus without letting them reach a score."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import compress
 
 import numpy as np
 
+from orchestrator.corpus import format_1
+from orchestrator.corpus.copies import text_keys
 from orchestrator.corpus.labels import excluded
 from orchestrator.corpus.summary import label_counts
 from orchestrator.corpus.wording import counted
 from orchestrator.errors import UserError
 from orchestrator.rows import Corpus, Rows
-from orchestrator.targets import Indices, Mask
-
-# Cleaned copies of millions of texts are never held at once.
-CHUNK = 50_000
-# From texts and cleaning steps to numbers that copies share.
-TextKeys = Callable[[Sequence[str], Sequence[str]], Indices]
+from orchestrator.targets import Mask
 
 
-def add_weak_rows(corpus: Corpus, selected: Rows, notes: Sequence[str], text_keys: TextKeys) -> Corpus:
+def add_weak_rows(corpus: Corpus, selected: Rows, notes: Sequence[str]) -> Corpus:
     """Leaves out rows whose text is held out, or is a training row's and so in some validation fold."""
-    in_heldout, in_training = _overlap(corpus, selected, text_keys)
+    in_heldout, in_training = _overlap(corpus, selected)
     keep = ~(in_heldout | in_training)
     left_out = (
         f"Left out {counted(int(in_heldout.sum()), 'weak row')} whose text is in a held-out split, "
@@ -35,13 +32,12 @@ def add_weak_rows(corpus: Corpus, selected: Rows, notes: Sequence[str], text_key
     return replace(corpus, weak=weak, notes=(*corpus.notes, *notes, left_out, *_table(corpus, weak)))
 
 
-def _overlap(corpus: Corpus, selected: Rows, text_keys: TextKeys) -> tuple[Mask, Mask]:
+def _overlap(corpus: Corpus, selected: Rows) -> tuple[Mask, Mask]:
     heldout = [text for rows in corpus.heldout.values() for text in rows.texts]
-    starts = range(0, len(selected), CHUNK)
-    chunks = (text_keys(selected.texts[start : start + CHUNK], corpus.cleaning) for start in starts)
-    keys = np.concatenate([np.empty(0, np.int64), *chunks])
+    keys_of = format_1.text_keys if corpus.as_format_1 else text_keys
+    keys = keys_of(selected.texts, corpus.cleaning)
     in_heldout, in_training = (
-        np.isin(keys, text_keys(texts, corpus.cleaning)) for texts in (heldout, corpus.train.texts)
+        np.isin(keys, keys_of(texts, corpus.cleaning)) for texts in (heldout, corpus.train.texts)
     )
     return in_heldout, in_training
 

@@ -14,10 +14,9 @@ from filelock import FileLock, Timeout
 from orchestrator.errors import UserError
 from orchestrator.exporting.description import DESCRIPTION, GRAPH, VOCABULARY, WEIGHTS
 from orchestrator.files import atomic, read_json, sync
-from orchestrator.serving.manifest import SCORES
+from orchestrator.serving.manifest import MANIFEST, SCORES
 
 Kind = Literal["export", "student", "saved ensemble"]
-MANIFEST = "ensemble.json"
 SAVED = (MANIFEST, SCORES, VOCABULARY, "encoders", "members")
 # The first of each makes the folder a model.
 PARTS: dict[Kind | None, tuple[str, ...]] = {

@@ -5,9 +5,10 @@ from typing import get_args
 
 import numpy as np
 
+from orchestrator.search.scoring import column_scores
 from orchestrator.sizes import as_size
 from orchestrator.training.outputs import outputs_of
-from orchestrator.voting.ranking import Per, Standing, contests, cover, rank, stand_alone
+from orchestrator.voting.ranking import Per, Standing, contests, cover, rank
 from orchestrator.voting.selection import SHORTLIST
 from orchestrator.workspace.records import Trial
 from orchestrator.workspace.sweeps import Sweep
@@ -82,13 +83,7 @@ class Retention:
         """A trial's record has no score for each label, so they are worked out once and stored."""
         sweep = self._sweep
         if (scores := sweep.column_scores(trial.number)) is None:
-            given = [(trial.number, sweep.out_of_fold(trial.number, trial.folds_done))]
-            truth = sweep.train.labels[sweep.validated]
-            [standing] = stand_alone(
-                sweep.targets, truth, given, sweep.design.threshold, sweep.folds[sweep.validated]
-            )
-            found = {question.columns[0]: float(score) for question, score in standing.scores.items()}
-            scores = [found.get(column, 0.0) for column in range(sweep.targets.width)]
+            scores = column_scores(sweep, trial)
             sweep.save_column_scores(trial.number, scores)
         return scores
 

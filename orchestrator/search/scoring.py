@@ -44,9 +44,13 @@ def rescored(sweep: Sweep, trial: Trial) -> Trial:
 def store_column_scores(sweep: Sweep, trial: Trial) -> None:
     """A trial's record has no score for each label of a multi-label target, by which weights are kept."""
     if trial.state == "complete" and any(target.kind == "multilabel" for target in sweep.targets.scored):
-        standing = standing_of(trial.number, _tuner(sweep, trial.number, trial.folds_done))
-        found = {question.columns[0]: score for question, score in standing.scores.items()}
-        sweep.save_column_scores(trial.number, [found.get(each, 0.0) for each in range(sweep.targets.width)])
+        sweep.save_column_scores(trial.number, column_scores(sweep, trial))
+
+
+def column_scores(sweep: Sweep, trial: Trial) -> list[float]:
+    standing = standing_of(trial.number, _tuner(sweep, trial.number, trial.folds_done))
+    found = {question.columns[0]: score for question, score in standing.scores.items()}
+    return [found.get(each, 0.0) for each in range(sweep.targets.width)]
 
 
 class Leaders:

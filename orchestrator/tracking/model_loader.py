@@ -9,6 +9,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 import pandas as pd
 
+from orchestrator.corpus.fields import LONGEST_FIELD
 from orchestrator.rows import join_texts
 
 if TYPE_CHECKING:
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
 
 ENSEMBLE = "ensemble"
 SCORING_SERVER = "mlflow.pyfunc.scoring_server"
-LONGEST_FIELD = 20_000_000
 
 
 class Answerer:

@@ -1,13 +1,13 @@
 """How each trial does on its own: its thresholds, and its place among the others."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
 from orchestrator.errors import UserError
-from orchestrator.targets import Indices, Mask, Matrix, Target, Targets
+from orchestrator.targets import Mask, Target, Targets
 from orchestrator.voting.cross_fitting import Tuner
 from orchestrator.voting.metrics import Scores
 from orchestrator.voting.thresholds import Vector
@@ -54,20 +54,6 @@ def contests(targets: Targets, per: Per) -> list[list[Question]]:
     by_target = [_questions(targets, target) for target in targets.scored]
     every = [question for questions in by_target for question in questions]
     return {"task": [every], "target": by_target, "label": [[question] for question in every]}[per]
-
-
-def stand_alone(
-    targets: Targets,
-    truth: Matrix,
-    candidates: Iterable[tuple[int, Matrix]],
-    threshold: float | None,
-    folds: Indices | None = None,
-) -> list[Standing]:
-    """Each candidate's thresholds and scores, by trial number."""
-    standings = (
-        standing_of(trial, Tuner(targets, truth, each, folds, threshold)) for trial, each in candidates
-    )
-    return sorted(standings, key=lambda standing: standing.trial)
 
 
 def standing_of(trial: int, tuner: Tuner, rows: Mask | None = None) -> Standing:
