@@ -51,7 +51,7 @@ class Node:
 
 class LoopbackCluster:
     def __init__(self) -> None:
-        from orchestrator.search.local_ray import LOOPBACK_SWITCH, private_home
+        from orchestrator.execution.backends import LOOPBACK_SWITCH, private_home
 
         self.folder = Path(tempfile.mkdtemp(prefix="ray-", dir="/tmp"))
         self.nodes: list[Node] = []

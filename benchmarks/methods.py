@@ -11,9 +11,9 @@ from sklearn.metrics import average_precision_score, f1_score
 
 from benchmarks.default_run import run
 from benchmarks.paper_claims import SPACES
+from orchestrator.storage.workspace import Workspace
 from orchestrator.voting.intervals import interval
 from orchestrator.voting.selection import Rule, cross_fitted_decisions
-from orchestrator.workspace.layout import Workspace
 
 # With the method and without it, by their places in the space's `recipes`.
 PAIRS = {

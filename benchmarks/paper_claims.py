@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.default_run import run
+from orchestrator.storage.workspace import Workspace
 from orchestrator.voting.intervals import paired_draws, paired_test
 from orchestrator.voting.metrics import mean_score, score_targets
 from orchestrator.voting.selection import Rule, cross_fitted_decisions
-from orchestrator.workspace.layout import Workspace
 
 SPACES = Path(__file__).parent / "claims"
 # Each system's trials, by their place in the space's `recipes`.

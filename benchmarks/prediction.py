@@ -25,7 +25,7 @@ from benchmarks.default_run import command
 from benchmarks.pcl_rows import read_split
 from benchmarks.training import MAX_TOKENS, MODELS
 from orchestrator import load_ensemble
-from orchestrator.training.hardware import Hardware
+from orchestrator.training.devices import Hardware
 
 SWEPT_ROWS, TRIED_ROWS, BATCH_SIZES = 150, 64, (1, 2, 4, 8, 16, 32)
 SPACE = {

@@ -17,8 +17,8 @@ from typing import Any
 from benchmarks.default_run import command, measure
 from benchmarks.synthetic import write_encoder, write_space, write_task
 from orchestrator.ensembling.choice import choose
+from orchestrator.storage.workspace import Workspace
 from orchestrator.voting.selection import Rule
-from orchestrator.workspace.layout import Workspace
 
 FEW_ROWS = 200
 # The rows are measured at a few trials on the usual folds, and the trials on a few rows and the fewest folds.

@@ -16,9 +16,9 @@ from statistics import fmean, stdev
 from benchmarks.default_run import command
 from benchmarks.synthetic import TARGET, write_encoder, write_space, write_task
 from orchestrator.ensembling.choice import choose
+from orchestrator.storage.workspace import Workspace
 from orchestrator.voting.metrics import score_targets
 from orchestrator.voting.selection import Rule, vote_out_of_fold
-from orchestrator.workspace.layout import Workspace
 
 CHANCE = 0.5
 

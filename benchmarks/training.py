@@ -27,18 +27,16 @@ import numpy as np
 import torch
 
 from benchmarks.pcl_rows import read_split
+from orchestrator.models.encoders import Encoder
+from orchestrator.models.fetching import fetch_encoder
+from orchestrator.models.network import pretrained_network
+from orchestrator.models.tokens import Tokens, tokenize
 from orchestrator.recipe import Recipe
 from orchestrator.targets import Target, Targets
-from orchestrator.training.encoders import Encoder
-from orchestrator.training.examples import Examples
-from orchestrator.training.fetching import fetch_encoder
-from orchestrator.training.fit import fit
-from orchestrator.training.hardware import Hardware
+from orchestrator.training.checkpoints import Progress
+from orchestrator.training.devices import Hardware, dedicate_to_training
+from orchestrator.training.fit import Examples, fit
 from orchestrator.training.memory import Pieces
-from orchestrator.training.network import pretrained_network
-from orchestrator.training.process import dedicate_to_training
-from orchestrator.training.progress import Progress
-from orchestrator.training.tokens import Tokens, tokenize
 
 MODELS = {"minilm": "sentence-transformers/all-MiniLM-L6-v2", "roberta": "FacebookAI/roberta-base"}
 # Each one's type, layers, width and vocabulary, for random weights.

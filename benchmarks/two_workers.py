@@ -16,7 +16,7 @@ from statistics import median
 
 from benchmarks.default_run import command
 from benchmarks.training import MODELS
-from orchestrator.workspace.layout import Workspace
+from orchestrator.storage.workspace import Workspace
 
 RECIPE = {
     "encoder": MODELS["minilm"],

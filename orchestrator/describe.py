@@ -2,8 +2,8 @@
 
 from argparse import Namespace
 
-from orchestrator.console.command import TASK_HELP, Parser, at_least, command_line, path, run
-from orchestrator.console.table_flags import add_table_flags, task_of
+from orchestrator.cli.command import TASK_HELP, Parser, at_least, command_line, path, run
+from orchestrator.cli.flags import add_table_flags, task_of
 
 
 def parser() -> Parser:
@@ -24,13 +24,13 @@ def parser() -> Parser:
 
 def main(arguments: Namespace) -> None:
     # Imported here so that --help is quick.
-    from orchestrator.console.description import description, show
-    from orchestrator.console.lookup import data_folder
-    from orchestrator.console.output import Output, print_json
-    from orchestrator.corpus.holdout import hold_out
+    from orchestrator.cli.description import description, show
+    from orchestrator.cli.lookup import data_folder
+    from orchestrator.cli.output import Output, print_json
+    from orchestrator.corpus.folds import hold_out
     from orchestrator.corpus.load import read_corpus
-    from orchestrator.corpus.task_files import write_task_file
-    from orchestrator.workspace.layout import Workspace
+    from orchestrator.corpus.task import write_task_file
+    from orchestrator.storage.workspace import Workspace
 
     task = task_of(arguments)
     data = data_folder(arguments.data, Workspace(arguments.workspace), task.name)

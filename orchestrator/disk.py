@@ -4,9 +4,9 @@ import shutil
 from argparse import Namespace
 from dataclasses import asdict
 
-from orchestrator.console.command import Parser, command_line, run
+from orchestrator.cli.command import Parser, command_line, run
 from orchestrator.errors import UserError, suggest
-from orchestrator.sizes import as_size
+from orchestrator.units import as_size
 
 # Weights go only when named: training them again is the dearest.
 CHEAP = ("leftovers", "trunks", "tokens", "encoders")
@@ -35,11 +35,11 @@ def parser() -> Parser:
 
 def main(arguments: Namespace) -> None:
     # Imported here so that --help is quick.
-    from orchestrator.console.lookup import task_named
-    from orchestrator.console.output import Output, print_json
-    from orchestrator.workspace.layout import Workspace
-    from orchestrator.workspace.sweeps import damage_notes
-    from orchestrator.workspace.usage import Survey
+    from orchestrator.cli.lookup import task_named
+    from orchestrator.cli.output import Output, print_json
+    from orchestrator.storage.sweeps import damage_notes
+    from orchestrator.storage.usage import Survey
+    from orchestrator.storage.workspace import Workspace
 
     workspace = Workspace(arguments.workspace)
     task = task_named(arguments.task, workspace)

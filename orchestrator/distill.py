@@ -5,13 +5,13 @@ from dataclasses import asdict, replace
 from itertools import chain
 from typing import TYPE_CHECKING
 
-from orchestrator.console.command import Parser, at_least, command_line, path, run
-from orchestrator.console.layout_flags import add_layout_flags, layout_of
+from orchestrator.cli.command import Parser, at_least, command_line, path, run
+from orchestrator.cli.flags import add_layout_flags, layout_of
 
 if TYPE_CHECKING:
-    from orchestrator.console.output import Output
+    from orchestrator.cli.output import Output
     from orchestrator.distilling.comparison import Comparison
-    from orchestrator.workspace.layout import Workspace
+    from orchestrator.storage.workspace import Workspace
 
 
 def parser() -> Parser:
@@ -39,9 +39,9 @@ def parser() -> Parser:
 
 def main(arguments: Namespace) -> None:
     # Imported in stages, so that --help and a mistake need not wait for torch.
-    from orchestrator.console.lookup import task_named
-    from orchestrator.console.output import Output, print_json
-    from orchestrator.workspace.layout import Workspace
+    from orchestrator.cli.lookup import task_named
+    from orchestrator.cli.output import Output, print_json
+    from orchestrator.storage.workspace import Workspace
 
     output, workspace = Output.beside_json(arguments.json), Workspace(arguments.workspace)
     task = workspace.latest_sweep(task_named(arguments.task, workspace))[0].task
@@ -59,8 +59,8 @@ def main(arguments: Namespace) -> None:
 def _distill(
     arguments: Namespace, workspace: "Workspace", task: str, output: "Output"
 ) -> tuple["Comparison", bool]:
-    from orchestrator.console.input_files import input_files
-    from orchestrator.corpus.texts import TextFile, Wanted
+    from orchestrator.cli.lookup import input_files
+    from orchestrator.corpus.io.texts import TextFile, Wanted
     from orchestrator.exporting.destination import Input, check_folder, drafted
     from orchestrator.serving.manifest import Manifest
 
@@ -76,12 +76,16 @@ def _distill(
     wanted = Wanted(arguments.text, trained_on=manifest.text_columns, table=manifest.table)
     files = [TextFile(file, wanted, layout_of(arguments)) for file in arguments.unlabelled]
 
-    from orchestrator.console.scoreboard import print_student
+    from orchestrator.cli.scoreboard import print_student
     from orchestrator.distilling.comparison import compare
-    from orchestrator.distilling.lessons import labelled_lessons, unlabelled_lessons
     from orchestrator.distilling.saving import save_as_ensemble, save_for_transformers
-    from orchestrator.distilling.sources import teachers_sweep, unlabelled_texts
     from orchestrator.distilling.student import choose_student, train_student
+    from orchestrator.distilling.targets import (
+        labelled_lessons,
+        teachers_sweep,
+        unlabelled_lessons,
+        unlabelled_texts,
+    )
     from orchestrator.rows import joined
     from orchestrator.serving.ensemble import Ensemble
 

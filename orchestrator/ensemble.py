@@ -5,12 +5,12 @@ from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from orchestrator.console.command import Parser, at_least, command_line, path, run
+from orchestrator.cli.command import Parser, at_least, command_line, path, run
 from orchestrator.errors import SweepError, UserError
 
 if TYPE_CHECKING:
-    from orchestrator.workspace.layout import LastCall, Workspace
-    from orchestrator.workspace.sweeps import Sweep
+    from orchestrator.storage.sweeps import Sweep
+    from orchestrator.storage.workspace import LastCall, Workspace
 
 
 def parser() -> Parser:
@@ -46,8 +46,8 @@ def parser() -> Parser:
 
 def main(arguments: Namespace) -> None:
     # Imported in stages, so that --help and a mistake need not wait for torch.
-    from orchestrator.console.lookup import task_named
-    from orchestrator.workspace.layout import Workspace
+    from orchestrator.cli.lookup import task_named
+    from orchestrator.storage.workspace import Workspace
 
     workspace = Workspace(arguments.workspace)
     sweep, _ = workspace.latest_sweep(task_named(arguments.task, workspace))
@@ -57,7 +57,7 @@ def main(arguments: Namespace) -> None:
 
 
 def _build(arguments: Namespace, workspace: "Workspace", sweep: "Sweep", call: "LastCall") -> None:
-    from orchestrator.console.output import Output, print_json
+    from orchestrator.cli.output import Output, print_json
 
     # Progress is kept apart, so that the output begins with the warnings.
     output, progress = Output.beside_json(arguments.json), Output(sys.stderr)
@@ -76,15 +76,15 @@ def _build(arguments: Namespace, workspace: "Workspace", sweep: "Sweep", call: "
     with progress.status("Fitting TF-IDF and choosing members"):
         choice = choose(sweep, rule, with_tfidf=not arguments.no_tfidf)
 
-    from orchestrator.console.scoreboard import print_next_step, print_result
+    from orchestrator.cli.scoreboard import print_next_step, print_result
     from orchestrator.ensembling.heldout import score_split
     from orchestrator.ensembling.result import Result
     from orchestrator.ensembling.saving import save
-    from orchestrator.files import write_json
+    from orchestrator.execution.retraining import Retrainer
     from orchestrator.reporting.page import write_report
-    from orchestrator.search.retraining import Retrainer
     from orchestrator.serving.ensemble import Ensemble
     from orchestrator.serving.manifest import SCORES
+    from orchestrator.storage.files import write_json
     from orchestrator.tracking.ensembles import record_result
 
     retrain = Retrainer(workspace, sweep, progress.say, progress.meter)
@@ -118,10 +118,10 @@ def _build(arguments: Namespace, workspace: "Workspace", sweep: "Sweep", call: "
 
 
 def _read_heldout_again(sweep: "Sweep", call: "LastCall", data: Path) -> None:
-    from orchestrator.corpus.holdout import hold_out
+    from orchestrator.corpus.folds import hold_out
     from orchestrator.corpus.load import load_task, read_corpus
-    from orchestrator.files import DamagedError
-    from orchestrator.workspace.sweeps import SWEEP_AGAIN, data_hash
+    from orchestrator.storage.files import DamagedError
+    from orchestrator.storage.sweeps import SWEEP_AGAIN, data_hash
 
     try:
         task = load_task(call.source)

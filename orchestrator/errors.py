@@ -1,4 +1,4 @@
-"""Errors and warnings that are told to the user in a message, with no traceback."""
+"""Errors and warnings that are shown with no traceback, and the phrases that messages share."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -26,3 +26,16 @@ def suggest(word: str, known: Iterable[str]) -> str:
     choices = list(known)
     nearest = get_close_matches(word, choices, n=1)
     return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(choices)}."
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def quoted(text: str, limit: int = 60) -> str:
+    return repr(text if len(text) <= limit else text[:limit] + "…")
+
+
+def first_few(items: Iterable[str], limit: int = 5) -> str:
+    listed = list(items)
+    return ", ".join(listed[:limit]) + (", …" if len(listed) > limit else "")

@@ -5,14 +5,13 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from orchestrator.console.command import Parser, command_line, path, run
-from orchestrator.console.layout_flags import add_layout_flags, layout_of
+from orchestrator.cli.command import Parser, command_line, path, run
+from orchestrator.cli.flags import add_layout_flags, layout_of
 from orchestrator.errors import UserError
 
 if TYPE_CHECKING:
-    from orchestrator.console.output import Output
-    from orchestrator.exporting.comparison import Comparison
-    from orchestrator.exporting.sample import Sample
+    from orchestrator.cli.output import Output
+    from orchestrator.exporting.comparison import Comparison, Sample
 
 # Rounding alone changes a label only where a probability sits on its threshold.
 LEAST_AGREEMENT = {"fp32": 0.99, "int8": 0.95}
@@ -37,11 +36,10 @@ def parser() -> Parser:
 
 def main(arguments: Namespace) -> None:
     # Imported in stages, so that --help and a mistake need not wait for torch.
-    from orchestrator.console.input_files import input_files
-    from orchestrator.console.lookup import ensemble_folder
-    from orchestrator.console.output import Output, print_json
+    from orchestrator.cli.lookup import ensemble_folder, input_files
+    from orchestrator.cli.output import Output, print_json
     from orchestrator.exporting.destination import check_folder, drafted
-    from orchestrator.exporting.libraries import require
+    from orchestrator.exporting.ensemble import require
 
     require("onnx", "onnxruntime")
     output, precision = Output.beside_json(arguments.json), "int8" if arguments.int8 else "fp32"
@@ -71,11 +69,11 @@ def main(arguments: Namespace) -> None:
 
 
 def _sample(arguments: Namespace, folder: Path, output: "Output") -> "Sample":
-    from orchestrator.corpus.texts import TextFile, Wanted
+    from orchestrator.corpus.io.texts import TextFile, Wanted
+    from orchestrator.exporting.comparison import sample_of_file, sample_of_sweep
     from orchestrator.exporting.description import is_export
-    from orchestrator.exporting.sample import sample_of_file, sample_of_sweep
     from orchestrator.serving.manifest import Manifest
-    from orchestrator.workspace.layout import Workspace
+    from orchestrator.storage.workspace import Workspace
 
     if is_export(folder):
         raise UserError(f"{folder} is an export already. Give the task or the saved ensemble it came from.")

@@ -3,8 +3,8 @@
 import sys
 from argparse import Namespace
 
-from orchestrator.console.command import Parser, path, run
-from orchestrator.console.layout_flags import add_layout_flags, layout_of
+from orchestrator.cli.command import Parser, path, run
+from orchestrator.cli.flags import add_layout_flags, layout_of
 
 
 def parser() -> Parser:
@@ -38,14 +38,18 @@ def parser() -> Parser:
 
 def main(arguments: Namespace) -> None:
     # Imported here so that --help is quick. torch waits for `open_folder`, after the input is checked.
-    from orchestrator.console.input_files import input_files
-    from orchestrator.console.labelled_rows import LabelledRows
-    from orchestrator.console.lookup import ensemble_folder
-    from orchestrator.console.output import Output
-    from orchestrator.console.prediction_files import XLSX, check_suffix, holds_predictions, write_predictions
-    from orchestrator.corpus.texts import TextFile, Wanted
+    from orchestrator.cli.lookup import ensemble_folder, input_files
+    from orchestrator.cli.output import Output
+    from orchestrator.cli.predictions import (
+        XLSX,
+        LabelledRows,
+        check_suffix,
+        holds_predictions,
+        write_predictions,
+    )
+    from orchestrator.cli.spreadsheet import check_sheet
+    from orchestrator.corpus.io.texts import TextFile, Wanted
     from orchestrator.exporting.destination import check_file, drafted_file
-    from orchestrator.serving.spreadsheet import check_sheet
     from orchestrator.shipped import open_folder, read_manifest
 
     output = Output(sys.stderr)

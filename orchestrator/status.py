@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from orchestrator.console.command import Parser, run
+from orchestrator.cli.command import Parser, run
 
 
 def parser() -> Parser:
@@ -14,11 +14,11 @@ def parser() -> Parser:
 
 def main(arguments: Namespace) -> None:
     # Imported here so that --help is quick.
-    from orchestrator.console.leaderboard import print_trials, ranked
-    from orchestrator.console.lookup import task_named
-    from orchestrator.console.output import Output, print_json
-    from orchestrator.workspace.layout import Workspace
-    from orchestrator.workspace.sweeps import damage_notes
+    from orchestrator.cli.leaderboard import print_trials, ranked
+    from orchestrator.cli.lookup import task_named
+    from orchestrator.cli.output import Output, print_json
+    from orchestrator.storage.sweeps import damage_notes
+    from orchestrator.storage.workspace import Workspace
 
     workspace = Workspace(arguments.workspace)
     task = task_named(arguments.task, workspace)

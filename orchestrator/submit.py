@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from orchestrator.console.command import Parser, path, run
+from orchestrator.cli.command import Parser, path, run
 
 
 def parser() -> Parser:
@@ -24,15 +24,14 @@ def main(arguments: Namespace) -> None:
     # Imported here so that --help is quick.
     import numpy as np
 
-    from orchestrator.console.input_files import input_files
-    from orchestrator.console.lookup import data_folder
-    from orchestrator.console.output import Output
+    from orchestrator.cli.lookup import data_folder, input_files
+    from orchestrator.cli.output import Output
     from orchestrator.corpus.load import task_name
     from orchestrator.corpus.submissions import has_files_of, write_submissions
     from orchestrator.exporting.destination import check_file
     from orchestrator.serving.manifest import Manifest
+    from orchestrator.storage.workspace import Workspace
     from orchestrator.targets import Matrix
-    from orchestrator.workspace.layout import Workspace
 
     output, workspace = Output(), Workspace(arguments.workspace)
     data = data_folder(arguments.data, workspace, task_name(arguments.task))

@@ -6,19 +6,17 @@ from argparse import Namespace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from orchestrator.console.command import TASK_HELP, Parser, at_least, command_line, duration, run
-from orchestrator.console.disk_flags import add_disk_flags
-from orchestrator.console.table_flags import add_table_flags, task_of
-from orchestrator.console.worker_flags import add_worker_flags, address_of
+from orchestrator.cli.command import TASK_HELP, Parser, at_least, command_line, duration, run
+from orchestrator.cli.flags import add_disk_flags, add_table_flags, add_worker_flags, address_of, task_of
 
 if TYPE_CHECKING:
-    from orchestrator.console.output import Output
+    from orchestrator.cli.output import Output
+    from orchestrator.execution.backends import Site
     from orchestrator.rows import Corpus
     from orchestrator.search.planner import Planner
-    from orchestrator.search.sites import Site
+    from orchestrator.storage.sweeps import Sweep
+    from orchestrator.storage.workspace import Workspace
     from orchestrator.targets import Indices
-    from orchestrator.workspace.layout import Workspace
-    from orchestrator.workspace.sweeps import Sweep
 
 DEFAULT_BUDGET = 30 * 60
 
@@ -63,14 +61,14 @@ def main(arguments: Namespace) -> None:
     deadline = started + budget
 
     # Imported in stages, so that --help and a mistake in the task need not wait for torch.
-    from orchestrator.console.lookup import data_folder
-    from orchestrator.console.output import Output, noise_in
-    from orchestrator.console.task_sources import check_name
+    from orchestrator.cli.lookup import data_folder
+    from orchestrator.cli.output import Output, noise_in
+    from orchestrator.cli.task_names import check_name
     from orchestrator.corpus.load import load_corpus
-    from orchestrator.corpus.task_files import task_file_text
-    from orchestrator.files import remove
+    from orchestrator.corpus.task import task_file_text
     from orchestrator.search import format_1
-    from orchestrator.workspace.layout import LastCall, Workspace
+    from orchestrator.storage.files import remove
+    from orchestrator.storage.workspace import LastCall, Workspace
 
     output, workspace = Output(), Workspace(arguments.workspace)
     task = task_of(arguments)
@@ -80,10 +78,9 @@ def main(arguments: Namespace) -> None:
     output.say(*check_name(workspace, task, corpus, named=bool(arguments.name)))
     folds = _introduce(arguments, corpus, output)
 
-    from orchestrator.search.crew import Wishes
-    from orchestrator.search.preparation import encoder_notes
-    from orchestrator.search.resuming import resume_notes
-    from orchestrator.search.sites import site_at
+    from orchestrator.execution.backends import site_at
+    from orchestrator.search.preparation import encoder_notes, resume_notes
+    from orchestrator.search.resources import Wishes
 
     log, scratch = workspace.log_file(task.name), workspace.ray_folder(task.name)
     wishes = Wishes(
@@ -127,8 +124,8 @@ def main(arguments: Namespace) -> None:
         output.say(*encoder_notes(planner), f"{planner.crew}. Ray's own output goes to {log}")
         planner.materials.trim_cache()
 
-        from orchestrator.console.progress import SweepProgress
-        from orchestrator.search.run import search
+        from orchestrator.cli.progress import SweepProgress
+        from orchestrator.execution.run import search
         from orchestrator.tracking.background import recording
 
         progress = SweepProgress(output, planner, started, deadline)
@@ -143,9 +140,9 @@ def main(arguments: Namespace) -> None:
 
 def _introduce(arguments: Namespace, corpus: "Corpus", output: "Output") -> "Indices":
     """Cuts the folds, and says what was read and what may mislead."""
+    from orchestrator.corpus.checks.shortcuts import shortcut_warnings
     from orchestrator.corpus.folds import assign_folds, fold_warnings
-    from orchestrator.corpus.shortcuts import shortcut_warnings
-    from orchestrator.corpus.summary import target_lines
+    from orchestrator.corpus.profile import target_lines
 
     folds = assign_folds(corpus, arguments.folds, arguments.seed)
     output.say(f"{corpus.name}: {len(corpus.train):,} training rows in {arguments.folds} folds.")
@@ -180,7 +177,15 @@ def _plan(
         folds = assign_folds(sampled(corpus, sample), arguments.folds, arguments.seed)
     output.say(*notes, f"Loading {', '.join(space.values('encoder'))}.")
     return prepare(
-        workspace, corpus, folds, arguments.seed, space, arguments.trials, sample, site, output.say
+        workspace,
+        corpus,
+        folds,
+        arguments.seed,
+        space,
+        arguments.trials,
+        sample,
+        crew_for=site.crew,
+        tell=output.say,
     )
 
 

@@ -3,7 +3,7 @@
 from argparse import Namespace
 from functools import partial
 
-from orchestrator.console.command import Parser, at_least, run
+from orchestrator.cli.command import Parser, at_least, run
 
 
 def parser() -> Parser:
@@ -14,10 +14,9 @@ def parser() -> Parser:
 
 def main(arguments: Namespace) -> None:
     # Imported here so that --help is quick.
-    from orchestrator.tracking.address import named_server
-    from orchestrator.tracking.credentials import without_credentials
+    from orchestrator.storage.workspace import Workspace
     from orchestrator.tracking.server import serve
-    from orchestrator.workspace.layout import Workspace
+    from orchestrator.tracking.store import named_server, without_credentials
 
     workspace, server = Workspace(arguments.workspace), named_server()
     if server and server.startswith(("http://", "https://")):

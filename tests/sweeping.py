@@ -10,12 +10,14 @@ import yaml
 
 from orchestrator.corpus.folds import assign_folds
 from orchestrator.corpus.load import load_corpus
-from orchestrator.search.preparation import prepare
-from orchestrator.search.runner import run_job
+from orchestrator.execution.backends import LocalRay
+from orchestrator.execution.runner import run_job
+from orchestrator.search import preparation
+from orchestrator.search.resources import Wishes
 from orchestrator.search.scoring import with_next_fold
 from orchestrator.search.space_files import load_space
-from orchestrator.training.hardware import Hardware
-from orchestrator.workspace.layout import LastCall, Workspace
+from orchestrator.storage.workspace import LastCall, Workspace
+from orchestrator.training.devices import Hardware
 
 FP32 = Hardware(torch.device("cpu"), torch.float32)
 # One worker starts sooner than two.
@@ -29,6 +31,10 @@ def write_space(folder, parameters, **others):
     path = folder / "space.yaml"
     path.write_text(yaml.safe_dump({"version": 1, "parameters": parameters, **others}), encoding="utf-8")
     return str(path)
+
+
+def prepare(*arguments, **options):
+    return preparation.prepare(*arguments, crew_for=LocalRay(Wishes()).crew, **options)
 
 
 def plan(folder, task, data, parameters, trials=None, folds=3, seed=0, weak=None, **others):

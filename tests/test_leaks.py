@@ -6,10 +6,9 @@ import numpy as np
 
 from orchestrator.corpus.folds import assign_folds
 from orchestrator.corpus.load import load_corpus
-from orchestrator.search.preparation import prepare
 from orchestrator.search.space_files import load_space
-from orchestrator.workspace.layout import Workspace
-from tests.sweeping import do, write_space
+from orchestrator.storage.workspace import Workspace
+from tests.sweeping import do, prepare, write_space
 
 
 def test_other_labels_begin_another_sweep_and_a_fold_never_learns_its_own(tmp_path, tiny, made_up_data):

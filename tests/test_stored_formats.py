@@ -18,13 +18,12 @@ from orchestrator.corpus.copies import has_copy_in
 from orchestrator.corpus.folds import assign_folds
 from orchestrator.corpus.load import load_task
 from orchestrator.search import format_1
-from orchestrator.search.preparation import prepare
 from orchestrator.search.space_files import load_space
-from orchestrator.tracking.address import tracking_uri
-from orchestrator.tracking.task_record import fill_in
-from orchestrator.workspace.layout import Workspace, sqlite_url
+from orchestrator.storage.workspace import Workspace, sqlite_url
+from orchestrator.tracking.store import tracking_uri
+from orchestrator.tracking.trials import fill_in
 from tests.disk.workspaces import sweep_here, write_table
-from tests.sweeping import ONE_CORE, command, run_trials
+from tests.sweeping import ONE_CORE, command, prepare, run_trials
 
 FIXTURES = Path(__file__).parent / "fixtures"
 # Those that a user may rely on. How a trial is scored may improve.

@@ -8,9 +8,8 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
-from orchestrator.corpus.copies import EMPTY, plain_texts, text_keys
-from orchestrator.corpus.near_copies import NEAR, WordSets
-from orchestrator.corpus.wording import counted, first_few, quoted
+from orchestrator.corpus.copies import EMPTY, NEAR, WordSets, plain_texts, text_keys
+from orchestrator.errors import counted, first_few, quoted
 from orchestrator.rows import Corpus
 from orchestrator.targets import Indices, Mask, Target
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from orchestrator.corpus.tables import Table
-from orchestrator.corpus.typed_cells import prose
+from orchestrator.corpus.io.tables import Table
+from orchestrator.corpus.io.values import prose
 
 # About the 256 tokens that an encoder reads, in a language that its tokenizer knows less well than English.
 WINDOW_CHARACTERS = 700

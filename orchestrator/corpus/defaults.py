@@ -4,19 +4,26 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-from orchestrator.corpus.headers import TEXT_NAMES, column_key
-from orchestrator.corpus.label_cells import BLANKS, FLAGS, TICKS, NumberedFromOne, flag_in, names_in, ticks_in
-from orchestrator.corpus.label_checks import placeholder_notes, refuse_scores
+from orchestrator.corpus.io.headers import TEXT_NAMES, column_key
+from orchestrator.corpus.io.lines import read_lines
+from orchestrator.corpus.io.tables import Table, columns_of
+from orchestrator.corpus.io.values import ClassName
+from orchestrator.corpus.labels.cells import (
+    BLANKS,
+    FLAGS,
+    TICKS,
+    NumberedFromOne,
+    flag_in,
+    names_in,
+    ticks_in,
+)
+from orchestrator.corpus.labels.checks import placeholder_notes, refuse_scores
+from orchestrator.corpus.labels.separators import with_separator
+from orchestrator.corpus.labels.targets import labels_found
 from orchestrator.corpus.readers.splits import split_column
 from orchestrator.corpus.readers.table import locate
-from orchestrator.corpus.separators import with_separator
-from orchestrator.corpus.tables import Table, columns_of
-from orchestrator.corpus.target_building import labels_found
 from orchestrator.corpus.task import TargetSpec, Task, label_key
-from orchestrator.corpus.text_lines import read_lines
-from orchestrator.corpus.typed_cells import ClassName
-from orchestrator.corpus.wording import quoted
-from orchestrator.errors import UserError
+from orchestrator.errors import UserError, quoted
 
 # A child that is this much rarer under one of its parent's labels than under another is there by mistake.
 STRAY = 0.1

@@ -1,22 +1,82 @@
-"""Stratified folds and samples that keep the rows of a bundle together."""
+"""Stratified folds, samples and hold-outs that keep the rows of a bundle together.
+
+`counts` is bundles by labels. Its last column counts every row: it evens out the sizes, and places rows
+that have no label. `shares` are the parts' relative sizes.
+"""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from orchestrator.corpus.bundles import MANY_GROUPS, bundles, label_members, target_members
+from orchestrator.corpus.bundles import DEFAULT_FOLDS, MANY_GROUPS, bundles, label_members, target_members
 from orchestrator.corpus.copies import plain_texts
-from orchestrator.corpus.stratification import deal_in_bulk, deal_one_by_one
-from orchestrator.corpus.summary import label_counts, without_negatives
-from orchestrator.corpus.wording import counted, first_few, quoted
-from orchestrator.errors import UserError
+from orchestrator.corpus.profile import label_counts, without_negatives
+from orchestrator.corpus.task import Task
+from orchestrator.errors import UserError, counted, first_few, quoted
 from orchestrator.rows import Corpus
 from orchestrator.targets import Indices, Mask
 
+# A bundle is large when this many like it would fill the smallest part.
+LARGE = 20
+
 # Up to here bundles are dealt one by one, which is the more even and takes a fraction of a second.
 FEW_BUNDLES = 20_000
+
+SPLIT = "test"
+DEFAULT_SHARE = 0.2
+# More would hardly narrow the interval, and every member has to label them all.
+DEFAULT_MOST = 5_000
+LEAST_ROWS = 4
+# Not the sweep's, so that sweeps with other seeds are scored on the same rows.
+SEED = 0
+
+
+def deal_one_by_one(counts: np.ndarray, shares: np.ndarray, generator: np.random.Generator) -> Indices:
+    """Iterative stratification (Sechidis et al., 2011).
+
+    The rarest label is dealt first, while every part can still take it. Each bundle goes to the part
+    that has least of that label, and among those to the one that has least of its other labels.
+    """
+    totals = counts.sum(axis=0)
+    weights = 1 / np.maximum(totals, 1)
+    order = generator.permutation(len(counts))
+    order = order[np.argsort(-counts[order, -1], kind="stable")]
+    held = np.zeros((len(shares), counts.shape[1]))
+    parts = np.full(len(counts), -1, dtype=np.int64)
+    for label in np.argsort(totals, kind="stable"):
+        for bundle in order[(parts[order] < 0) & (counts[order, label] > 0)]:
+            # Rounded, so that the order of a sum on another processor cannot break a tie.
+            crowding = (held @ (counts[bundle] * weights) / shares).round(9)
+            # Counting half of the bundle keeps a large one out of a small part.
+            part = np.lexsort((crowding, (held[:, label] + counts[bundle, label] / 2) / shares))[0]
+            parts[bundle] = part
+            held[part] += counts[bundle]
+    return parts
+
+
+def deal_in_bulk(counts: csr_array, shares: np.ndarray, generator: np.random.Generator) -> Indices:
+    """The same in one step a label: its bundles are shuffled, and cut into runs that fill the parts."""
+    shares = shares / shares.sum()
+    by_label, totals = counts.tocsc(), counts.sum(axis=0)
+    parts = np.full(counts.shape[0], -1, dtype=np.int64)
+    large = np.flatnonzero(by_label[:, [-1]].toarray() > totals[-1] * shares.min() / LARGE)
+    parts[large] = deal_one_by_one(counts[large].toarray(), shares, generator)
+    for label in np.argsort(totals, kind="stable"):
+        span = slice(*by_label.indptr[label : label + 2])
+        bundles, sizes = by_label.indices[span], by_label.data[span]
+        dealt = parts[bundles] >= 0
+        if dealt.all():
+            continue
+        held = np.bincount(parts[bundles[dealt]], sizes[dealt], len(shares))
+        waiting = generator.permutation(np.flatnonzero(~dealt))
+        # In a fresh order each time, so that rounding favours no part.
+        turns = generator.permutation(len(shares))
+        ends = np.maximum(shares * totals[label] - held, 0)[turns].cumsum()
+        middles = (sizes[waiting].cumsum() - sizes[waiting] / 2) / sizes[waiting].sum()
+        parts[bundles[waiting]] = turns[np.searchsorted(ends / ends[-1], middles)]
+    return parts
 
 
 @dataclass(frozen=True)
@@ -144,3 +204,60 @@ def _check_negatives(corpus: Corpus) -> None:
 def _generator(seed: int) -> np.random.Generator:
     # numpy refuses a negative seed.
     return np.random.default_rng(seed % 2**64)
+
+
+def hold_out(corpus: Corpus, task: Task) -> Corpus:
+    asked = task.spec.holdout
+    if corpus.heldout:
+        unused = ("The task has held-out rows of its own, so no training row was held out.",) * bool(asked)
+        return replace(corpus, notes=(*corpus.notes, *unused))
+    if asked == 0:
+        return corpus
+    labelled = corpus.train.labelled
+    held = _choose(corpus, labelled, asked or min(DEFAULT_SHARE, DEFAULT_MOST / int(labelled.sum())))
+    test = corpus.train.take(held)
+    scored = [test.labels[:, corpus.targets.columns(target)] for target in corpus.targets.scored]
+    # A score on such rows says nothing. A sweep of format 1 has held them out already.
+    one_class = not corpus.as_format_1 and all(
+        target.kind == "binary" and not {0, 1} <= set(labels[:, 0].tolist())
+        for target, labels in zip(corpus.targets.scored, scored, strict=True)
+    )
+    if len(test) < LEAST_ROWS or one_class or any(np.isnan(labels).all() for labels in scored):
+        linked = bundles(corpus).max() + 1 < len(labelled) / 2
+        what = "groups" if corpus.groups is not None else "unlike texts or ids" if linked else "rows"
+        what += " of a class" * (one_class and len(test) >= LEAST_ROWS)
+        note = (
+            f"No test rows were given, and there are too few {what} to hold any out: scores are out of fold."
+        )
+        return replace(corpus, notes=(*corpus.notes, note))
+    # Unlabelled rows are held out only with a labelled row of their bundle.
+    pool, which = (held[labelled], " labelled") if labelled[held].all() and not labelled.all() else (held, "")
+    no_holdout = task.setting("holdout", "0")
+    notes = [
+        f"No test rows were given, so {counted(len(test), 'row')} of {len(pool):,}{which} "
+        f"({100 * pool.mean():.2g}%) are held out as `{SPLIT}`, stratified by label. "
+        f"To train on all: {no_holdout}."
+    ]
+    for name, counts in label_counts(corpus.targets, test).items():
+        if absent := [quoted(label) for label, count in counts.items() if not count]:
+            binary = corpus.targets[name].kind == "binary"
+            effect = "test F1 is 0" if binary else "left out of the test macro-F1 unless predicted"
+            notes.append(f"{name}: too few rows to hold out any of {first_few(absent)} ({effect}).")
+    parted = replace(
+        corpus, train=corpus.train.take(~held), heldout={SPLIT: test}, notes=(*corpus.notes, *notes)
+    )
+    return CorpusWithHoldout(**vars(parted), no_holdout=no_holdout)
+
+
+def _choose(corpus: Corpus, labelled: Mask, share: float) -> Mask:
+    numbers = bundles(corpus)
+    counts = bundle_counts(corpus, numbers)
+    held = stratified_bundles(counts, share, SEED)
+    # A row with no label would only be lost.
+    held &= np.bincount(numbers, labelled) > 0
+    # Each label keeps a bundle for each fold, if it had as many.
+    by_label = counts.tocsc()
+    for having in np.split(by_label.indices, by_label.indptr[1:-1]):
+        lacking = max(DEFAULT_FOLDS - int((~held[having]).sum()), 0)
+        held[having[held[having]][:lacking]] = False
+    return held[numbers]

@@ -10,22 +10,18 @@ from orchestrator.corpus.bundles import find_bundles
 from orchestrator.corpus.cleaning import NORMALISING
 from orchestrator.corpus.column_order import reading_order
 from orchestrator.corpus.defaults import with_defaults
-from orchestrator.corpus.grades import encode_grades
-from orchestrator.corpus.holdout import hold_out
-from orchestrator.corpus.labels import encode_labels
-from orchestrator.corpus.profile import copies
-from orchestrator.corpus.quality import quality_notes
+from orchestrator.corpus.folds import hold_out
+from orchestrator.corpus.io.tables import Table
+from orchestrator.corpus.io.values import prose
+from orchestrator.corpus.labels.matrix import encode_grades, encode_labels
+from orchestrator.corpus.labels.targets import build_targets, with_trees
+from orchestrator.corpus.profile import copies, quality_notes
 from orchestrator.corpus.readers.registry import READERS, WEAK_READERS
 from orchestrator.corpus.readers.table import add_heldout_tables
-from orchestrator.corpus.tables import Table
-from orchestrator.corpus.target_building import build_targets
 from orchestrator.corpus.task import Task, TaskSpec
 from orchestrator.corpus.task_names import safe_name
-from orchestrator.corpus.trees import with_trees
-from orchestrator.corpus.typed_cells import prose
 from orchestrator.corpus.weak import add_weak_rows
-from orchestrator.corpus.wording import counted
-from orchestrator.errors import UserError, suggest
+from orchestrator.errors import UserError, counted, suggest
 from orchestrator.rows import CopyCounts, Corpus, Rows, TrainingTable, join_texts
 from orchestrator.targets import Targets
 from orchestrator.yaml_files import find_yaml, load_yaml

@@ -7,12 +7,12 @@ from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 
 import numpy as np
 
-from orchestrator.corpus.labels import excluded
+from orchestrator.corpus.labels.matrix import excluded
+from orchestrator.corpus.labels.targets import build_targets
 from orchestrator.corpus.load import load_task
 from orchestrator.corpus.readers.registry import SUBMISSIONS
-from orchestrator.corpus.target_building import build_targets
 from orchestrator.errors import UserError
-from orchestrator.files import atomic
+from orchestrator.storage.files import atomic
 from orchestrator.targets import Matrix
 
 # (task name, texts) to hard labels in that task's matrix layout, whatever a parent's label.

@@ -1,19 +1,22 @@
-"""The task file."""
+"""The task file: its schema, and writing one."""
 
 import re
 import shlex
 import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
+import yaml
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from orchestrator.corpus.cleaning import STEPS
-from orchestrator.corpus.layout import Layout, parse_character, parse_encoding, parse_quotechar
-from orchestrator.errors import suggest
+from orchestrator.corpus.io.grid import Layout, parse_character, parse_encoding, parse_quotechar
+from orchestrator.corpus.task_names import named_like_a_task_file
+from orchestrator.errors import UserError, suggest
+from orchestrator.storage.files import atomic
 from orchestrator.targets import Kind, Metric
-from orchestrator.yaml_files import AsWritten
+from orchestrator.yaml_files import VERSION, AsWritten
 
 Name = Annotated[str, Field(min_length=1)]
 # `when: OFF` means `when: [OFF]`.
@@ -211,3 +214,48 @@ class Task:
             return f"`{key}: {value if value.isalnum() else repr(value)}`"
         which = f"{target}=" if target and len(self.spec.targets) > 1 else ""
         return f"--{key.replace('_', '-')} {shlex.quote(which + value)}"
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+_Dumper.add_representer(
+    tuple, lambda dumper, items: dumper.represent_sequence("tag:yaml.org,2002:seq", items, flow_style=True)
+)
+
+
+def task_file_text(task: Task, folder: Path) -> str:
+    """YAML that, stored in `folder` under any name, loads to the same corpus."""
+
+    def moved(name: str) -> str:
+        path = task.path.parent / Path(name).expanduser()
+        # Any other file is found through --data, wherever the task file is.
+        if not path.is_file():
+            return name
+        inside = path.is_relative_to(folder.absolute()) and ".." not in path.parts
+        return str(path.relative_to(folder.absolute()) if inside else path)
+
+    keys: dict[str, Any] = task.spec.model_dump(exclude_defaults=True, exclude={"name"})
+    if "train" in keys:
+        keys["train"] = moved(keys["train"])
+    for key in {"heldout", "heldout_labels"} & set(keys):
+        keys[key] = {split: moved(name) for split, name in keys[key].items()}
+    for target in keys["targets"].values():
+        if "label_names" in target:
+            target["label_names"] = moved(target["label_names"])
+    if len(task.spec.text) == 1:
+        keys["text"] = task.spec.text[0]
+    content = {"version": VERSION, "name": task.name, **keys}
+    return yaml.dump(content, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=110)
+
+
+def write_task_file(task: Task, path: Path) -> None:
+    if not named_like_a_task_file(path):
+        raise UserError(f"A task file's name ends in .yaml, and {path} does not. Give another name.")
+    text = task_file_text(task, path.parent)
+    if path.exists() and not (path.is_file() and path.read_bytes() == text.encode()):
+        raise UserError(f"{path} exists, and holds something else. Remove it, or give another name.")
+    with atomic(path) as draft:
+        draft.write_bytes(text.encode())

@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from orchestrator.corpus.formats import ARCHIVES, READABLE, UNSUPPORTED
-from orchestrator.corpus.text_lines import unpacked_name
+from orchestrator.corpus.io.formats import ARCHIVES, READABLE, UNSUPPORTED
+from orchestrator.corpus.io.lines import unpacked_name
 
 TASK_FILE_SUFFIXES = (".yaml", ".yml")
 # With those that are refused, so that the refusal is a table's and not a task file's.

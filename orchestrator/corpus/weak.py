@@ -8,10 +8,9 @@ import numpy as np
 
 from orchestrator.corpus import format_1
 from orchestrator.corpus.copies import text_keys
-from orchestrator.corpus.labels import excluded
-from orchestrator.corpus.summary import label_counts
-from orchestrator.corpus.wording import counted
-from orchestrator.errors import UserError
+from orchestrator.corpus.labels.matrix import excluded
+from orchestrator.corpus.profile import label_counts
+from orchestrator.errors import UserError, counted
 from orchestrator.rows import Corpus, Rows
 from orchestrator.targets import Mask
 

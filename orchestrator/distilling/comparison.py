@@ -7,10 +7,9 @@ from pathlib import Path
 from statistics import fmean
 
 from orchestrator.ensembling.heldout import Breakdown, break_down, measure, training_copies
-from orchestrator.exporting.comparison import timed_vote
-from orchestrator.exporting.sample import sample_of_sweep
+from orchestrator.exporting.comparison import sample_of_sweep, timed_vote
 from orchestrator.serving.ensemble import Ensemble
-from orchestrator.workspace.sweeps import Sweep
+from orchestrator.storage.sweeps import Sweep
 
 # Given a title and a number of rows, it yields a function that hears how many more are done.
 Bar = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]

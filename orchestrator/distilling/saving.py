@@ -8,8 +8,8 @@ from transformers import AutoModelForSequenceClassification
 
 from orchestrator.distilling.student import Student
 from orchestrator.serving.manifest import Manifest, SavedMember, encoder_folder, weights_file
+from orchestrator.storage.tensor_files import as_arrays, write_arrays
 from orchestrator.targets import Target, Targets
-from orchestrator.training.tensor_files import as_arrays, write_arrays
 from orchestrator.voting.selection import Member
 
 # Our head is theirs: linear, tanh and linear, at the first token.

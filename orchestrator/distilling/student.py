@@ -8,27 +8,25 @@ import torch
 
 from orchestrator.corpus.cleaning import clean
 from orchestrator.errors import SweepError, UserError
+from orchestrator.models.encoders import Encoder
+from orchestrator.models.fetching import fetch_encoder, preview_encoder
+from orchestrator.models.network import Network, pretrained_network
+from orchestrator.models.tokens import tokenize
 from orchestrator.recipe import Recipe
 from orchestrator.rows import Rows
 from orchestrator.search.adapting import in_language_of
-from orchestrator.search.materials import encoder_source
+from orchestrator.search.job_builder import encoder_source
 from orchestrator.search.sizing import LEAST_ROWS_PER_EPOCH
 from orchestrator.search.space_files import load_space
-from orchestrator.training.encoders import Encoder
-from orchestrator.training.examples import Examples
-from orchestrator.training.fetching import fetch_encoder, preview_encoder
-from orchestrator.training.fit import fit
-from orchestrator.training.hardware import Hardware
-from orchestrator.training.history import DivergedError
+from orchestrator.storage.sweeps import Sweep
+from orchestrator.storage.workspace import Workspace
+from orchestrator.training.checkpoints import DivergedError
+from orchestrator.training.devices import Hardware
+from orchestrator.training.fit import Examples, fit
 from orchestrator.training.memory import Pieces, TooLargeError, explaining_memory
-from orchestrator.training.network import Network, pretrained_network
 from orchestrator.training.prediction import predict, workable
-from orchestrator.training.tokens import tokenize
-from orchestrator.voting.collapse import is_collapsed
 from orchestrator.voting.cross_fitting import fit_thresholds
-from orchestrator.voting.thresholds import Vector
-from orchestrator.workspace.layout import Workspace
-from orchestrator.workspace.sweeps import Sweep
+from orchestrator.voting.thresholds import Vector, is_collapsed
 
 # The space whose one recipe is the student's.
 SPACE = "student"

@@ -4,15 +4,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from orchestrator.ensembling.candidates import Candidate, trial_candidates
-from orchestrator.ensembling.tfidf import Tfidf
+from orchestrator.ensembling.candidates import Candidate, Tfidf, trial_candidates
 from orchestrator.errors import UserError
+from orchestrator.storage.sweeps import Sweep
 from orchestrator.targets import Indices, Mask, Matrix
 from orchestrator.voting.cross_fitting import parts_of
 from orchestrator.voting.intervals import paired_draws
 from orchestrator.voting.metrics import Scores, mean_score, score_targets
 from orchestrator.voting.selection import Member, Rule, Selector
-from orchestrator.workspace.sweeps import Sweep
 
 # The plain TF-IDF model's number among the encoders' rivals.
 BASELINE = -1000

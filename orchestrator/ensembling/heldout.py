@@ -7,19 +7,18 @@ from statistics import fmean
 import numpy as np
 
 from orchestrator.corpus.copies import has_copy_in
+from orchestrator.ensembling.candidates import Tfidf
 from orchestrator.ensembling.choice import Choice
 from orchestrator.ensembling.shift import shift_warnings
-from orchestrator.ensembling.tfidf import Tfidf
 from orchestrator.errors import DataWarning
 from orchestrator.rows import Rows
-from orchestrator.serving.ensemble import Ensemble, ballots
-from orchestrator.serving.models import Answers
+from orchestrator.serving.ensemble import Answers, Ensemble, ballots
+from orchestrator.storage.sweeps import Sweep
 from orchestrator.targets import Mask, Matrix, Targets
-from orchestrator.voting.end_to_end import end_to_end, is_gated
+from orchestrator.voting.hierarchy import end_to_end, is_gated
 from orchestrator.voting.intervals import bootstrap_intervals
 from orchestrator.voting.metrics import LabelScores, Scores, outcomes, score_targets
 from orchestrator.voting.votes import hard_vote, soft_vote
-from orchestrator.workspace.sweeps import Sweep
 
 
 @dataclass(frozen=True)

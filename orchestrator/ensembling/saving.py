@@ -7,10 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
+from orchestrator.ensembling.candidates import tfidf_folder
 from orchestrator.ensembling.choice import Choice
-from orchestrator.ensembling.tfidf import tfidf_folder
 from orchestrator.errors import UserError
-from orchestrator.files import DamagedError, atomic, damage_of, digest, is_whole, link_or_copy, remove
+from orchestrator.models.encoder_files import damaged_encoder_files
+from orchestrator.models.encoders import Encoder
 from orchestrator.recipe import NgramRecipe
 from orchestrator.rows import TrainingTable
 from orchestrator.serving.manifest import (
@@ -22,11 +23,10 @@ from orchestrator.serving.manifest import (
     vocabulary_file,
     weights_file,
 )
-from orchestrator.training.encoder_files import damaged_encoder_files
-from orchestrator.training.encoders import Encoder
-from orchestrator.workspace.layout import Workspace
-from orchestrator.workspace.records import Trial
-from orchestrator.workspace.sweeps import SWEEP_AGAIN, Sweep
+from orchestrator.storage.files import DamagedError, atomic, damage_of, digest, is_whole, link_or_copy, remove
+from orchestrator.storage.records import Trial
+from orchestrator.storage.sweeps import SWEEP_AGAIN, Sweep
+from orchestrator.storage.workspace import Workspace
 
 # Trains these folds of a trial into a stand-in for its sweep.
 Retrain = Callable[[Sweep, Trial, Sequence[int]], None]

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import UserError
-from orchestrator.files import check_format, damage_of, is_whole, read_json, reading, write_json
 from orchestrator.rows import TrainingTable
+from orchestrator.storage.files import check_format, damage_of, is_whole, read_json, reading, write_json
 from orchestrator.targets import Targets
 
 FORMAT = 2

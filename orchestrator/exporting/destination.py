@@ -13,8 +13,8 @@ from filelock import FileLock, Timeout
 
 from orchestrator.errors import UserError
 from orchestrator.exporting.description import DESCRIPTION, GRAPH, VOCABULARY, WEIGHTS
-from orchestrator.files import atomic, read_json, sync
 from orchestrator.serving.manifest import MANIFEST, SCORES
+from orchestrator.storage.files import atomic, read_json, sync
 
 Kind = Literal["export", "student", "saved ensemble"]
 SAVED = (MANIFEST, SCORES, VOCABULARY, "encoders", "members")

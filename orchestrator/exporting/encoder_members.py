@@ -12,15 +12,15 @@ from torch import Tensor, nn
 
 from orchestrator.errors import UserError
 from orchestrator.exporting.description import TokenInput
-from orchestrator.exporting.precisions import Fp32
+from orchestrator.exporting.graph import Fp32
 from orchestrator.exporting.tracing import place, trace
 from orchestrator.exporting.vote import Voter
-from orchestrator.files import read_arrays
+from orchestrator.models.encoders import Encoder
+from orchestrator.models.network import Network, blank_network
+from orchestrator.models.tokens import CHARACTERS_PER_TOKEN
 from orchestrator.serving.manifest import Manifest, SavedMember, encoder_folder, weights_file
-from orchestrator.training.encoders import Encoder
-from orchestrator.training.network import Network, blank_network
-from orchestrator.training.tensor_files import as_arrays
-from orchestrator.training.tokens import CHARACTERS_PER_TOKEN
+from orchestrator.storage.files import read_arrays
+from orchestrator.storage.tensor_files import as_arrays
 
 
 def add_encoder_members(

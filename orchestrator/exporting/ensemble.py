@@ -1,6 +1,7 @@
 """An export, ready to label texts with onnxruntime and without torch."""
 
 from collections.abc import Callable, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +10,19 @@ import numpy as np
 from orchestrator.errors import UserError
 from orchestrator.exporting.description import EXPORT_AGAIN, GRAPH, WEIGHTS, Description
 from orchestrator.exporting.inputs import FeatureReader, TokenReader
-from orchestrator.exporting.libraries import require
 from orchestrator.serving.labeller import Labeller
-from orchestrator.training.batching import inference_batches
+from orchestrator.training.batches import inference_batches
 from orchestrator.voting.votes import Vote
 
 ERRORS_ONLY = 3
+
+
+def require(*names: str) -> None:
+    if missing := [name for name in names if find_spec(name) is None]:
+        raise UserError(
+            f"ONNX needs libraries that are not installed: {', '.join(missing)}. "
+            f"Run `python -m pip install {' '.join(missing)}`."
+        )
 
 
 class ExportedEnsemble(Labeller):

@@ -16,8 +16,8 @@ from orchestrator.exporting.description import (
     VOCABULARY,
     TokenInput,
 )
-from orchestrator.files import DamagedError
-from orchestrator.ngrams.features import Vocabulary
+from orchestrator.models.tfidf import Vocabulary
+from orchestrator.storage.files import DamagedError
 from orchestrator.targets import Indices
 
 # So many TF-IDF entries count as a token when batches are cut.

@@ -9,8 +9,7 @@ import torch
 from onnx import helper, numpy_helper
 from torch import nn
 
-from orchestrator.exporting.graph import OPSET
-from orchestrator.exporting.precisions import Fp32, Weight
+from orchestrator.exporting.graph import OPSET, Fp32, Weight
 
 INPUTS = ("inputs", "mask")
 # A linear layer on a matrix, as torch writes it.

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from orchestrator.reporting.sizes import Sizes, times
-from orchestrator.voting.curves import Curve
+from orchestrator.voting.diagnostics import Curve
 
 # Okabe and Ito's, which colour-blind readers can tell apart.
 MEMBER_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#333333")

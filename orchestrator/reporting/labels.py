@@ -1,16 +1,22 @@
-"""One target label by label: its scores, and what is mistaken for what."""
+"""Label by label: scores, what is mistaken for what, and the given labels that deserve a second look."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
+from orchestrator.ensembling.choice import Choice
 from orchestrator.reporting.evidence import Evidence
+from orchestrator.storage.sweeps import Sweep
 from orchestrator.targets import Target, Targets
+from orchestrator.voting.diagnostics import Dispute, disputes
 from orchestrator.voting.metrics import LabelScores, Outcomes, confusion, outcomes
 
 # Past this many, a confusion matrix cannot be read.
 MOST_CLASSES = 15
 MOST_MIX_UPS = 15
+
+MOST_SUSPECTS = 100
+MOST_CHARACTERS = 400
 
 
 @dataclass(frozen=True)
@@ -83,3 +89,32 @@ def _mix_ups(outcome: Outcomes) -> list[MixUp]:
         MixUp(outcome.labels[given], outcome.labels[voted], int(rows), float(rows / support[given]))
         for given, voted, rows in zip(*mistakes[:, commonest], counts[commonest], strict=True)
     ]
+
+
+@dataclass(frozen=True)
+class Suspect:
+    id: str
+    text: str
+    dispute: Dispute
+
+
+@dataclass(frozen=True)
+class Suspects:
+    shown: list[Suspect]
+    labels: int
+    rows: int
+
+
+def likely_label_errors(sweep: Sweep, choice: Choice) -> Suspects:
+    ballots = [member.ballot(choice.candidates[member.trial].probabilities) for member in choice.members]
+    found = disputes(sweep.targets, choice.truth, ballots)
+    train, places = sweep.train, np.flatnonzero(choice.validated)
+    shown = [
+        Suspect(train.ids[places[each.row]], _clipped(train.texts[places[each.row]]), each)
+        for each in found[:MOST_SUSPECTS]
+    ]
+    return Suspects(shown, len(found), len({each.row for each in found}))
+
+
+def _clipped(text: str) -> str:
+    return text if len(text) <= MOST_CHARACTERS else text[:MOST_CHARACTERS] + "…"

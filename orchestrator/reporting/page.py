@@ -7,22 +7,18 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from orchestrator.corpus.wording import counted
-from orchestrator.ensembling.captions import basis, measure_names, remarks
-from orchestrator.ensembling.result import SYSTEMS, Result
-from orchestrator.files import atomic
+from orchestrator.ensembling.result import SYSTEMS, Result, basis, measure_names, remarks
+from orchestrator.errors import counted
 from orchestrator.reporting.charts import MEMBER_COLOURS, as_image, sizes_chart
-from orchestrator.reporting.costs import candidate_work
 from orchestrator.reporting.evidence import RIVALS, gather_evidence
-from orchestrator.reporting.importance import FEW_TRIALS, LEAST_TRIALS
-from orchestrator.reporting.labels import label_tables
+from orchestrator.reporting.labels import label_tables, likely_label_errors
 from orchestrator.reporting.plots import trials_plot
-from orchestrator.reporting.settings import what_mattered
-from orchestrator.reporting.sizes import ensemble_sizes, times
-from orchestrator.reporting.suspects import likely_label_errors
+from orchestrator.reporting.settings import FEW_TRIALS, LEAST_TRIALS, what_mattered
+from orchestrator.reporting.sizes import candidate_work, ensemble_sizes, times
 from orchestrator.reporting.thresholds import threshold_panels
-from orchestrator.voting.disputes import LEAST_CONFIDENCE
-from orchestrator.workspace.sweeps import Sweep
+from orchestrator.storage.files import atomic
+from orchestrator.storage.sweeps import Sweep
+from orchestrator.voting.diagnostics import LEAST_CONFIDENCE
 
 
 def write_report(path: Path, sweep: Sweep, result: Result) -> None:

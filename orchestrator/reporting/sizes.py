@@ -1,14 +1,26 @@
 """What more members buy, and what they cost at prediction."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from statistics import fmean
 
+from orchestrator.ensembling.candidates import Candidate
 from orchestrator.ensembling.choice import Choice
-from orchestrator.reporting.costs import Work, ensemble_work
+from orchestrator.models.encoders import Encoder
+from orchestrator.models.heads import HEADS
+from orchestrator.models.outputs import outputs_of
+from orchestrator.recipe import Recipe
+from orchestrator.search.jobs import LAYER_WEIGHTS
+from orchestrator.storage.sweeps import Sweep
+from orchestrator.storage.workspace import Workspace
 from orchestrator.targets import Targets
-from orchestrator.voting.growth import growth
 from orchestrator.voting.metrics import mean_score, score_targets
-from orchestrator.voting.selection import SHORTLIST, Member
+from orchestrator.voting.selection import SHORTLIST, Member, growth
+
+BYTES_PER_TOKEN = 4
+# TF-IDF spends its time cutting texts up, which takes about as long as this much arithmetic.
+NGRAM_WORK_PER_BYTE = 50_000
+_TEXTS_MEASURED = 2000
 
 # How far past the user's own cap the curve looks.
 FURTHER = 2
@@ -17,6 +29,51 @@ MOST_CELLS = 2_000_000
 LEAST_ROWS_PER_COLUMN = 20
 # A gain below this is not worth a member.
 NEGLIGIBLE = 0.002
+
+
+@dataclass(frozen=True)
+class Work:
+    """Multiplications per text."""
+
+    # What it has in common with other candidates: those with equal names share one pass.
+    trunk: tuple[object, ...]
+    shared: float
+    own: float
+
+
+def ensemble_work(members: Iterable[Work]) -> float:
+    listed = list(members)
+    return sum({work.trunk: work.shared for work in listed}.values()) + sum(work.own for work in listed)
+
+
+def candidate_work(sweep: Sweep, candidates: Mapping[int, Candidate]) -> dict[int, Work] | None:
+    """None if an encoder has been deleted from the workspace's cache."""
+    workspace = Workspace.holding(sweep)
+    texts = sweep.train.texts[:: max(1, len(sweep.train) // _TEXTS_MEASURED)]
+    sizes = [max(1, len(text.encode(errors="replace"))) for text in texts]
+    works = {}
+    for number, candidate in candidates.items():
+        models = len(candidate.folds)
+        if candidate.trial is None:
+            # A byte gives about three n-grams, each with a weight per column.
+            weights = 3 * fmean(sizes) * sweep.targets.width * models
+            works[number] = Work(("n-grams",), NGRAM_WORK_PER_BYTE * fmean(sizes), weights)
+        elif (folder := workspace.encoder_folder(candidate.trial.encoder)).exists():
+            encoder = Encoder.read(folder)
+            works[number] = trial_work(candidate.trial.recipe, encoder, sweep.targets, models, sizes)
+        else:
+            return None
+    return works
+
+
+def trial_work(recipe: Recipe, encoder: Encoder, targets: Targets, models: int, sizes: Sequence[int]) -> Work:
+    """`sizes` are typical texts' lengths in bytes."""
+    split, limit, outputs = encoder.split(recipe), encoder.max_tokens(recipe), outputs_of(recipe, targets)
+    tokens = fmean(min(size / BYTES_PER_TOKEN + 2, limit) for size in sizes)
+    layer = LAYER_WEIGHTS * encoder.width**2
+    tuned = split.tuned_passes(recipe, tokens)
+    model = layer * tuned * HEADS[recipe.head].towers(outputs) + encoder.width**2 * len(outputs)
+    return Work((encoder.folder, limit, split.frozen), layer * split.frozen * tokens, models * model)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import numpy as np
 from orchestrator.ensembling.choice import Choice
 from orchestrator.reporting.charts import MEMBER_COLOURS, precision_recall_chart
 from orchestrator.targets import Target, Targets
-from orchestrator.voting.curves import Curve, label_curves
+from orchestrator.voting.diagnostics import Curve, label_curves
 
 # For the whole report, since each takes a moment to draw.
 MOST_PANELS = 32

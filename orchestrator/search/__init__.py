@@ -1,1 +1,1 @@
-"""Spaces, the study and the cluster: the only importer of Ray and Optuna."""
+"""Search policy: spaces, the Optuna study, the planner and the budget. No Ray."""

@@ -2,14 +2,13 @@
 
 from pathlib import Path
 
-from orchestrator.corpus.folds import assign_folds
-from orchestrator.corpus.holdout import hold_out
+from orchestrator.corpus.folds import assign_folds, hold_out
 from orchestrator.corpus.load import read_corpus
 from orchestrator.corpus.task import Task
 from orchestrator.rows import Corpus
-from orchestrator.workspace.layout import Workspace, sweep_key
-from orchestrator.workspace.records import Design
-from orchestrator.workspace.sweeps import Sweep, data_hash
+from orchestrator.storage.records import Design
+from orchestrator.storage.sweeps import Sweep, data_hash
+from orchestrator.storage.workspace import Workspace, sweep_key
 
 NOTE = (
     "An earlier release began this sweep, and it keeps its rows and folds: texts are not normalised, and "

@@ -1,13 +1,25 @@
-"""The units of work that a worker takes, as plain data."""
+"""The jobs that workers take, as plain data, and how long each will take."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from orchestrator.recipe import Recipe
+from orchestrator.recipe import Recipe, Split
 
 # Work of one kind runs at about one speed.
 Kind = Literal["trunk", "head", "layers"]
+
+REFERENCE_FLOPS = 1e11
+# A transformer layer has about 12·width² weights, each one multiplication and one addition per token.
+LAYER_WEIGHTS = 12
+STEP_SECONDS = 2e-3
+UPDATE_SECONDS_PER_WEIGHT = 3e-9
+JOB_SECONDS = 0.3
+# From the command's start to a worker's first job, on a slow machine.
+STARTING_SECONDS = 60.0
+# Of the time left: a trunk repays its pass only if there is time for trials on it.
+LARGEST_TRUNK_SHARE = 0.5
 
 
 @dataclass(frozen=True)
@@ -53,3 +65,53 @@ class TrialJobs:
 
     def unfinished(self) -> list[Job]:
         return [job for job in (*self.chunks, *self.folds) if not job.output.exists()]
+
+
+def chunk_work(width: int, layers: int, tokens: int) -> float:
+    return JOB_SECONDS + 2 * LAYER_WEIGHTS * width**2 * layers * tokens / REFERENCE_FLOPS
+
+
+def fold_work(
+    recipe: Recipe,
+    width: int,
+    split: Split,
+    towers: int,
+    heads: int,
+    training_rows: int,
+    validation_rows: int,
+    mean_tokens: float,
+    live_layers: int = 0,
+) -> float:
+    """`live_layers` are frozen layers that are run for each batch, for want of a cache."""
+    drawn = recipe.epochs * recipe.drawn_per_epoch(training_rows)
+    layer_weights, head_weights = LAYER_WEIGHTS * width**2 * towers, width**2 * heads
+    tokens = split.tuned_passes(recipe, mean_tokens)
+    # A backward pass costs two forward ones.
+    flops = 2 * (layer_weights * tokens + head_weights) * (3 * drawn + validation_rows)
+    flops += 2 * LAYER_WEIGHTS * width**2 * live_layers * mean_tokens * (drawn + validation_rows)
+    step = STEP_SECONDS + UPDATE_SECONDS_PER_WEIGHT * (layer_weights * split.tuned + head_weights)
+    work = JOB_SECONDS + flops / REFERENCE_FLOPS + step * drawn / recipe.batch_size
+    if split.frozen and (first := recipe.for_head_start()):
+        top = Split(split.frozen, int(first.tuned_layers))
+        work += fold_work(first, width, top, towers, heads, training_rows, 0, mean_tokens, live_layers)
+    return work
+
+
+@dataclass
+class Pace:
+    """Real seconds per second of reference work."""
+
+    # Until a job has finished.
+    assumed: float
+    seconds: dict[Kind, float] = field(default_factory=dict)
+    work: dict[Kind, float] = field(default_factory=dict)
+
+    def observe(self, job: Job, seconds: float) -> None:
+        self.seconds[job.kind] = self.seconds.get(job.kind, 0) + seconds
+        self.work[job.kind] = self.work.get(job.kind, 0) + job.work
+
+    def worker_seconds(self, jobs: Iterable[Job]) -> float:
+        return sum(job.work * self._of(job.kind) for job in jobs)
+
+    def _of(self, kind: Kind) -> float:
+        return self.seconds[kind] / self.work[kind] if kind in self.work else self.assumed

@@ -1,24 +1,27 @@
-"""Which trial runs next, and the record of those that ran."""
+"""Which trial runs next, when one is pruned, and the record of those that ran."""
 
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from statistics import median
 from typing import Any
 
-from orchestrator.files import digest
 from orchestrator.recipe import Recipe
-from orchestrator.search.costs import LARGEST_TRUNK_SHARE, Pace
-from orchestrator.search.crew import Crew
-from orchestrator.search.jobs import TrialJobs
-from orchestrator.search.materials import Materials
+from orchestrator.search.job_builder import Materials
+from orchestrator.search.jobs import LARGEST_TRUNK_SHARE, Pace, TrialJobs
 from orchestrator.search.promotion import Ladder, is_promoted
-from orchestrator.search.pruning import should_prune
+from orchestrator.search.resources import Crew
 from orchestrator.search.retention import Retention
 from orchestrator.search.scoring import Leaders, rescored, store_column_scores
 from orchestrator.search.space import Space
 from orchestrator.search.study import Study, correct_scores
-from orchestrator.workspace.records import State, Trial
+from orchestrator.storage.files import digest
+from orchestrator.storage.records import State, Trial
+
+LEAST_PEERS = 4
+# Well over what two folds differ by through chance alone.
+FAR_BEHIND = 0.07
 
 # Tried when the sampler's proposal is a repeat or too slow for the time left.
 RANDOM_DRAWS = 300
@@ -37,6 +40,21 @@ MOST_LOSSES = 5
 
 # A recipe and its origin.
 Proposal = tuple[Recipe, str | None]
+
+
+def should_prune(trial: Trial, others: Iterable[Trial], folds: int, hurried: bool = False) -> bool:
+    """Whether it is behind the median complete trial on the very same rows.
+
+    A `hurried` search may never have enough trials for a median, so it also drops one far behind the best.
+    """
+    # One fold in five is too noisy to judge by.
+    if trial.folds_done < (2 if folds > 3 else 1) or trial.folds_done >= folds:
+        return False
+    step = trial.folds_done - 1
+    peers = [other.history[step] for other in others if other.state == "complete"]
+    if hurried and trial.history[step] < max(peers, default=0) - FAR_BEHIND:
+        return True
+    return len(peers) >= LEAST_PEERS and trial.history[step] < median(peers)
 
 
 @dataclass(frozen=True)

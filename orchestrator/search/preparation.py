@@ -1,24 +1,31 @@
-"""Everything that a sweep checks and stores before Ray starts."""
+"""Everything that a sweep checks, stores and says before its first trial."""
 
 from collections.abc import Callable
 from dataclasses import replace
 
 from orchestrator.errors import UserError
-from orchestrator.files import digest
+from orchestrator.models.outputs import outputs_of
 from orchestrator.recipe import Recipe
 from orchestrator.rows import Corpus
-from orchestrator.search.crew import Wishes
-from orchestrator.search.local_ray import LocalRay
-from orchestrator.search.materials import Materials, fetch_encoders
+from orchestrator.search.job_builder import Materials, fetch_encoders
 from orchestrator.search.planner import Planner
-from orchestrator.search.sites import Site
+from orchestrator.search.resources import Crew
 from orchestrator.search.space import Space
 from orchestrator.search.space_files import load_space
+from orchestrator.storage.files import digest
+from orchestrator.storage.records import Design, Sample
+from orchestrator.storage.sweeps import Sweep, data_hash
+from orchestrator.storage.workspace import Workspace
 from orchestrator.targets import Indices, Targets
-from orchestrator.training.outputs import outputs_of
-from orchestrator.workspace.layout import Workspace
-from orchestrator.workspace.records import Design, Sample
-from orchestrator.workspace.sweeps import data_hash
+
+DESIGN_WORDS = {
+    "data_hash": "training rows, targets or --weak",
+    "seed": "--seed",
+    "folds": "--folds",
+    "validated_folds": "split",
+    "threshold": "threshold",
+    "system": "listed recipes",
+}
 
 
 def choose_space(
@@ -40,10 +47,14 @@ def prepare(
     space: Space,
     wanted: int | None,
     sample: Sample | None = None,
-    site: Site | None = None,
+    *,
+    crew_for: Callable[[int | None], Crew],
     tell: Callable[[str], None] = print,
 ) -> Planner:
-    """Fetches the encoders, and begins the sweep or opens it again. `folds` are of the `sample`, if any."""
+    """Fetches the encoders, and begins the sweep or opens it again.
+
+    `folds` are of the `sample`, if any. `crew_for` is given the most jobs that could run side by side.
+    """
     space = space.for_corpus(corpus)
     if space.recipes:
         _check_coverage(space, corpus.targets)
@@ -64,7 +75,7 @@ def prepare(
     for note in sweep.repair():
         tell(note)
     trials = min(filter(None, [wanted, len(listed)]), default=None)
-    crew = (site or LocalRay(Wishes())).crew(trials and trials * design.validated_folds)
+    crew = crew_for(trials and trials * design.validated_folds)
     return Planner(Materials(workspace, sweep, encoders, tell, crew.workers), space, crew, wanted)
 
 
@@ -93,3 +104,28 @@ def encoder_notes(planner: Planner) -> list[str]:
         if not encoder.splittable and set(space.values("tuned_layers")) - {"all"}:
             notes.append(f"{name} cannot be split into a trunk and tuned layers, so it is fully fine-tuned.")
     return notes
+
+
+def resume_notes(planner: Planner, previous: Sweep | None) -> list[str]:
+    """`previous` is the task's latest sweep before this call."""
+    sweep = planner.sweep
+    if planner.trials:
+        notes = [f"Carrying on a sweep with {planner.finished} of its trials finished."]
+        if planner.wanted and planner.finished >= planner.wanted and not planner.space.recipes:
+            notes.append("--trials counts those too, so nothing is trained. Give a higher number for more.")
+        return notes
+    if previous is None or previous.folder == sweep.folder:
+        return []
+    changed = [
+        words
+        for field, words in DESIGN_WORDS.items()
+        if getattr(previous.design, field) != getattr(sweep.design, field)
+    ]
+    if previous.share != sweep.share:
+        changed.append("sampled rows")
+    if previous.design.folds != sweep.design.folds and "split" in changed:
+        changed.remove("split")
+    return [
+        f"This is a new sweep, with other {'; '.join(changed) or 'folds'}. "
+        "The last one is kept: its own command, with --trials 1, makes it the latest again."
+    ]

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from orchestrator.recipe import Recipe
 from orchestrator.search.space import Settings
+from orchestrator.storage.records import Trial
+from orchestrator.storage.sweeps import Sweep
 from orchestrator.voting.selection import Rule, choose_members
-from orchestrator.workspace.records import Trial
-from orchestrator.workspace.sweeps import Sweep
 
 # Drawn recipes get this share of the workers' time, and at least this many trials, before any is promoted.
 SETTLING_SHARE = 0.15

@@ -5,13 +5,13 @@ from typing import get_args
 
 import numpy as np
 
+from orchestrator.models.outputs import outputs_of
 from orchestrator.search.scoring import column_scores
-from orchestrator.sizes import as_size
-from orchestrator.training.outputs import outputs_of
-from orchestrator.voting.ranking import Per, Standing, contests, cover, rank
+from orchestrator.storage.records import Trial
+from orchestrator.storage.sweeps import Sweep
+from orchestrator.units import as_size
+from orchestrator.voting.cross_fitting import Per, Standing, contests, cover, rank
 from orchestrator.voting.selection import SHORTLIST
-from orchestrator.workspace.records import Trial
-from orchestrator.workspace.sweeps import Sweep
 
 
 class Retention:

@@ -4,13 +4,12 @@ import heapq
 from collections.abc import Iterable
 from dataclasses import replace
 
-from orchestrator.voting.collapse import is_collapsed
-from orchestrator.voting.cross_fitting import Tuner
+from orchestrator.storage.records import Trial
+from orchestrator.storage.sweeps import Sweep
+from orchestrator.voting.cross_fitting import Tuner, standing_of
 from orchestrator.voting.metrics import mean_score, score_targets
-from orchestrator.voting.ranking import standing_of
+from orchestrator.voting.thresholds import is_collapsed
 from orchestrator.voting.votes import soft_vote
-from orchestrator.workspace.records import Trial
-from orchestrator.workspace.sweeps import Sweep
 
 LEADERS = 3
 

@@ -8,13 +8,13 @@ import numpy as np
 
 from orchestrator.corpus.bundles import bundles
 from orchestrator.corpus.folds import bundle_counts, stratified_bundles
+from orchestrator.models.encoders import Encoder
 from orchestrator.recipe import Recipe
 from orchestrator.rows import Corpus
-from orchestrator.search.costs import LARGEST_TRUNK_SHARE, STARTING_SECONDS, chunk_work, fold_work
-from orchestrator.search.crew import Crew
+from orchestrator.search.jobs import LARGEST_TRUNK_SHARE, STARTING_SECONDS, chunk_work, fold_work
+from orchestrator.search.resources import Crew
 from orchestrator.search.space import Space
-from orchestrator.training.encoders import Encoder
-from orchestrator.workspace.records import Sample
+from orchestrator.storage.records import Sample
 
 # Of the budget. It leaves room for a machine that is slower than assumed, and for a search.
 FIRST_TRIAL_SHARE = 0.45

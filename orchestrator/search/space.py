@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from orchestrator.errors import UserError
-from orchestrator.files import digest
 from orchestrator.recipe import Recipe, takes_effect
 from orchestrator.rows import Corpus
+from orchestrator.storage.files import digest
 
 Settings = dict[str, Any]
 FIELDS = tuple(field.name for field in fields(Recipe))

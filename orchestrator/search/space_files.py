@@ -6,12 +6,12 @@ from typing import Annotated, Any, Literal, get_type_hints
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from orchestrator.errors import UserError, suggest
+from orchestrator.models.heads import HEADS
+from orchestrator.models.losses import LOSSES
+from orchestrator.models.pooling import POOLINGS
 from orchestrator.recipe import Recipe
 from orchestrator.search.space import FIELDS, Case, Choice, Domain, Range, Settings, Space
-from orchestrator.training.heads import HEADS
-from orchestrator.training.layers import POOLINGS
-from orchestrator.training.losses import LOSSES
-from orchestrator.training.samplers import SAMPLERS
+from orchestrator.training.batches import SAMPLERS
 from orchestrator.yaml_files import find_yaml, load_yaml
 
 Count = Annotated[int, Field(ge=1, le=10**9)]

@@ -11,11 +11,11 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import FrozenTrial, TrialState
 
-from orchestrator.files import atomic, digest
 from orchestrator.recipe import Recipe
 from orchestrator.search.space import Case, Choice, Domain, Space
-from orchestrator.workspace.layout import sqlite_url
-from orchestrator.workspace.records import Trial
+from orchestrator.storage.files import atomic, digest
+from orchestrator.storage.records import Trial
+from orchestrator.storage.workspace import sqlite_url
 
 optuna.logging.set_verbosity(optuna.logging.WARNING)
 

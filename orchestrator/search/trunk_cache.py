@@ -6,9 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.files import remove
-from orchestrator.sizes import as_size
-from orchestrator.workspace.layout import Workspace
+from orchestrator.storage.files import remove
+from orchestrator.storage.workspace import Workspace
+from orchestrator.units import as_size
 
 # Left free for folds and records, or a tenth of a smaller disk.
 RESERVE = 2 * 10**9

@@ -6,9 +6,8 @@ from statistics import NormalDist
 import numpy as np
 from numpy.typing import NDArray
 
-from orchestrator.corpus.contrasts import g_statistic
-from orchestrator.corpus.wording import counted, first_few, quoted
-from orchestrator.errors import DataWarning
+from orchestrator.corpus.checks.contrasts import g_statistic
+from orchestrator.errors import DataWarning, counted, first_few, quoted
 from orchestrator.rows import TrainingTable
 from orchestrator.targets import Matrix, Target, Targets
 from orchestrator.voting.hierarchy import excluded_rows

@@ -7,7 +7,10 @@ from typing import Any
 import numpy as np
 
 from orchestrator.errors import UserError
-from orchestrator.files import (
+from orchestrator.models.encoder_files import damaged_encoder_files
+from orchestrator.recipe import NgramRecipe, Recipe
+from orchestrator.rows import TrainingTable
+from orchestrator.storage.files import (
     REPLACE_MODEL,
     check_format,
     damage_of,
@@ -16,10 +19,7 @@ from orchestrator.files import (
     reading,
     write_json,
 )
-from orchestrator.recipe import NgramRecipe, Recipe
-from orchestrator.rows import TrainingTable
 from orchestrator.targets import Targets
-from orchestrator.training.encoder_files import damaged_encoder_files
 from orchestrator.voting.selection import Member
 
 OLDEST_FORMAT, FORMAT = 2, 3

@@ -8,13 +8,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
 
-from orchestrator.tracking.address import tracking_uri
+from orchestrator.storage.records import Trial
+from orchestrator.storage.sweeps import Sweep
+from orchestrator.storage.workspace import Workspace
 from orchestrator.tracking.database import repair_database
-from orchestrator.tracking.outages import cause_of, left_behind, short_waits
 from orchestrator.tracking.ownership import writing
-from orchestrator.workspace.layout import Workspace
-from orchestrator.workspace.records import Trial
-from orchestrator.workspace.sweeps import Sweep
+from orchestrator.tracking.store import cause_of, left_behind, short_waits, tracking_uri
 
 # Between attempts in an outage.
 RETRY_SECONDS = (1.0, 2.0, 5.0, 10.0)
@@ -48,7 +47,7 @@ def recording(
 
 def _import_store(workspace: Workspace) -> None:
     """MLflow shares packages with Ray, and two threads that import one at once can each get half of it."""
-    import_module("orchestrator.tracking.task_record")
+    import_module("orchestrator.tracking.trials")
     if not tracking_uri(workspace).startswith(("http", "databricks")):
         import_module("mlflow.store.tracking.sqlalchemy_store")
         import_module("mlflow.store.model_registry.sqlalchemy_store")
@@ -127,7 +126,7 @@ class _Writer:
         return True
 
     def _follow(self) -> None:
-        from orchestrator.tracking.task_record import TaskRecord
+        from orchestrator.tracking.trials import TaskRecord
 
         # An `ensemble` may be filling in the record.
         self._lock.acquire(timeout=STALLED_SECONDS)

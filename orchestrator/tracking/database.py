@@ -1,17 +1,26 @@
-"""The workspace's own MLflow database: made whole or not at all, and made again if it is lost."""
+"""The workspace's own MLflow database: made whole or not at all, made again if lost, and mended if moved."""
 
 import shutil
+import sqlite3
 import tempfile
 from collections.abc import Callable
+from contextlib import closing
 from itertools import count
 from pathlib import Path
 
 from filelock import FileLock
 
-from orchestrator.files import is_damaged_database
-from orchestrator.tracking.address import named_server
-from orchestrator.tracking.relocation import follow_move
-from orchestrator.workspace.layout import Workspace, sqlite_url
+from orchestrator.storage.files import is_damaged_database
+from orchestrator.storage.workspace import Workspace, sqlite_url
+from orchestrator.tracking.store import artifact_location, named_server
+
+# Tables and columns whose paths lie under their experiment's.
+PATHS = (
+    ("runs", "artifact_uri"),
+    ("logged_models", "artifact_location"),
+    ("model_versions", "source"),
+    ("model_versions", "storage_location"),
+)
 
 # SQLite would play a lost database's journal into the new one.
 COMPANIONS = ("-journal", "-wal", "-shm")
@@ -20,6 +29,24 @@ REBUILDING = (
     "and every task by `ui`. Models get new ids. Earlier plots, registered names and changes made in MLflow "
     "cannot be rebuilt: `ensemble --register NAME` registers a name again."
 )
+
+
+def follow_move(workspace: Workspace) -> None:
+    """MLflow's client cannot change these paths, so they are changed in its database."""
+    with closing(sqlite3.connect(workspace.mlflow_database)) as database, database:
+        tasks = workspace.swept_tasks()
+        experiments = database.execute("SELECT experiment_id, name, artifact_location FROM experiments")
+        for experiment, name, old in experiments.fetchall():
+            if name in tasks and old != (new := artifact_location(workspace, name)):
+                database.execute(
+                    "UPDATE experiments SET artifact_location = ? WHERE experiment_id = ?", (new, experiment)
+                )
+                for table, column in PATHS:
+                    database.execute(
+                        f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
+                        f"WHERE instr({column}, :old || '/') = 1",
+                        {"old": old, "new": new},
+                    )
 
 
 def prepare_database(workspace: Workspace) -> None:

@@ -6,17 +6,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from orchestrator.errors import UserError
-from orchestrator.files import atomic, read_json
 from orchestrator.serving.manifest import SCORES, Manifest
-from orchestrator.tracking.address import named_server
+from orchestrator.storage.files import atomic, read_json
+from orchestrator.storage.sweeps import Sweep
+from orchestrator.storage.workspace import Workspace
 from orchestrator.tracking.database import repair_database
 from orchestrator.tracking.experiment import Experiment, Point, safe_name
 from orchestrator.tracking.models import local_folder, log_model
-from orchestrator.tracking.outages import cause_of, left_behind, long_waits, short_waits
 from orchestrator.tracking.ownership import writing
-from orchestrator.tracking.task_record import fill_in
-from orchestrator.workspace.layout import Workspace
-from orchestrator.workspace.sweeps import Sweep
+from orchestrator.tracking.store import cause_of, left_behind, long_waits, named_server, short_waits
+from orchestrator.tracking.trials import fill_in
 
 if TYPE_CHECKING:
     from orchestrator.ensembling.result import Result

@@ -11,12 +11,12 @@ from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag, ViewType
 
-from orchestrator.files import digest
-from orchestrator.tracking.address import artifact_location, named_server, tracking_uri
+from orchestrator.storage.files import digest
+from orchestrator.storage.sweeps import Sweep
+from orchestrator.storage.workspace import Workspace
 from orchestrator.tracking.database import prepare_database
 from orchestrator.tracking.ownership import workspace_key
-from orchestrator.workspace.layout import Workspace
-from orchestrator.workspace.sweeps import Sweep
+from orchestrator.tracking.store import artifact_location, named_server, tracking_uri
 
 LIBRARIES = ("orchestrator", "torch", "transformers", "ray", "optuna", "mlflow", "scikit-learn", "numpy")
 LONGEST_NAME = 60

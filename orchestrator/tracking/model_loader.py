@@ -9,7 +9,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 import pandas as pd
 
-from orchestrator.corpus.fields import LONGEST_FIELD
+from orchestrator.corpus.io.lines import LONGEST_FIELD
 from orchestrator.rows import join_texts
 
 if TYPE_CHECKING:

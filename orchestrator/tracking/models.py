@@ -1,26 +1,96 @@
-"""Logging a saved ensemble as an MLflow model, and registering it."""
+"""A saved ensemble in MLflow's model format: writing, logging and registering it."""
 
 import json
 import re
+import shutil
 import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
+import mlflow.pyfunc
+import numpy as np
+import pandas as pd
 from mlflow import MlflowClient
 from mlflow.entities import LoggedModel, LoggedModelOutput
 from mlflow.exceptions import MlflowException
+from mlflow.models import Model, ModelSignature
+from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 from mlflow.utils.file_utils import local_file_uri_to_path
 from mlflow.utils.mlflow_tags import MLFLOW_MODEL_VERSIONS
 from mlflow.utils.uri import is_local_uri
 
 from orchestrator.errors import UserError
-from orchestrator.files import digest
+from orchestrator.serving.labeller import as_frame
+from orchestrator.serving.manifest import SCORES, Manifest
+from orchestrator.storage.files import digest, link_or_copy
+from orchestrator.tracking import model_loader
 from orchestrator.tracking.experiment import Experiment
-from orchestrator.tracking.model_folder import write_model
-from orchestrator.tracking.outages import long_waits
+from orchestrator.tracking.store import long_waits
+from orchestrator.voting.votes import Vote
+
+# Never this package: on a package index its name is someone else's. Its code goes with the model.
+REQUIREMENTS = (
+    "emoji",
+    "huggingface-hub",
+    "joblib",
+    "mlflow",
+    "numpy",
+    "pandas",
+    "safetensors",
+    "scikit-learn",
+    "scipy",
+    "sentencepiece",
+    "tokenizers",
+    "torch",
+    "transformers",
+)
+PACKAGE = Path(__file__).resolve().parents[1]
 
 # Anything else is refused by MLflow, or is syntax in a `models:/` address.
 MODEL_NAME = r"\w([\w .-]{0,200}\w)?"
+
+
+def write_model(ensemble: Path, place: Path, logged: LoggedModel) -> None:
+    manifest = Manifest.read(ensemble)
+    files = [path for path in ensemble.rglob("*") if path.is_file() and path != ensemble / SCORES]
+    described = Model(
+        artifact_path=logged.artifact_location,
+        run_id=logged.source_run_id,
+        model_uuid=logged.model_id,
+        model_id=logged.model_id,
+        # Given to `save_model`, it would bring a warning that there is no example text.
+        signature=signature(manifest),
+        model_size_bytes=sum(path.stat().st_size for path in files),
+    )
+    mlflow.pyfunc.save_model(
+        str(place),
+        loader_module=model_loader.__name__,
+        code_paths=[str(PACKAGE)],
+        mlflow_model=described,
+        # Without a local part such as `+cpu`, which a package index does not know.
+        pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in REQUIREMENTS],
+    )
+    # MLflow copies the code with the modes that it was installed with. What it writes follows the umask.
+    code = place / "code"
+    for path in code.rglob("*"):
+        shutil.copymode(code if path.is_dir() else place / "MLmodel", path)
+    for path in files:
+        link_or_copy(path, place / model_loader.ENSEMBLE / path.relative_to(ensemble))
+
+
+def signature(manifest: Manifest) -> ModelSignature:
+    nothing = np.empty((0, manifest.targets.width), dtype=np.float32)
+    answer = as_frame(manifest.targets, Vote(nothing, nothing), ungated=False)
+    return ModelSignature(
+        Schema([ColSpec("string", name) for name in manifest.text_columns]),
+        # Any of them can be null: a parent may exclude a child.
+        Schema([ColSpec(_type_of(column), name, required=False) for name, column in answer.items()]),
+        ParamSchema([ParamSpec("ungated", "boolean", False)]),
+    )
+
+
+def _type_of(column: pd.Series) -> str:
+    return {"i": "long", "f": "double"}.get(column.dtype.kind, "string")
 
 
 def check_model_name(name: str) -> None:

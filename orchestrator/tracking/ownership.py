@@ -6,8 +6,8 @@ from typing import Literal
 
 from filelock import BaseFileLock, FileLock
 
-from orchestrator.files import DamagedError, digest, read_json, write_json
-from orchestrator.workspace.layout import Workspace
+from orchestrator.storage.files import DamagedError, digest, read_json, write_json
+from orchestrator.storage.workspace import Workspace
 
 
 def workspace_key(workspace: Workspace) -> str:

@@ -8,12 +8,10 @@ import warnings
 from collections.abc import Callable
 
 from orchestrator.errors import UserError
-from orchestrator.files import is_disk_full
-from orchestrator.tracking.address import named_server, tracking_uri
-from orchestrator.tracking.credentials import hide_in_logs
+from orchestrator.storage.files import is_disk_full
+from orchestrator.storage.workspace import Workspace
 from orchestrator.tracking.database import repair_database
-from orchestrator.tracking.outages import cause_of
-from orchestrator.workspace.layout import Workspace
+from orchestrator.tracking.store import cause_of, hide_in_logs, named_server, tracking_uri
 
 HOST = "127.0.0.1"
 SECONDS_TO_STOP = 3

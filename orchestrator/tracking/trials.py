@@ -1,15 +1,21 @@
-"""A run for each trial of a sweep."""
+"""A run for each trial of a task's sweeps, with one for each fold nested under it."""
 
 import math
 import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 
+from filelock import Timeout
 from mlflow.entities import Run
 
-from orchestrator.tracking.experiment import Experiment, Point, milliseconds, safe_name
-from orchestrator.tracking.folds import earlier_folds, record_fold, runs_under
-from orchestrator.workspace.records import FoldReport, Trial
-from orchestrator.workspace.sweeps import Sweep
+from orchestrator.storage.records import FoldReport, Trial
+from orchestrator.storage.sweeps import Sweep
+from orchestrator.storage.workspace import Workspace
+from orchestrator.tracking.experiment import Experiment, Point, milliseconds, safe_name, sweep_key
+from orchestrator.tracking.ownership import writing
+
+PARENT = "mlflow.parentRunId"
 
 STATUSES = {
     "running": "RUNNING",
@@ -22,6 +28,33 @@ NEW = {"state": "new", "folds_done": "0"}
 CHANGING_TAGS = (*NEW, "error", "collapsed", "cross_fitted")
 # Marks a run that was deleted here. One that the user deleted is not made again.
 REPLACED = "replaced"
+
+
+def runs_under(experiment: Experiment, parent: str) -> list[Run]:
+    return list(experiment.runs(f"tags.{PARENT} = '{parent}' and tags.kind = 'fold'"))
+
+
+def earlier_folds(experiment: Experiment, parent: str) -> dict[int, Run]:
+    """Of two runs of one fold, the finished one."""
+    runs = sorted(runs_under(experiment, parent), key=lambda run: run.info.status == "FINISHED")
+    return {int(run.data.tags["fold"]): run for run in runs}
+
+
+def record_fold(
+    experiment: Experiment, parent: str, trial: int, fold: int, report: FoldReport, earlier: Run | None
+) -> None:
+    """`earlier` is the run that an interrupted attempt began."""
+    curve, ended = [("loss", loss, step) for step, loss in report.curve], report.started + report.seconds
+    if earlier is None:
+        tags = {PARENT: parent, "fold": str(fold), "hardware": report.hardware, "worker": report.worker}
+        run = experiment.start(f"trial {trial} fold {fold}", "fold", tags, report.started)
+    elif earlier.info.status == "FINISHED":
+        return
+    else:
+        run = earlier.info.run_id
+        curve = experiment.unlogged(run, curve)
+    experiment.log(run, metrics=curve, at=ended)
+    experiment.client.set_terminated(run, end_time=milliseconds(ended))
 
 
 @dataclass
@@ -171,3 +204,56 @@ def _metrics(trial: Trial, reports: list[FoldReport], folds_recorded: int) -> li
         *((f"score.{safe_name(name)}", score, done) for name, score in trial.target_scores.items()),
         ("training_seconds", sum(report.seconds for report in reports), done),
     ]
+
+
+class TaskRecord:
+    """Only for the holder of the lock on the task's trial runs."""
+
+    def __init__(self, workspace: Workspace, sweep: Sweep) -> None:
+        self._workspace, self._sweep = workspace, sweep
+        self._experiment = Experiment(workspace, sweep)
+        self.runs = TrialRuns(self._experiment, sweep)
+
+    def catch_up(self, trials: Iterable[Trial]) -> Iterator[None]:
+        """`trials` are this sweep's. It yields before each trial, where the caller may break off."""
+        yield from _record(self.runs, trials)
+        for other in self._workspace.sweeps_of(self._sweep.task):
+            if other.folder != self._sweep.folder:
+                runs = TrialRuns(Experiment(self._workspace, other), other)
+                yield from _record(runs, other.trials_at_rest())
+        # Every fold has its finished run by now, so these are second ones.
+        for run in _left_running(self._experiment, "fold"):
+            self._experiment.discard(run)
+        close_killed_ensembles(self._experiment)
+
+
+def fill_in(workspace: Workspace, sweep: Sweep) -> None:
+    """For a command other than `sweep`. While one of those runs, the trials are left to it."""
+    if not workspace.is_sweeping(sweep.task):
+        with suppress(Timeout), writing(workspace, sweep.task, "trial").acquire(blocking=False):
+            for _ in TaskRecord(workspace, sweep).catch_up(sweep.trials_at_rest()):
+                pass
+            return
+    close_killed_ensembles(Experiment(workspace, sweep))
+
+
+def close_killed_ensembles(experiment: Experiment) -> None:
+    client, lock = experiment.client, writing(experiment.workspace, experiment.task, "ensemble")
+    with suppress(Timeout), lock.acquire(blocking=False):
+        for run in _left_running(experiment, "ensemble"):
+            for model in client.search_logged_models([experiment.id], f"source_run_id = '{run.info.run_id}'"):
+                if model.status == "PENDING":
+                    client.finalize_logged_model(model.model_id, "FAILED")
+            client.set_terminated(run.info.run_id, "KILLED")
+
+
+def _record(runs: TrialRuns, trials: Iterable[Trial]) -> Iterator[None]:
+    for trial in sorted(filter(runs.is_behind, trials), key=lambda trial: not runs.is_open(trial.number)):
+        yield
+        runs.record(trial)
+
+
+def _left_running(experiment: Experiment, kind: str) -> list[Run]:
+    ours = {sweep_key(sweep) for sweep in experiment.workspace.sweeps_of(experiment.task)}
+    runs = experiment.runs(f"attributes.status = 'RUNNING' and tags.kind = '{kind}'")
+    return [run for run in runs if run.data.tags.get("sweep") in ours]

@@ -6,11 +6,10 @@ from contextlib import suppress
 from filelock import Timeout
 from mlflow import MlflowClient
 
-from orchestrator.tracking.address import tracking_uri
+from orchestrator.storage.workspace import Workspace
 from orchestrator.tracking.ensembles import fill_in_ensembles
-from orchestrator.tracking.outages import cause_of, short_waits
-from orchestrator.tracking.task_record import fill_in
-from orchestrator.workspace.layout import Workspace
+from orchestrator.tracking.store import cause_of, short_waits, tracking_uri
+from orchestrator.tracking.trials import fill_in
 
 
 def fill_in_all(workspace: Workspace, warn: Callable[[str], None]) -> None:

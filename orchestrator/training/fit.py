@@ -1,24 +1,86 @@
 """The training loop."""
 
-from collections.abc import Callable
-from typing import cast
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Protocol, cast
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from orchestrator.models.bert import Layers
+from orchestrator.models.losses import Loss
+from orchestrator.models.network import Network
 from orchestrator.recipe import Recipe
-from orchestrator.targets import Indices
-from orchestrator.training.batching import training_batches
-from orchestrator.training.examples import Examples
-from orchestrator.training.gradients import Gradients
-from orchestrator.training.hardware import Hardware
+from orchestrator.targets import Indices, Matrix
+from orchestrator.training.batches import SAMPLERS, training_batches
+from orchestrator.training.checkpoints import Progress, State
+from orchestrator.training.devices import Hardware
 from orchestrator.training.memory import Pieces
-from orchestrator.training.network import Network
-from orchestrator.training.progress import Progress
-from orchestrator.training.samplers import SAMPLERS
-from orchestrator.training.state import State
 
 GRADIENT_NORM = 1.0
+
+
+class Inputs(Protocol):
+    """Token ids or a trunk's output, by row."""
+
+    @property
+    def lengths(self) -> Indices: ...
+
+    def batch(self, rows: Indices) -> tuple[Tensor, Tensor]: ...
+
+
+@dataclass(frozen=True)
+class Examples:
+    inputs: Inputs
+    labels: Matrix
+    soft_labels: Matrix | None
+    # The rows to train on. No label outside them is read.
+    rows: Indices
+
+
+class Gradients:
+    def __init__(
+        self,
+        network: Network,
+        recipe: Recipe,
+        examples: Examples,
+        hardware: Hardware,
+        scaler: torch.amp.GradScaler,
+        pieces: Pieces,
+    ) -> None:
+        self._network, self._hardware, self._scaler, self._pieces = network, hardware, scaler, pieces
+        self._inputs = examples.inputs
+        soft = examples.soft_labels if recipe.soft_labels else None
+        self._truth = examples.labels if soft is None else soft
+        labels = torch.from_numpy(examples.labels[examples.rows])
+        self._losses = [
+            Loss.build(recipe, labels[:, output.columns], output.target.kind == "multiclass", hardware.device)
+            for output in network.outputs
+        ]
+
+    def compute(self, rows: Indices) -> Tensor:
+        """Returns the loss, and leaves its scaled gradient on the network."""
+        return self._pieces.run(self._inputs.lengths[rows], partial(self._add_up, rows))
+
+    def _add_up(self, rows: Indices, pieces: list[slice]) -> Tensor:
+        # Here, since an attempt that ran out of memory leaves part of a gradient behind.
+        self._network.zero_grad()
+        labels = self._hardware.send(torch.from_numpy(self._truth[rows]))
+        return torch.stack([self._backward(rows, labels, piece) for piece in pieces]).sum()
+
+    def _backward(self, rows: Indices, labels: Tensor, piece: slice) -> Tensor:
+        inputs, mask = map(self._hardware.send, self._inputs.batch(rows[piece]))
+        with self._hardware.autocast():
+            logits = self._network(inputs, mask)
+        parts = zip(self._losses, logits, self._network.outputs, strict=True)
+        total = torch.stack(
+            [loss(some, labels[:, output.columns], piece) for loss, some, output in parts]
+        ).sum()
+        self._scaler.scale(total).backward()
+        return total.detach()
 
 
 def fit(
@@ -64,3 +126,17 @@ def _update(state: State, step: int) -> None:
     torch.nn.utils.clip_grad_norm_(state.network.parameters(), GRADIENT_NORM, foreach=True)
     state.scaler.step(optimizer, step)
     state.scaler.update()
+
+
+@contextmanager
+def top_alone(network: Network) -> Iterator[None]:
+    """Leaves the head and any layer that runs at the first token alone, since those cost almost nothing."""
+    towers = cast(list[Layers], list(network.towers))
+    whole = [tower.layers for tower in towers]
+    for tower in towers:
+        tower.layers = tower.layers[-1:] if tower.first_token_only else tower.layers[:0]
+    try:
+        yield
+    finally:
+        for tower, layers in zip(towers, whole, strict=True):
+            tower.layers = layers

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
+from orchestrator.models.network import Network
 from orchestrator.recipe import Recipe
-from orchestrator.training.network import Network
 
 WARMUP_SHARE = 0.1
 

@@ -7,13 +7,13 @@ from functools import partial
 import numpy as np
 import torch
 
+from orchestrator.models.network import Network
 from orchestrator.targets import Indices, Matrix
-from orchestrator.training.batching import inference_batches
-from orchestrator.training.examples import Examples, Inputs
-from orchestrator.training.hardware import Hardware
-from orchestrator.training.history import DivergedError
+from orchestrator.training.batches import inference_batches
+from orchestrator.training.checkpoints import DivergedError
+from orchestrator.training.devices import Hardware
+from orchestrator.training.fit import Examples, Inputs
 from orchestrator.training.memory import Pieces, is_out_of_memory
-from orchestrator.training.network import Network
 
 
 def predict(

@@ -1,6 +1,6 @@
-"""The frozen lower layers' output: computed once, in chunks, and read back memory-mapped."""
+"""The frozen lower layers' output: cached in memory-mapped chunks or, with no room, computed on the fly."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial
 from pathlib import Path
 
@@ -9,20 +9,22 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from orchestrator.files import PRIVATE, atomic, is_whole, remove
+from orchestrator.models.bert import Bert
+from orchestrator.models.pooling import POOLINGS
+from orchestrator.models.tokens import Tokens, padding_mask
+from orchestrator.storage.files import PRIVATE, atomic, is_whole, remove
 from orchestrator.targets import Indices
-from orchestrator.training.batching import inference_batches
-from orchestrator.training.bert import Bert
-from orchestrator.training.hardware import Hardware
-from orchestrator.training.layers import POOLINGS
+from orchestrator.training.batches import inference_batches
+from orchestrator.training.devices import Hardware
 from orchestrator.training.memory import Pieces
-from orchestrator.training.tokens import Tokens, padding_mask
 
 Vectors = NDArray[np.float16]
 
 # Small chunks spread over the workers and lose little to a stop; few chunks keep few files open.
 LEAST_CHUNK_ROWS = 400
 MOST_CHUNKS = 64
+
+MOST_KEPT_BYTES = 512 * 2**20
 
 
 def chunk_rows(rows: int) -> int:
@@ -139,3 +141,49 @@ class PooledStates:
 
     def batch(self, rows: Indices) -> tuple[Tensor, Tensor]:
         return torch.from_numpy(self.vectors[rows]).float().unsqueeze(1), padding_mask(self.lengths[rows])
+
+
+class LiveStates:
+    """What `TrunkStates` reads, a batch at a time."""
+
+    def __init__(self, trunk: Bert, tokens: Tokens, hardware: Hardware) -> None:
+        self.lengths = tokens.lengths
+        self._trunk, self._tokens, self._hardware = trunk.eval().to(hardware.device), tokens, hardware
+
+    def batch(self, rows: Indices) -> tuple[Tensor, Tensor]:
+        ids, mask = map(self._hardware.send, self._tokens.batch(rows))
+        with torch.no_grad(), self._hardware.autocast():
+            states = self._trunk(ids, mask)
+        # Rounded and padded as the cache is, so that a score does not depend on whether there was room.
+        return states.half().float().masked_fill_(~mask.unsqueeze(-1), 0), mask
+
+
+def pool_rows(
+    trunk: Bert, tokens: Tokens, hardware: Hardware, check_in: Callable[[float], None], pieces: Pieces
+) -> dict[str, Vectors]:
+    """Every row's vector under each pooling. The batches are the cache's, and so are the values."""
+    shape = len(tokens.lengths), trunk.width
+    pooled = {name: np.empty(shape, dtype=np.float16) for name in POOLINGS}
+    for rows in chunks_of(tokens):
+        # None of the fold's training is done yet.
+        for name, vectors in run_trunk(
+            trunk, tokens, rows, hardware, lambda _: check_in(0.0), pieces
+        ).items():
+            pooled[name][rows] = vectors
+    return pooled
+
+
+class KeptVectors:
+    """The pooled vectors last used, as many as fit in `MOST_KEPT_BYTES`, and always the very last."""
+
+    def __init__(self) -> None:
+        self._kept: dict[Hashable, dict[str, Vectors]] = {}
+
+    def get(self, key: Hashable, compute: Callable[[], dict[str, Vectors]]) -> dict[str, Vectors]:
+        self._kept[key] = self._kept.pop(key) if key in self._kept else compute()
+        while len(self._kept) > 1 and self._size() > MOST_KEPT_BYTES:
+            del self._kept[next(iter(self._kept))]
+        return self._kept[key]
+
+    def _size(self) -> int:
+        return sum(vectors.nbytes for pooled in self._kept.values() for vectors in pooled.values())

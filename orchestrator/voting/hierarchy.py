@@ -1,4 +1,4 @@
-"""Which rows and classes a parent's vote rules out for its children."""
+"""What a parent's vote rules out for its children, and children scored end to end."""
 
 import numpy as np
 
@@ -34,3 +34,29 @@ def ruled_out_classes(targets: Targets, target: Target, decisions: Matrix) -> Ma
         return np.zeros((1, target.width), dtype=bool)
     parent = targets[str(target.parent)]
     return np.asarray(parent.per_label(decisions[:, targets.columns(parent)]) @ table == 0)
+
+
+def is_gated(targets: Targets, target: Target) -> bool:
+    return target.parent is not None and not targets[target.parent].auxiliary
+
+
+def end_to_end(
+    targets: Targets, target: Target, truth: Matrix, decisions: Matrix
+) -> tuple[Targets, Matrix, Matrix]:
+    """A child as a multi-label target of its own, with its truth and decisions, to be scored like any other.
+
+    A row that the ancestors rule out has none of its labels. So a row that their votes wrongly rule out
+    is a miss, and one that they wrongly let in is a false alarm.
+    """
+    columns = targets.columns(target)
+    scored = slice(1, 2) if target.kind == "binary" and target.metric == "f1" else slice(None)
+
+    def gated(matrix: Matrix) -> Matrix:
+        block = target.per_label(matrix[:, columns])[:, scored]
+        return np.where(excluded_rows(targets, target, matrix)[:, None], np.float32(0), block)
+
+    return (
+        Targets((Target(target.name, "multilabel", target.labels[scored]),)),
+        gated(truth),
+        gated(decisions),
+    )

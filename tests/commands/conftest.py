@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from orchestrator.console.command import run
+from orchestrator.cli.command import run
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import pytest
 
 from benchmarks.loopback_cluster import LoopbackCluster
-from orchestrator.workspace.layout import Workspace
+from orchestrator.storage.workspace import Workspace
 from tests.commands.watching import PATIENCE, Watched, folds_in
 from tests.sweeping import LEARNS, command, command_line, json_of, write_space
 

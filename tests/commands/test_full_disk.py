@@ -21,8 +21,8 @@ kill $! 2>/dev/null
 NOISY = """
 import errno, resource, signal, sys
 from pathlib import Path
-from orchestrator.console.command import Parser, run
-from orchestrator.console.output import noise_in
+from orchestrator.cli.command import Parser, run
+from orchestrator.cli.output import noise_in
 
 def main(arguments):
     with noise_in(Path("log")):

@@ -14,8 +14,8 @@ import pytest
 from sklearn.metrics import f1_score
 
 from orchestrator.corpus.load import load_corpus
-from orchestrator.tracking.address import tracking_uri
-from orchestrator.workspace.layout import Workspace
+from orchestrator.storage.workspace import Workspace
+from orchestrator.tracking.store import tracking_uri
 from tests.commands.watching import Watched
 from tests.sweeping import LEARNS, command, json_of, write_space
 

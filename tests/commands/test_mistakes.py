@@ -7,11 +7,11 @@ from dataclasses import replace
 
 import pytest
 
-from orchestrator.durations import as_flag, parse_duration
 from orchestrator.errors import SweepError
-from orchestrator.search.crew import Wishes
-from orchestrator.search.local_ray import LocalRay
-from orchestrator.search.run import search
+from orchestrator.execution.backends import LocalRay
+from orchestrator.execution.run import search
+from orchestrator.search.resources import Wishes
+from orchestrator.units import as_flag, parse_duration
 from tests.sweeping import LEARNS, plan, run_trials, write_space
 
 

@@ -7,7 +7,7 @@ from zipfile import ZipFile
 import pytest
 
 from orchestrator import load_ensemble
-from orchestrator.workspace.layout import Workspace
+from orchestrator.storage.workspace import Workspace
 
 STORED = Path(__file__).parents[1] / "fixtures" / "release-1"
 

@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 from orchestrator import UserError, load_ensemble, train
-from orchestrator.tracking.address import tracking_uri
-from orchestrator.workspace.layout import Workspace
+from orchestrator.storage.workspace import Workspace
+from orchestrator.tracking.store import tracking_uri
 from tests.corpus.layouts import PLACES
 
 # The tiny encoder knows none of these words, so only TF-IDF can learn them.

@@ -10,7 +10,7 @@ import pytest
 from orchestrator.bundled_files import bundled_folder
 from orchestrator.search.space_files import load_space
 from orchestrator.serving.manifest import Manifest
-from orchestrator.workspace.layout import Workspace
+from orchestrator.storage.workspace import Workspace
 from tests.corpus.layouts import PCL_TEST_ROWS
 from tests.sweeping import ONE_CORE, command, plan_space, run_trials
 

@@ -7,11 +7,11 @@ import pytest
 
 PROGRAM = """
 import os, signal, sys, time
-from orchestrator.console import stopping
+from orchestrator.cli import command
 
-stopping.GRACE_SECONDS = 1
+command.GRACE_SECONDS = 1
 signal.signal(signal.SIGINT, signal.default_int_handler)
-with stopping.stoppable("Stopped here."):
+with command.stoppable("Stopped here."):
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     {before}
     try:

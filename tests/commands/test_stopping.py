@@ -8,8 +8,8 @@ import sys
 
 import psutil
 
-from orchestrator.tracking.address import tracking_uri
-from orchestrator.workspace.layout import Workspace
+from orchestrator.storage.workspace import Workspace
+from orchestrator.tracking.store import tracking_uri
 from tests.commands.watching import Watched, folds_in
 from tests.sweeping import LEARNS, ONE_CORE, command, do, json_of, plan, run_trials, write_space
 from tests.tracking.servers import assert_complete_record
@@ -80,7 +80,7 @@ def test_a_trial_that_is_taken_up_again_posts_no_finished_fold(tmp_path, tiny, m
 def test_a_process_started_just_before_a_kill_is_ended_too(tmp_path):
     program = f"""
 import os, pathlib, subprocess
-from orchestrator.search.reaper import reaping
+from orchestrator.execution.reaper import reaping
 with reaping(pathlib.Path({str(tmp_path)!r})):
     home = {{"HOME": {str(tmp_path / "home")!r}}}
     subprocess.run("sleep 600 >&- 2>&- & echo $!", shell=True, env=os.environ | home)

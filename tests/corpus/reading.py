@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from orchestrator.corpus.layout import PLAIN
-from orchestrator.corpus.texts import TextFile, Wanted
+from orchestrator.corpus.io.grid import PLAIN
+from orchestrator.corpus.io.texts import TextFile, Wanted
 
 
 class Texts(NamedTuple):

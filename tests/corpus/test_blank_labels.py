@@ -8,11 +8,11 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from orchestrator.corpus import holdout
+from orchestrator.corpus import folds
 from orchestrator.corpus.folds import assign_folds
+from orchestrator.corpus.io.texts import TextFile, Wanted
 from orchestrator.corpus.load import load_corpus
-from orchestrator.corpus.task_files import task_file_text
-from orchestrator.corpus.texts import TextFile, Wanted
+from orchestrator.corpus.task import task_file_text
 from orchestrator.errors import UserError
 from tests.corpus.test_table_flags import counts, lines, load, noted, task, write
 
@@ -142,7 +142,7 @@ def test_a_few_joined_cells_do_not_decide_the_kind():
 
 
 def test_the_cap_on_the_hold_out_counts_labelled_rows(monkeypatch):
-    monkeypatch.setattr(holdout, "DEFAULT_MOST", 50)
+    monkeypatch.setattr(folds, "DEFAULT_MOST", 50)
     corpus = load(lines([*"ab" * 50, *[""] * 900]))
     assert len(corpus.heldout["test"]) == 20
     assert "20 rows of 100 labelled (20%)" in noted(corpus)

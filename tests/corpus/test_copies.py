@@ -6,10 +6,9 @@ import random
 import numpy as np
 import pytest
 
-from orchestrator.corpus.copies import has_copy_in, text_keys
+from orchestrator.corpus.copies import WordSets, has_copy_in, text_keys
 from orchestrator.corpus.folds import assign_folds
 from orchestrator.corpus.load import load_corpus
-from orchestrator.corpus.near_copies import WordSets
 
 WORDS = [f"word{number}" for number in range(3000)]
 

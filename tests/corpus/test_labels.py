@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from orchestrator.corpus.summary import label_counts
+from orchestrator.corpus.profile import label_counts
 from orchestrator.errors import UserError
 
 NAN = np.nan

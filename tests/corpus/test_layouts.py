@@ -6,10 +6,10 @@ import zipfile
 import pandas as pd
 import pytest
 
-from orchestrator.corpus import table_limits, texts
-from orchestrator.corpus.layout import Layout
-from orchestrator.corpus.tables import read_table
-from orchestrator.corpus.texts import TextFile, Wanted
+from orchestrator.corpus.io import limits, texts
+from orchestrator.corpus.io.grid import Layout
+from orchestrator.corpus.io.tables import read_table
+from orchestrator.corpus.io.texts import TextFile, Wanted
 from orchestrator.errors import UserError
 from tests.corpus.reading import read_texts
 
@@ -116,13 +116,13 @@ def test_a_name_with_spaces_stays_whole_when_asked_for(write):
 def test_a_file_past_the_limit_is_refused_unread(tmp_path):
     with (tmp_path / "huge.csv").open("wb") as file:
         file.write(b"\xff")
-        file.truncate(table_limits.MOST_BYTES + 1)
+        file.truncate(limits.MOST_BYTES + 1)
     with pytest.raises(UserError, match="more than 1,000,000,000 bytes"):
         read_table(tmp_path / "huge.csv")
 
 
 def test_packed_files_are_measured_unpacked(tmp_path, monkeypatch):
-    monkeypatch.setattr(table_limits, "MOST_BYTES", 50_000)
+    monkeypatch.setattr(limits, "MOST_BYTES", 50_000)
     pd.DataFrame({"text": ["word " * 200] * 100}).to_parquet(tmp_path / "rows.parquet")
     with zipfile.ZipFile(tmp_path / "rows.xlsx", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("xl/worksheets/sheet1.xml", " " * 100_000)
@@ -133,7 +133,7 @@ def test_packed_files_are_measured_unpacked(tmp_path, monkeypatch):
 
 
 def test_the_limit_on_rows_does_not_hold_for_prediction(write, monkeypatch):
-    monkeypatch.setattr(table_limits, "MOST_ROWS", 2)
+    monkeypatch.setattr(limits, "MOST_ROWS", 2)
     path = write("text\na\nb\nc\n")
     with pytest.raises(UserError, match="more than 2 rows"):
         read_table(path, ["text"])

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from orchestrator.corpus.load import load_corpus
-from orchestrator.corpus.summary import label_counts
+from orchestrator.corpus.profile import label_counts
 from orchestrator.errors import UserError
 from tests.corpus.layouts import CATEGORY_CUES, PCL_DISCLAIMER, edit_line, write_lines, write_pcl
 from tests.corpus.reading import read_texts

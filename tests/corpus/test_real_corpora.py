@@ -5,12 +5,12 @@ import pytest
 
 from orchestrator.corpus.copies import plain_texts
 from orchestrator.corpus.folds import assign_folds, fold_warnings
-from orchestrator.corpus.layout import Layout
+from orchestrator.corpus.io.grid import Layout
+from orchestrator.corpus.io.lines import read_lines
 from orchestrator.corpus.load import load_corpus
 from orchestrator.corpus.options import Options, task_with
+from orchestrator.corpus.profile import label_counts
 from orchestrator.corpus.readers.olid import read_test_file
-from orchestrator.corpus.summary import label_counts
-from orchestrator.corpus.text_lines import read_lines
 from orchestrator.voting.metrics import score_targets
 from tests.corpus.reading import read_texts
 

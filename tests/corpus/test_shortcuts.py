@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from scipy.stats import chi2_contingency
 
+from orchestrator.corpus.checks.contrasts import g_statistic, strengths
+from orchestrator.corpus.checks.shortcuts import shortcut_warnings
 from orchestrator.corpus.cleaning import STEPS
-from orchestrator.corpus.contrasts import g_statistic, strengths
 from orchestrator.corpus.load import load_corpus
-from orchestrator.corpus.shortcuts import shortcut_warnings
 from orchestrator.rows import Corpus, Rows
 from orchestrator.targets import Target, Targets
 from tests.corpus.made_up_rows import MOOD, classes, corpus_of, inside, made_up, only

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from orchestrator.corpus.load import load_corpus
-from orchestrator.corpus.selection import Confidences, select_balanced
+from orchestrator.corpus.readers.solid import Confidences, select_balanced
 from orchestrator.errors import UserError
 from orchestrator.targets import Target, Targets
 from tests.corpus.layouts import edit_line, write_solid

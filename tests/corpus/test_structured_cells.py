@@ -15,10 +15,10 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from orchestrator import api
-from orchestrator.corpus import table_limits
+from orchestrator.corpus.io import limits
+from orchestrator.corpus.io.parquet import read_parquet
+from orchestrator.corpus.io.texts import TextFile, Wanted
 from orchestrator.corpus.load import load_corpus
-from orchestrator.corpus.parquet import read_parquet
-from orchestrator.corpus.texts import TextFile, Wanted
 from orchestrator.errors import UserError
 from orchestrator.serving.labeller import with_fields
 from tests.corpus.test_blank_labels import stored, typed
@@ -482,7 +482,7 @@ def test_class_labels_in_a_sequence(feature):
 @pytest.mark.parametrize("kind", [object, "category"])
 def test_parquet_s_size_is_that_of_its_decoded_cells(kind, monkeypatch):
     pd.DataFrame({"text": pd.Series(["word " * 200] * 500, dtype=kind)}).to_parquet("t.parquet")
-    monkeypatch.setattr(table_limits, "MOST_BYTES", 100_000)
+    monkeypatch.setattr(limits, "MOST_BYTES", 100_000)
     with pytest.raises(UserError, match="more than 100,000 bytes"):
         read_parquet(Path("t.parquet"), whole=True)
 

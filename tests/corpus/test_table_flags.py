@@ -12,13 +12,13 @@ import pytest
 from numpy.testing import assert_array_equal, assert_equal
 
 from orchestrator import describe
-from orchestrator.console.lookup import stored_name
-from orchestrator.console.table_flags import task_of
-from orchestrator.corpus import target_building
+from orchestrator.cli.flags import task_of
+from orchestrator.cli.lookup import stored_name
 from orchestrator.corpus.folds import assign_folds
+from orchestrator.corpus.labels import targets as target_building
 from orchestrator.corpus.load import load_corpus
-from orchestrator.corpus.summary import label_counts, target_lines
-from orchestrator.corpus.task_files import task_file_text
+from orchestrator.corpus.profile import label_counts, target_lines
+from orchestrator.corpus.task import task_file_text
 from orchestrator.errors import UserError
 from tests.corpus.layouts import write_lines
 

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from orchestrator.corpus.layout import Layout
-from orchestrator.corpus.tables import read_table
+from orchestrator.corpus.io.grid import Layout
+from orchestrator.corpus.io.tables import read_table
 from orchestrator.errors import UserError
 from tests.corpus.reading import read_texts
 

@@ -10,10 +10,10 @@ import pandas as pd
 import pytest
 
 from orchestrator import describe
-from orchestrator.corpus import table_limits
-from orchestrator.corpus.layout import PLAIN, Layout
-from orchestrator.corpus.tables import read_table
-from orchestrator.corpus.typed_cells import ListCell
+from orchestrator.corpus.io import limits
+from orchestrator.corpus.io.grid import PLAIN, Layout
+from orchestrator.corpus.io.tables import read_table
+from orchestrator.corpus.io.values import ListCell
 from orchestrator.errors import UserError
 from tests.corpus.reading import read_texts
 
@@ -115,7 +115,7 @@ def test_a_gzipped_table_is_measured_unpacked_and_must_be_whole(write, monkeypat
     for content in (packed[:-12], b"text,label\n"):
         with pytest.raises(UserError, match="Cannot unpack"):
             read_texts(write(content, "rows.csv.gz"), None, None)
-    monkeypatch.setattr(table_limits, "MOST_BYTES", 5000)
+    monkeypatch.setattr(limits, "MOST_BYTES", 5000)
     with pytest.raises(UserError, match="more than 5,000 bytes"):
         read_table(write(packed, "rows.csv.gz"))
 

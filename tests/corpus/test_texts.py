@@ -2,7 +2,7 @@
 
 import pytest
 
-from orchestrator.corpus.texts import TextFile, Wanted
+from orchestrator.corpus.io.texts import TextFile, Wanted
 from orchestrator.errors import UserError
 from orchestrator.rows import TrainingTable
 

@@ -4,8 +4,8 @@ from datetime import date, datetime
 import openpyxl
 import pytest
 
-from orchestrator.corpus.layout import Layout
-from orchestrator.corpus.tables import read_table
+from orchestrator.corpus.io.grid import Layout
+from orchestrator.corpus.io.tables import read_table
 from orchestrator.errors import UserError
 from tests.corpus.reading import read_texts
 

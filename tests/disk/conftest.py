@@ -1,6 +1,6 @@
 import pytest
 
-from orchestrator.workspace.layout import Workspace
+from orchestrator.storage.workspace import Workspace
 from tests.sweeping import LEARNS, plan
 
 

@@ -12,8 +12,8 @@ import pytest
 
 from orchestrator import disk, ensemble, export, predict, status
 from orchestrator.errors import UserError
-from orchestrator.training.hardware import Hardware
-from orchestrator.workspace.layout import Workspace
+from orchestrator.storage.workspace import Workspace
+from orchestrator.training.devices import Hardware
 from tests.disk.workspaces import sweep_here, write_table
 from tests.sweeping import FP32
 

@@ -9,10 +9,10 @@ import pytest
 
 from orchestrator import disk
 from orchestrator.errors import UserError
-from orchestrator.files import atomic, write_json
-from orchestrator.sizes import as_size, parse_size
-from orchestrator.workspace import layout
-from orchestrator.workspace.layout import Workspace
+from orchestrator.storage import workspace as layout
+from orchestrator.storage.files import atomic, write_json
+from orchestrator.storage.workspace import Workspace
+from orchestrator.units import as_size, parse_size
 from tests.sweeping import run_trials
 
 ON_A_FULL_DISK = """
@@ -20,9 +20,10 @@ import contextlib, sqlite3, sys
 from pathlib import Path
 import numpy as np
 from safetensors.numpy import save_file
-from orchestrator.files import atomic, is_disk_full
-from orchestrator.workspace.layout import Workspace
-from orchestrator.workspace.usage import Survey
+from orchestrator.storage.files import atomic
+from orchestrator.storage.files import is_disk_full
+from orchestrator.storage.workspace import Workspace
+from orchestrator.storage.usage import Survey
 
 workspace = Workspace(Path(sys.argv[1]))
 with workspace.sweeping("task"):

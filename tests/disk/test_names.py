@@ -5,10 +5,10 @@ from functools import partial
 
 import pytest
 
-from orchestrator.console.lookup import ensemble_folder, task_named
+from orchestrator.cli.lookup import ensemble_folder, task_named
 from orchestrator.errors import UserError
-from orchestrator.files import digest, write_json
-from orchestrator.workspace.layout import Workspace
+from orchestrator.storage.files import digest, write_json
+from orchestrator.storage.workspace import Workspace
 from tests.disk.workspaces import sweep_here, write_table
 
 

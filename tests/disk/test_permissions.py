@@ -9,8 +9,8 @@ from contextlib import contextmanager, nullcontext
 import pytest
 
 from orchestrator import disk, distill, ensemble, export, status
-from orchestrator.files import atomic, link_or_copy
-from orchestrator.workspace.layout import Workspace
+from orchestrator.storage.files import atomic, link_or_copy
+from orchestrator.storage.workspace import Workspace
 from tests.disk.workspaces import sweep_here, write_table
 
 NOBODY = 65534

@@ -5,10 +5,10 @@ from orchestrator.recipe import Recipe
 from orchestrator.rows import Corpus, Rows
 from orchestrator.search.retention import Retention
 from orchestrator.search.scoring import with_next_fold
+from orchestrator.storage.records import Design, FoldReport, Trial
+from orchestrator.storage.sweeps import Sweep
+from orchestrator.storage.workspace import Workspace
 from orchestrator.voting.selection import SHORTLIST, Rule, choose_members
-from orchestrator.workspace.layout import Workspace
-from orchestrator.workspace.records import Design, FoldReport, Trial
-from orchestrator.workspace.sweeps import Sweep
 from tests.voting.examples import BINARY, LABELS
 
 WEIGHTS = 100

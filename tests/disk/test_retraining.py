@@ -7,10 +7,10 @@ import pytest
 from orchestrator.ensembling.choice import choose
 from orchestrator.ensembling.saving import save
 from orchestrator.errors import UserError
-from orchestrator.search.retraining import Retrainer
-from orchestrator.training.hardware import Hardware
+from orchestrator.execution.retraining import Retrainer
+from orchestrator.storage.usage import Survey
+from orchestrator.training.devices import Hardware
 from orchestrator.voting.selection import Rule
-from orchestrator.workspace.usage import Survey
 from tests.sweeping import FP32, run_trials
 
 

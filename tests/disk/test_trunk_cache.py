@@ -1,7 +1,7 @@
 import shutil
 from types import SimpleNamespace
 
-from orchestrator.workspace.layout import Workspace
+from orchestrator.storage.workspace import Workspace
 from tests.sweeping import do, run_trials
 
 

@@ -6,15 +6,14 @@ from functools import partial
 import pandas as pd
 
 from orchestrator import sweep
-from orchestrator.console.table_flags import task_of
-from orchestrator.console.task_sources import check_name
+from orchestrator.cli.flags import task_of
+from orchestrator.cli.task_names import check_name
 from orchestrator.corpus.folds import assign_folds
 from orchestrator.corpus.load import load_corpus
-from orchestrator.corpus.task_files import task_file_text
-from orchestrator.search.preparation import prepare
+from orchestrator.corpus.task import task_file_text
 from orchestrator.search.space_files import load_space
-from orchestrator.workspace.layout import LastCall, Workspace
-from tests.sweeping import LEARNS, run_trials, write_space
+from orchestrator.storage.workspace import LastCall, Workspace
+from tests.sweeping import LEARNS, prepare, run_trials, write_space
 from tests.tiny_encoders import WORDS
 
 CUES = ("pity", "plain")

@@ -8,12 +8,12 @@ import yaml
 
 from orchestrator import load_ensemble
 from orchestrator.corpus.load import load_corpus
-from orchestrator.distilling import sources
+from orchestrator.distilling import targets
 from orchestrator.ensembling.choice import choose
 from orchestrator.ensembling.saving import save
 from orchestrator.search import space_files
+from orchestrator.storage.workspace import Workspace
 from orchestrator.voting.selection import Rule
-from orchestrator.workspace.layout import Workspace
 from tests.corpus.layouts import CATEGORY_CUES, DAYS, PLACES
 from tests.sweeping import LEARNS, plan, run_trials
 
@@ -109,13 +109,13 @@ def test_the_teachers_own_sweep_is_used_after_another_has_begun(tmp_path, tiny, 
 
     workspace, sweep = Workspace(tmp_path / "runs"), run_trials(planned(0)).sweep
     folder = save(workspace, sweep, choose(sweep, Rule(), with_tfidf=False), "text")
-    assert planned(1).sweep.folder != sweep.folder == sources.teachers_sweep(workspace, folder).folder
+    assert planned(1).sweep.folder != sweep.folder == targets.teachers_sweep(workspace, folder).folder
 
 
 def test_mistakes_are_named_and_write_nothing(distill, here, tiny, made_up_data, tmp_path, monkeypatch):
     assert "cannot be a student" in distill("pcl_sub1", kind="deberta", expect=2).stderr
     assert "absent.csv" in distill("pcl_sub1", "--unlabelled", tmp_path / "absent.csv", expect=2).stderr
-    monkeypatch.setattr(sources, "MOST_UNLABELLED", 2)
+    monkeypatch.setattr(targets, "MOST_UNLABELLED", 2)
     (tmp_path / "more.csv").write_text("text\na\nb\nc\n")
     assert "limit is 2." in distill("pcl_sub1", "--unlabelled", tmp_path / "more.csv", expect=2).stderr
     plan(tmp_path, "olid", made_up_data, {"encoder": tiny["bert"]})

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from orchestrator.distilling.lessons import consensus, labelled_lessons, unlabelled_lessons
+from orchestrator.distilling.targets import consensus, labelled_lessons, unlabelled_lessons
 from orchestrator.recipe import Recipe
 from orchestrator.rows import Rows
 from orchestrator.serving.manifest import Manifest, SavedMember

@@ -1,6 +1,6 @@
 from numpy.testing import assert_array_equal
 
-from orchestrator.ngrams.baseline import tfidf_decisions
+from orchestrator.models.tfidf import tfidf_decisions
 from tests.voting.examples import BINARY, CHAIN, LABELS, NAN, column, matrix
 
 TEXTS = ["red apple", "red cherry", "green leaf", "green grass", "blue sky", "blue sea"]

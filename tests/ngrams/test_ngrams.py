@@ -2,9 +2,8 @@ import numpy as np
 import pytest
 from sklearn.feature_extraction.text import TfidfVectorizer
 
-from orchestrator.ngrams import features as features_module
-from orchestrator.ngrams.features import Vocabulary
-from orchestrator.ngrams.linear import Linear
+from orchestrator.models import tfidf
+from orchestrator.models.tfidf import Linear, Vocabulary
 from orchestrator.recipe import NgramRecipe
 from tests.voting.examples import BINARY, CHAIN, LABELS, NAN, column, matrix
 
@@ -55,7 +54,7 @@ def test_thinning_a_large_table_keeps_the_rare_class():
 
 
 def test_a_large_table_is_cut_into_pieces_at_the_start_of_each_text(monkeypatch):
-    monkeypatch.setattr(features_module, "MOST_CHARACTERS", 1000)
+    monkeypatch.setattr(tfidf, "MOST_CHARACTERS", 1000)
     assert 75 < Vocabulary.fit(["word " * 100] * 10, 1000)[0].reach <= 100
     vocabulary, features = Vocabulary.fit(["word " * 100] * 100, 1000)
     assert vocabulary.reach == 0 and features.shape == (100, 2)

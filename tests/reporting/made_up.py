@@ -8,14 +8,14 @@ import numpy as np
 from orchestrator.ensembling.choice import choose
 from orchestrator.ensembling.heldout import split_result
 from orchestrator.ensembling.result import Result
+from orchestrator.models.encoders import Encoder
 from orchestrator.recipe import Recipe
 from orchestrator.reporting.page import write_report
 from orchestrator.rows import Corpus, Rows
 from orchestrator.search.scoring import with_next_fold
-from orchestrator.training.encoders import Encoder
+from orchestrator.storage.records import Design, FoldReport, Trial
+from orchestrator.storage.workspace import Workspace
 from orchestrator.voting.selection import Rule
-from orchestrator.workspace.layout import Workspace
-from orchestrator.workspace.records import Design, FoldReport, Trial
 from tests.voting.examples import noisy, random_labels
 
 FOLDS = 3

@@ -11,7 +11,7 @@ import pytest
 from orchestrator import ensemble
 from orchestrator.errors import UserError
 from orchestrator.rows import Rows
-from orchestrator.workspace.layout import LastCall, Workspace
+from orchestrator.storage.workspace import LastCall, Workspace
 from tests.reporting.made_up import Page, rows_of, swept
 from tests.voting.examples import BINARY
 

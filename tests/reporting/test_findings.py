@@ -4,14 +4,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from orchestrator.models.encoders import Encoder
 from orchestrator.recipe import Recipe
-from orchestrator.reporting.costs import ensemble_work, trial_work
 from orchestrator.reporting.evidence import Comparison
 from orchestrator.reporting.settings import Group, what_mattered
-from orchestrator.reporting.sizes import Size, Sizes
-from orchestrator.training.encoders import Encoder
+from orchestrator.reporting.sizes import Size, Sizes, ensemble_work, trial_work
+from orchestrator.storage.records import Trial
 from orchestrator.voting.intervals import Difference
-from orchestrator.workspace.records import Trial
 from tests.voting.examples import BINARY, CHAIN
 
 # A layer has 12 * 10² = 1,200 weights and a head 100; a text of 32 bytes has 10 tokens.

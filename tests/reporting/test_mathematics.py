@@ -2,13 +2,11 @@ import numpy as np
 import optuna
 import pytest
 
-from orchestrator.reporting.importance import importance
-from orchestrator.voting.curves import curve, label_curves
-from orchestrator.voting.disputes import disputes
-from orchestrator.voting.growth import growth
+from orchestrator.reporting.settings import importance
+from orchestrator.voting.diagnostics import curve, disputes, label_curves
 from orchestrator.voting.intervals import Difference, interval, paired_draws, paired_test
 from orchestrator.voting.metrics import mean_score, score_targets
-from orchestrator.voting.selection import Rule, choose_members, cross_fitted_comparison
+from orchestrator.voting.selection import Rule, choose_members, cross_fitted_comparison, growth
 from orchestrator.voting.thresholds import decide
 from orchestrator.voting.votes import Ballot
 from tests.voting.examples import (

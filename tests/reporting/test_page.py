@@ -10,11 +10,12 @@ import pytest
 from orchestrator.ensembling.heldout import score_split
 from orchestrator.ensembling.result import SYSTEMS
 from orchestrator.ensembling.saving import save
-from orchestrator.reporting import suspects, thresholds
+from orchestrator.reporting import labels as suspects
+from orchestrator.reporting import thresholds
 from orchestrator.reporting.plots import plots
 from orchestrator.serving.ensemble import Ensemble
+from orchestrator.storage.records import Sample
 from orchestrator.targets import Target, Targets
-from orchestrator.workspace.records import Sample
 from tests.reporting.made_up import DESIGN, report, result_of, rows_of, split_of, swept
 from tests.sweeping import LEARNS, plan, run_trials
 from tests.voting.examples import BINARY, FAMILY, LABELS

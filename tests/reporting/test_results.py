@@ -8,17 +8,17 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from orchestrator.console.output import Output
-from orchestrator.console.scoreboard import print_next_step, print_result, print_student
+from orchestrator.cli.output import Output
+from orchestrator.cli.scoreboard import print_next_step, print_result, print_student
 from orchestrator.distilling.comparison import Comparison
-from orchestrator.ensembling.captions import basis
 from orchestrator.ensembling.heldout import training_copies
+from orchestrator.ensembling.result import basis
 from orchestrator.errors import DataWarning
 from orchestrator.reporting import thresholds
 from orchestrator.rows import Corpus
+from orchestrator.storage.records import Sample
+from orchestrator.storage.workspace import Workspace
 from orchestrator.targets import Target, Targets
-from orchestrator.workspace.layout import Workspace
-from orchestrator.workspace.records import Sample
 from tests.reporting.made_up import DESIGN, report, result_of, rows_of, split_of, swept
 from tests.voting.examples import BINARY, BINARY_MACRO, CHAIN, FAMILY, LABELS, NAN, column, matrix
 

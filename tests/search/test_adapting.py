@@ -14,15 +14,13 @@ from orchestrator.corpus.folds import assign_folds
 from orchestrator.ensembling.choice import choose
 from orchestrator.errors import UserError
 from orchestrator.rows import Corpus, Rows
-from orchestrator.search.adapting import Request, adapt
-from orchestrator.search.crew import Crew
-from orchestrator.search.languages import for_language
-from orchestrator.search.preparation import prepare
+from orchestrator.search.adapting import Request, adapt, for_language
+from orchestrator.search.resources import Crew
 from orchestrator.search.sizing import LEAST_ROWS_PER_LABEL, sampled
 from orchestrator.search.space_files import load_space
+from orchestrator.storage.workspace import Workspace
 from orchestrator.voting.selection import Rule
-from orchestrator.workspace.layout import Workspace
-from tests.sweeping import run_trials, write_space
+from tests.sweeping import prepare, run_trials, write_space
 from tests.voting.examples import CLASSES
 
 ENGLISH, TURKISH, GREEK = "my parcel is late", "kargom hala gelmedi", "το δέμα μου αργεί"

@@ -1,10 +1,9 @@
 import asyncio
 from pathlib import Path
 
+from orchestrator.execution.job_queue import PIECES, Arrival, Board
 from orchestrator.recipe import Recipe
-from orchestrator.search.board import PIECES, Arrival, Board
-from orchestrator.search.costs import Pace
-from orchestrator.search.jobs import FoldJob, Job
+from orchestrator.search.jobs import FoldJob, Job, Pace
 
 
 def job(name, kind="head"):

@@ -3,10 +3,10 @@ from argparse import ArgumentTypeError
 
 import pytest
 
-from orchestrator.console.worker_flags import gpu_share
+from orchestrator.cli.flags import gpu_share
 from orchestrator.errors import UserError
-from orchestrator.search.crew import Machine, Wishes, cluster_crew, local_crew
-from orchestrator.search.shared_folder import await_files
+from orchestrator.execution.worker import await_files
+from orchestrator.search.resources import Machine, Wishes, cluster_crew, local_crew
 
 GIB = 2**30
 LAPTOP, SERVER, HEAD = Machine(8, 0, 16 * GIB), Machine(32, 4, 256 * GIB), Machine(0, 0, 8 * GIB)

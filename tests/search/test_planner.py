@@ -7,13 +7,12 @@ import pytest
 from orchestrator.corpus.load import load_corpus
 from orchestrator.errors import UserError
 from orchestrator.recipe import Recipe
-from orchestrator.search.planner import MOST_LOSSES
-from orchestrator.search.pruning import should_prune
-from orchestrator.search.resuming import resume_notes
+from orchestrator.search.planner import MOST_LOSSES, should_prune
+from orchestrator.search.preparation import resume_notes
 from orchestrator.search.scoring import with_next_fold
 from orchestrator.search.study import Study
-from orchestrator.workspace.layout import Workspace, sqlite_url
-from orchestrator.workspace.records import Trial
+from orchestrator.storage.records import Trial
+from orchestrator.storage.workspace import Workspace, sqlite_url
 from tests.corpus.layouts import edit_line, write_pcl
 from tests.sweeping import do, plan, run_trials
 
@@ -107,7 +106,7 @@ def test_a_recipe_that_would_outlast_the_budget_gives_way(tmp_path, made_up_data
 
 def test_a_trunk_that_would_leave_no_time_for_trials_gives_way(tmp_path, made_up_data, heads, monkeypatch):
     monkeypatch.setattr(
-        "orchestrator.search.materials.chunk_work", lambda width, layers, tokens: 100 * layers
+        "orchestrator.search.job_builder.chunk_work", lambda width, layers, tokens: 100 * layers
     )
     parameters = heads | {"trunk_share": [0.34, 1]}
     planner = plan(tmp_path, "pcl_sub1", made_up_data, parameters, start=[{"trunk_share": 1}])

@@ -10,8 +10,8 @@ from orchestrator.search import promotion
 from orchestrator.search.promotion import is_promoted
 from orchestrator.search.scoring import Leaders
 from orchestrator.search.space_files import load_space
+from orchestrator.storage.records import Trial
 from orchestrator.targets import Target, Targets
-from orchestrator.workspace.records import Trial
 from tests.sweeping import plan, run_trials, write_space
 
 RUNGS = [{"tuned_layers": 1, "epochs": 40}, {"tuned_layers": 2, "epochs": 400}]

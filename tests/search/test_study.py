@@ -9,8 +9,8 @@ from orchestrator.recipe import Recipe
 from orchestrator.search import study as studies
 from orchestrator.search.space_files import load_space
 from orchestrator.search.study import Study, correct_scores
-from orchestrator.workspace.layout import sqlite_url
-from orchestrator.workspace.records import Trial
+from orchestrator.storage.records import Trial
+from orchestrator.storage.workspace import sqlite_url
 from tests.sweeping import write_space
 
 

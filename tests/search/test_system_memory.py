@@ -3,9 +3,9 @@ from functools import partial
 import psutil
 import pytest
 
-from orchestrator.search import local_ray
-from orchestrator.search.crew import Wishes
-from orchestrator.training.system_memory import system_memory
+from orchestrator.execution import backends
+from orchestrator.search.resources import Wishes
+from orchestrator.system_memory import system_memory
 
 MIB = 2**20
 # What cgroups v1 writes for no limit.
@@ -55,7 +55,7 @@ def test_with_no_limit_it_is_the_machines(tmp_path):
 
 
 def test_a_container_of_4_gib_on_many_cores_gets_one_worker(tmp_path, monkeypatch):
-    monkeypatch.setattr(local_ray, "system_memory", cgroups(tmp_path, "0::/", {"": v2(4096 * MIB)}))
-    monkeypatch.setattr(local_ray.joblib, "cpu_count", lambda **_: 64)
-    crew = local_ray.LocalRay(Wishes(gpus_each=0)).crew()
+    monkeypatch.setattr(backends, "system_memory", cgroups(tmp_path, "0::/", {"": v2(4096 * MIB)}))
+    monkeypatch.setattr(backends.joblib, "cpu_count", lambda **_: 64)
+    crew = backends.LocalRay(Wishes(gpus_each=0)).crew()
     assert (crew.workers, crew.cpus_each) == (1, 64)

@@ -12,11 +12,10 @@ import pandas as pd
 import pytest
 
 from orchestrator import predict, shipped
-from orchestrator.console import output
-from orchestrator.corpus import texts
+from orchestrator.cli import output, spreadsheet
+from orchestrator.corpus.io import texts
 from orchestrator.errors import UserError
 from orchestrator.rows import TrainingTable
-from orchestrator.serving import spreadsheet
 from orchestrator.targets import Target, Targets
 from orchestrator.voting.votes import Vote
 

@@ -9,7 +9,7 @@ import pytest
 from orchestrator import UserError, load_ensemble
 from orchestrator.ensembling.choice import choose
 from orchestrator.ensembling.saving import save
-from orchestrator.training.bert import Bert
+from orchestrator.models.bert import Bert
 from orchestrator.voting.selection import Rule
 from tests.sweeping import LEARNS, plan, run_trials
 

@@ -6,8 +6,9 @@ import numpy as np
 import torch
 from safetensors.torch import save_file
 
-from orchestrator.ngrams.features import Vocabulary
-from orchestrator.ngrams.linear import Linear
+from orchestrator.models.fetching import fetch_encoder
+from orchestrator.models.network import pretrained_network
+from orchestrator.models.tfidf import Linear, Vocabulary
 from orchestrator.recipe import NgramRecipe
 from orchestrator.rows import Corpus, Rows
 from orchestrator.serving.ensemble import Ensemble
@@ -19,13 +20,11 @@ from orchestrator.serving.manifest import (
     vocabulary_file,
     weights_file,
 )
+from orchestrator.storage.records import Design
+from orchestrator.storage.sweeps import data_hash
+from orchestrator.storage.workspace import LastCall, Workspace
 from orchestrator.targets import Target, Targets
-from orchestrator.training.fetching import fetch_encoder
-from orchestrator.training.network import pretrained_network
 from orchestrator.voting.selection import Member
-from orchestrator.workspace.layout import LastCall, Workspace
-from orchestrator.workspace.records import Design
-from orchestrator.workspace.sweeps import data_hash
 from tests.tiny_encoders import WORDS
 
 TARGETS = Targets(

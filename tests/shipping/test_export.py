@@ -14,8 +14,7 @@ import pytest
 from orchestrator import UserError
 from orchestrator.exporting.destination import drafted
 from orchestrator.exporting.ensemble import ExportedEnsemble, open_session
-from orchestrator.exporting.graph import Graph
-from orchestrator.exporting.precisions import Int8
+from orchestrator.exporting.graph import Graph, Int8
 from orchestrator.exporting.writing import write_export
 from orchestrator.recipe import Recipe
 from orchestrator.serving.ensemble import Ensemble

@@ -16,12 +16,11 @@ import pytest
 
 from orchestrator import UserError
 from orchestrator.serving.ensemble import Ensemble
+from orchestrator.storage.workspace import Workspace
 from orchestrator.tracking import model_loader
-from orchestrator.tracking.address import tracking_uri
 from orchestrator.tracking.experiment import Experiment
-from orchestrator.tracking.model_folder import REQUIREMENTS
-from orchestrator.tracking.models import check_model_name, log_model
-from orchestrator.workspace.layout import Workspace
+from orchestrator.tracking.models import REQUIREMENTS, check_model_name, log_model
+from orchestrator.tracking.store import tracking_uri
 from tests.commands.watching import Watched
 from tests.shipping.ensembles import TEXTS, swept
 

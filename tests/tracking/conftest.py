@@ -2,8 +2,8 @@ import shutil
 
 import pytest
 
+from orchestrator.storage.workspace import Workspace
 from orchestrator.tracking.database import prepare_database
-from orchestrator.workspace.layout import Workspace
 from tests.shipping.ensembles import swept
 from tests.tracking.servers import MlflowServer
 

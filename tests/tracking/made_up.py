@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from orchestrator.recipe import Recipe
-from orchestrator.workspace.records import FoldReport, Trial
+from orchestrator.storage.records import FoldReport, Trial
 
 
 def store_trial(sweep, number, state, history=(0.5, 0.6), error=None):

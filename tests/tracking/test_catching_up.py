@@ -10,8 +10,7 @@ from orchestrator.rows import Corpus
 from orchestrator.tracking.background import recording
 from orchestrator.tracking.experiment import Experiment
 from orchestrator.tracking.ownership import writing
-from orchestrator.tracking.task_record import fill_in
-from orchestrator.tracking.trials import NEW, TrialRuns
+from orchestrator.tracking.trials import NEW, TrialRuns, fill_in
 from tests.shipping.ensembles import swept
 from tests.tracking.made_up import killed_after, store_trial
 from tests.tracking.servers import assert_complete_record, runs_of

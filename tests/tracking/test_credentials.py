@@ -11,8 +11,7 @@ import pytest
 
 from orchestrator import UserError, ui
 from orchestrator.tracking.background import recording
-from orchestrator.tracking.credentials import hide_credentials
-from orchestrator.tracking.outages import LONGEST_CAUSE, cause_of, short_waits
+from orchestrator.tracking.store import LONGEST_CAUSE, cause_of, hide_credentials, short_waits
 from tests.shipping.ensembles import swept
 
 # Every secret is made of "zebra" and "quokka". HOST refuses connections.

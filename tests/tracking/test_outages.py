@@ -7,13 +7,12 @@ from contextlib import closing
 
 import pytest
 
+from orchestrator.storage.workspace import Workspace
 from orchestrator.tracking import background
 from orchestrator.tracking.background import recording
 from orchestrator.tracking.experiment import Experiment
-from orchestrator.tracking.outages import RETRIES, TIMEOUT, long_waits, short_waits
-from orchestrator.tracking.task_record import fill_in
-from orchestrator.tracking.trials import TrialRuns
-from orchestrator.workspace.layout import Workspace
+from orchestrator.tracking.store import RETRIES, TIMEOUT, long_waits, short_waits
+from orchestrator.tracking.trials import TrialRuns, fill_in
 from tests.shipping.ensembles import swept
 from tests.sweeping import plan, run_trials
 from tests.tracking.made_up import store_trial

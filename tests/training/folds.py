@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from safetensors.torch import load_file
 
-from orchestrator.search.runner import run_job
-from orchestrator.workspace.records import FoldReport
-from orchestrator.workspace.sweeps import Sweep
+from orchestrator.execution.runner import run_job
+from orchestrator.storage.records import FoldReport
+from orchestrator.storage.sweeps import Sweep
 from tests.sweeping import FP32
 
 

@@ -6,17 +6,16 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
-from orchestrator.files import read_json, write_json
+from orchestrator.models import bert, dropout
+from orchestrator.models.fetching import fetch_encoder
+from orchestrator.models.network import pretrained_network
+from orchestrator.models.tokens import Tokens
 from orchestrator.recipe import Recipe
+from orchestrator.storage.files import read_json, write_json
 from orchestrator.targets import Target, Targets
-from orchestrator.training import bert, dropout
-from orchestrator.training.examples import Examples
-from orchestrator.training.fetching import fetch_encoder
-from orchestrator.training.gradients import Gradients
-from orchestrator.training.hardware import Hardware
+from orchestrator.training.devices import Hardware
+from orchestrator.training.fit import Examples, Gradients
 from orchestrator.training.memory import Pieces
-from orchestrator.training.network import pretrained_network
-from orchestrator.training.tokens import Tokens
 
 # Id 1 is padding, which a text may also hold.
 TOKENS = Tokens(np.array([0, 5, 9, 1, 7, 2, 0, 2, 0, 8, 8, 2], np.int32), np.array([6, 2, 4]), 1, 0)

@@ -4,9 +4,9 @@ import pytest
 import torch
 
 from orchestrator.errors import UserError
-from orchestrator.search.runner import run_job
-from orchestrator.training.fetching import fetch_encoder
-from orchestrator.training.hardware import Hardware
+from orchestrator.execution.runner import run_job
+from orchestrator.models.fetching import fetch_encoder
+from orchestrator.training.devices import Hardware
 from tests.sweeping import LEARNS, plan
 
 

@@ -5,12 +5,12 @@ from itertools import count
 import pytest
 import torch
 
-from orchestrator.search.runner import run_job
+from orchestrator.execution.runner import run_job
+from orchestrator.models.network import Network
 from orchestrator.search.scoring import with_next_fold
-from orchestrator.training.history import DivergedError
-from orchestrator.training.network import Network
-from orchestrator.workspace.records import Trial
-from orchestrator.workspace.sweeps import Sweep
+from orchestrator.storage.records import Trial
+from orchestrator.storage.sweeps import Sweep
+from orchestrator.training.checkpoints import DivergedError
 from tests.sweeping import FP32
 from tests.training.folds import trained
 

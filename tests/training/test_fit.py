@@ -6,17 +6,15 @@ import torch
 
 from orchestrator.corpus.load import load_corpus
 from orchestrator.errors import UserError
+from orchestrator.models.fetching import fetch_encoder
+from orchestrator.models.network import pretrained_network
+from orchestrator.models.tokens import tokenize
 from orchestrator.recipe import Recipe
-from orchestrator.training.examples import Examples
-from orchestrator.training.fetching import fetch_encoder
-from orchestrator.training.fit import fit
-from orchestrator.training.hardware import Hardware
-from orchestrator.training.history import DivergedError
+from orchestrator.training.checkpoints import DivergedError, Progress
+from orchestrator.training.devices import Hardware
+from orchestrator.training.fit import Examples, fit
 from orchestrator.training.memory import Pieces
-from orchestrator.training.network import pretrained_network
 from orchestrator.training.prediction import predict
-from orchestrator.training.progress import Progress
-from orchestrator.training.tokens import tokenize
 from tests.sweeping import FP32
 from tests.tiny_encoders import write_encoder
 

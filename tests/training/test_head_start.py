@@ -1,8 +1,8 @@
 import pytest
 import torch
 
+from orchestrator.models.encoders import Encoder
 from orchestrator.recipe import Recipe
-from orchestrator.training.encoders import Encoder
 from tests.training.folds import trained
 
 

@@ -2,10 +2,10 @@ import pytest
 import torch
 from torch import nn
 
+from orchestrator.models.heads import HEADS
+from orchestrator.models.network import Network
 from orchestrator.recipe import Recipe
 from orchestrator.targets import Target, Targets
-from orchestrator.training.heads import HEADS
-from orchestrator.training.network import Network
 
 # Deeper than OLID, and with a second branch.
 TARGETS = Targets(

@@ -4,8 +4,8 @@ import sys
 
 WORKER = """
 import pickle, sys
-from orchestrator.search.runner import run_job
-from orchestrator.training.hardware import Hardware
+from orchestrator.execution.runner import run_job
+from orchestrator.training.devices import Hardware
 run_job(pickle.load(sys.stdin.buffer), Hardware.detect(), lambda share: None)
 print(*sys.modules)
 """

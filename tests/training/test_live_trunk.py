@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from orchestrator.training import live_trunk
-from orchestrator.training.bert import Bert
+from orchestrator.models.bert import Bert
+from orchestrator.training import trunk as live_trunk
 from tests.training.folds import assert_alike, assert_identical, trained
 
 

@@ -8,17 +8,16 @@ import pandas as pd
 import pytest
 import torch
 
-from orchestrator.files import read_json, write_json
+from orchestrator.models.encoders import Encoder
+from orchestrator.models.network import pretrained_network
+from orchestrator.models.tokens import tokenize
 from orchestrator.recipe import Recipe
+from orchestrator.storage.files import read_json, write_json
 from orchestrator.targets import Target, Targets
-from orchestrator.training.encoders import Encoder
-from orchestrator.training.examples import Examples
-from orchestrator.training.fit import fit
-from orchestrator.training.hardware import Hardware
+from orchestrator.training.checkpoints import Progress
+from orchestrator.training.devices import Hardware
+from orchestrator.training.fit import Examples, fit
 from orchestrator.training.memory import Pieces
-from orchestrator.training.network import pretrained_network
-from orchestrator.training.progress import Progress
-from orchestrator.training.tokens import tokenize
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 ROWS = 90

@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch.nn.functional import binary_cross_entropy_with_logits
 
+from orchestrator.models.losses import LOSSES, Loss
 from orchestrator.recipe import Recipe
-from orchestrator.training.losses import LOSSES, Loss
 
 CPU = torch.device("cpu")
 

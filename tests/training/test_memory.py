@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 import torch
 
-from orchestrator.search.runner import run_job
+from orchestrator.execution.runner import run_job
+from orchestrator.models.bert import Bert
+from orchestrator.models.dropout import Dropout
+from orchestrator.models.network import Network
 from orchestrator.training import fit
-from orchestrator.training.bert import Bert
-from orchestrator.training.dropout import Dropout
-from orchestrator.training.hardware import Hardware
+from orchestrator.training.devices import Hardware
 from orchestrator.training.memory import Pieces, TooLargeError
-from orchestrator.training.network import Network
 from tests.sweeping import FP32
 from tests.training.folds import assert_alike, trained
 

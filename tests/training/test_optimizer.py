@@ -2,10 +2,10 @@ import copy
 
 import torch
 
+from orchestrator.models.bert import Layers
+from orchestrator.models.network import Network
 from orchestrator.recipe import Recipe
 from orchestrator.targets import Target, Targets
-from orchestrator.training.bert import Layers
-from orchestrator.training.network import Network
 from orchestrator.training.optimizer import AdamW
 
 

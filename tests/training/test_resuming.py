@@ -6,12 +6,12 @@ from itertools import count
 import pytest
 import torch
 
-from orchestrator.search.runner import run_job
-from orchestrator.training import progress
-from orchestrator.training.hardware import Hardware
-from orchestrator.training.progress import Progress
-from orchestrator.training.tensor_files import as_arrays, write_arrays
-from orchestrator.workspace.sweeps import Sweep
+from orchestrator.execution.runner import run_job
+from orchestrator.storage.sweeps import Sweep
+from orchestrator.storage.tensor_files import as_arrays, write_arrays
+from orchestrator.training import checkpoints
+from orchestrator.training.checkpoints import Progress
+from orchestrator.training.devices import Hardware
 from tests.sweeping import FP32
 from tests.training.folds import assert_identical, trained
 
@@ -31,7 +31,7 @@ def long_epochs(monkeypatch):
 def clock(monkeypatch):
     """A list whose one item is the time."""
     now = [0.0]
-    monkeypatch.setattr(progress, "monotonic", lambda: now[0])
+    monkeypatch.setattr(checkpoints, "monotonic", lambda: now[0])
     return now
 
 
@@ -102,7 +102,7 @@ def test_seconds_are_those_of_the_work_that_was_kept(new_fold, clock):
 
 def test_slow_writes_are_spaced_out(tmp_path, clock, monkeypatch):
     monkeypatch.setattr(
-        progress, "write_arrays", lambda path, *_: (path.touch(), clock.append(clock.pop() + 10))
+        checkpoints, "write_arrays", lambda path, *_: (path.touch(), clock.append(clock.pop() + 10))
     )
     saved = Progress(tmp_path / "progress", "")
     clock[0] = 20
@@ -177,5 +177,5 @@ def test_progress_gives_its_room_to_the_finished_fold(new_fold, long_epochs, mon
             raise OSError(errno.ENOSPC, "No space left on device")
         write_arrays(*arguments, **options)
 
-    monkeypatch.setattr("orchestrator.search.runner.write_arrays", write)
+    monkeypatch.setattr("orchestrator.execution.runner.write_arrays", write)
     assert trained(job).report.resumed_epochs == 1

@@ -4,11 +4,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from orchestrator.corpus.load import load_corpus
+from orchestrator.models.outputs import outputs_of, usable_rows
 from orchestrator.recipe import Recipe
 from orchestrator.targets import Target, Targets
-from orchestrator.training.batching import inference_batches, training_batches
-from orchestrator.training.outputs import outputs_of, usable_rows
-from orchestrator.training.samplers import SAMPLERS
+from orchestrator.training.batches import SAMPLERS, inference_batches, training_batches
 
 BINARY = Targets((Target("spam", "binary", ("no", "yes")),))
 DRAWS = 60_000

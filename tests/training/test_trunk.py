@@ -6,10 +6,10 @@ import torch
 import transformers
 from safetensors.torch import load_file
 
+from orchestrator.models.network import pretrained_network
+from orchestrator.models.pooling import POOLINGS
 from orchestrator.recipe import Recipe
 from orchestrator.search.preparation import encoder_notes
-from orchestrator.training.layers import POOLINGS
-from orchestrator.training.network import pretrained_network
 from orchestrator.training.trunk import PooledStates, TrunkStates
 from tests.sweeping import LEARNS, do, plan, run_trials
 

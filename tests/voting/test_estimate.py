@@ -10,11 +10,11 @@ from orchestrator.ensembling.choice import BASELINE, choose, tfidf_verdict
 from orchestrator.recipe import Recipe
 from orchestrator.rows import Corpus, Rows
 from orchestrator.search.scoring import with_next_fold
+from orchestrator.storage.records import Design, FoldReport, Trial
+from orchestrator.storage.workspace import Workspace
 from orchestrator.targets import Target, Targets
 from orchestrator.voting.metrics import mean_score, score_targets
 from orchestrator.voting.selection import Rule, Selector
-from orchestrator.workspace.layout import Workspace
-from orchestrator.workspace.records import Design, FoldReport, Trial
 from tests.voting.examples import BINARY, BINARY_MACRO, CLASSES, FAMILY, noisy, random_labels
 
 ROWS, FOLDS = 120, 2

@@ -4,10 +4,9 @@ from hypothesis import given
 from scipy.special import expit, softmax
 
 from orchestrator.targets import Target, Targets
-from orchestrator.voting.collapse import is_collapsed
 from orchestrator.voting.cross_fitting import Tuner, fit_thresholds, parts_of
 from orchestrator.voting.metrics import mean_score, score_targets
-from orchestrator.voting.thresholds import decide, option_counts, threshold_options
+from orchestrator.voting.thresholds import decide, is_collapsed, option_counts, threshold_options
 from tests.voting.examples import (
     BINARY,
     BINARY_MACRO,

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from orchestrator.corpus.trees import with_trees
+from orchestrator.corpus.labels.targets import with_trees
 from orchestrator.targets import Target, Targets
 from orchestrator.voting.votes import Ballot, hard_vote, soft_vote
 from tests.voting.examples import NAN, halves, matrix

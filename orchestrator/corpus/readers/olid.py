@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from orchestrator.corpus.files import find_file, require_files
-from orchestrator.corpus.headers import column_key
-from orchestrator.corpus.readers.splits import Splits
-from orchestrator.corpus.tables import Place, Table, fixed_table
+from orchestrator.corpus.io.headers import column_key
+from orchestrator.corpus.io.lines import read_lines
+from orchestrator.corpus.io.tables import Place, Table, fixed_table
+from orchestrator.corpus.readers.splits import Splits, find_file, require_files
 from orchestrator.corpus.task import Task
-from orchestrator.corpus.text_lines import read_lines
 from orchestrator.errors import UserError
 
 CORPUS = "OLID"

@@ -3,14 +3,12 @@
 import re
 from pathlib import Path
 
-from orchestrator.corpus.files import require_files
-from orchestrator.corpus.readers.headerless import PCL_COLUMNS, pcl_disclaimer_length
-from orchestrator.corpus.readers.splits import Splits
-from orchestrator.corpus.tables import Place, Table, fixed_table, read_table
+from orchestrator.corpus.io.lines import read_lines
+from orchestrator.corpus.io.sniffing import PCL_COLUMNS, pcl_disclaimer_length
+from orchestrator.corpus.io.tables import Place, Table, fixed_table, read_table
+from orchestrator.corpus.readers.splits import Splits, require_files
 from orchestrator.corpus.task import Task
-from orchestrator.corpus.text_lines import read_lines
-from orchestrator.corpus.wording import counted, first_few, quoted
-from orchestrator.errors import UserError
+from orchestrator.errors import UserError, counted, first_few, quoted
 
 CORPUS = "the Don't Patronize Me! corpus"
 SOURCE = (

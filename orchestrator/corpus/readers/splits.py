@@ -1,14 +1,17 @@
-"""What a reader returns, and cutting one table into that by a column."""
+"""Finding a corpus's files, and the splits that a reader returns."""
 
+import filecmp
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
-from orchestrator.corpus.headers import column_key
-from orchestrator.corpus.tables import Table
+from orchestrator.corpus.io.headers import column_key
+from orchestrator.corpus.io.tables import Table
 from orchestrator.corpus.task import Task, TaskSpec
-from orchestrator.corpus.wording import counted, first_few, quoted
-from orchestrator.errors import UserError
+from orchestrator.errors import UserError, counted, first_few, quoted
+
+DEPTH = 3
 
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -21,6 +24,33 @@ NO_SPLIT = "none"
 ROWS_TO_JUDGE = 200
 # Teams may be called Training and Testing too, beside others.
 NEARLY_ALL = 0.9
+
+
+def find_file(data: Path, *names: str) -> Path | None:
+    """The shallowest file with one of `names`, in `data` or a few folders below it."""
+    for depth in range(DEPTH + 1):
+        for name in names:
+            found = sorted(path for path in data.glob("*/" * depth + name) if path.is_file())
+            for other in found[1:]:
+                if not filecmp.cmp(found[0], other, shallow=False):
+                    raise UserError(f"{found[0]} and {other} differ. Point --data at the folder to use.")
+            if found:
+                return found[0]
+    return None
+
+
+def require_files(data: Path, names: Sequence[str], corpus: str, source: str) -> list[Path]:
+    found = {name: find_file(data, name) for name in names}
+    if missing := [name for name, path in found.items() if path is None]:
+        raise UserError(missing_files(data, missing, corpus, source))
+    return [path for path in found.values() if path]
+
+
+def missing_files(data: Path, names: Sequence[str], corpus: str, source: str) -> str:
+    return (
+        f"Cannot find these files of {corpus}: {', '.join(names)}. {source} "
+        f"Put them in {data.absolute()} or a folder inside it, or give their folder with --data."
+    )
 
 
 @dataclass(frozen=True)

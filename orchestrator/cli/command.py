@@ -1,0 +1,179 @@
+"""Parsing a command line, and turning an error or a signal into a message and an exit code."""
+
+import argparse
+import errno
+import os
+import shlex
+import signal
+import socket
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NoReturn
+
+from orchestrator.bundled_files import bundled_folder
+from orchestrator.errors import SweepError, UserError
+from orchestrator.storage.files import is_disk_full
+from orchestrator.units import parse_duration
+
+EXIT_CODE = 130
+# For tidying up. All that is stored is whole at every moment, so nothing is lost where this runs out.
+GRACE_SECONDS = 7.0
+# The watcher hears of a signal a moment after the main thread may have raised.
+HEARING_SECONDS = 0.1
+
+BUILT_IN_TASKS = ", ".join(sorted(file.stem for file in bundled_folder("tasks").glob("*.yaml")))
+TASK_HELP = f"a table, with --text and --label; a task file; or a built-in task ({BUILT_IN_TASKS})"
+# Faults of the machine that the user can mend.
+MENDABLE = (errno.EACCES, errno.EROFS, errno.ENOTDIR, errno.EEXIST, errno.ENAMETOOLONG)
+
+
+@contextmanager
+def stoppable(message: str) -> Iterator[None]:
+    """After a signal the block ends with `message`, even if a library swallows the interrupt."""
+    # A sweep sends standard error to its log.
+    terminal = os.dup(2)
+    asked, unsaid = threading.Event(), threading.Lock()
+
+    def say() -> None:
+        if unsaid.acquire(blocking=False):
+            os.write(terminal, f"{message}\n".encode())
+
+    # Python writes here as a signal arrives, also while the main thread is held up in compiled code.
+    heard, hearer = socket.socketpair()
+    hearer.setblocking(False)
+
+    def watch() -> None:
+        with heard:
+            while numbers := heard.recv(64):
+                if {signal.SIGINT, signal.SIGTERM} & set(numbers):
+                    asked.set()
+                    time.sleep(GRACE_SECONDS)
+                    try:
+                        say()
+                    finally:
+                        os._exit(EXIT_CODE)
+
+    threading.Thread(target=watch, daemon=True).start()
+    earlier = signal.set_wakeup_fd(hearer.fileno())
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    except BaseException as error:
+        if not isinstance(error, KeyboardInterrupt) and not asked.wait(HEARING_SECONDS):
+            raise
+        # A second signal would only put a traceback after the message.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: os._exit(EXIT_CODE))
+        say()
+        sys.exit(EXIT_CODE)
+    finally:
+        signal.set_wakeup_fd(earlier)
+        hearer.close()
+        if not asked.is_set():
+            os.close(terminal)
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, command: str, description: str | None) -> None:
+        # An abbreviated flag would stop working when a later release adds a similar one.
+        super().__init__(f"python -m orchestrator.{command}", description=description, allow_abbrev=False)
+        self.add_argument(
+            "--workspace",
+            type=path,
+            default=_default_workspace(),
+            metavar="DIR",
+            help="where everything is stored (default: $ORCHESTRATOR_WORKSPACE, or runs)",
+        )
+
+    def add_data(self) -> None:
+        self.add_argument(
+            "--data",
+            type=path,
+            metavar="DIR",
+            help="the corpus's folder, or a parent of it (default: $ORCHESTRATOR_DATA, or the folder "
+            "that the task's last sweep used, or data)",
+        )
+
+    def add_weak(self) -> None:
+        self.add_argument(
+            "--weak",
+            choices=("balanced", "paper", "std"),
+            help="also train on weakly labelled rows (SOLID, for olid), selected in this way",
+        )
+
+    def add_json(self) -> None:
+        self.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"error: {message}\nSee `{self.prog} --help`.\n")
+
+
+def _default_workspace() -> Path:
+    return path(os.environ.get("ORCHESTRATOR_WORKSPACE") or "runs")
+
+
+def command_line(command: str, workspace: Path, *arguments: str) -> str:
+    """A command that can be pasted as it is."""
+    where = [] if workspace == _default_workspace() else ["--workspace", str(workspace)]
+    return shlex.join(["python", "-m", f"orchestrator.{command}", *arguments, *where])
+
+
+def path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
+def duration(text: str) -> float:
+    try:
+        return parse_duration(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def at_least(least: int) -> Callable[[str], int]:
+    def whole_number(text: str) -> int:
+        if not text.isdecimal() or int(text) < least:
+            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of {least} or more.")
+        return int(text)
+
+    return whole_number
+
+
+def run(parser: Parser, main: Callable[[argparse.Namespace], None], if_stopped: str = "Stopped.") -> NoReturn:
+    arguments = parser.parse_args()
+    # A label that the terminal's encoding lacks is no reason to stop.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        with stoppable(if_stopped):
+            main(arguments)
+    except UserError as error:
+        _leave(2, f"error: {error}")
+    except SweepError as error:
+        _leave(1, f"error: {error}")
+    except Exception as error:
+        if is_disk_full(error):
+            free = command_line("disk", arguments.workspace, "--free")
+            cause = str(error).strip().partition("\n")[0]
+            _leave(
+                2,
+                f"error: The disk is full ({cause}). What was finished is kept. "
+                f"Make room, as with `{free}`, and run the same command again.",
+            )
+        if not isinstance(error, OSError) or error.errno not in MENDABLE:
+            raise
+        if error.errno == errno.EACCES and _is_unreadable_file(error.filename):
+            _leave(2, f"error: {error}. Run the command as the file's owner, or have them let you read it.")
+        _leave(2, f"error: {error}. Use a folder that you can write to.")
+    sys.exit(0)
+
+
+def _is_unreadable_file(name: str | None) -> bool:
+    return name is not None and os.access(name, os.F_OK) and not os.access(name, os.R_OK)
+
+
+def _leave(code: int, message: str) -> NoReturn:
+    print(message, file=sys.stderr)
+    sys.exit(code)

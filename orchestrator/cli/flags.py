@@ -1,0 +1,216 @@
+"""The groups of flags that commands share: a file's layout, a table's task, workers and disk."""
+
+import argparse
+import math
+import os
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable
+from dataclasses import fields
+from typing import TYPE_CHECKING
+
+from orchestrator.cli.command import Parser, at_least, path
+from orchestrator.corpus.io.grid import Layout, parse_character, parse_encoding, parse_quotechar
+from orchestrator.storage.workspace import Limits
+from orchestrator.units import as_size, parse_size
+
+if TYPE_CHECKING:
+    from orchestrator.corpus.task import Task
+
+# Ray counts resources in ten-thousandths, and no card holds a hundred folds.
+LEAST_GPU_SHARE = 0.01
+
+
+def add_layout_flags(parser: ArgumentParser) -> None:
+    flags = parser.add_argument_group("the table's layout")
+    flags.add_argument(
+        "--columns", type=_names, default=(), metavar="A,B,C", help="names for a file that has no header"
+    )
+    flags.add_argument(
+        "--no-header", action="store_true", help="the file has no header: call its columns 1, 2, 3"
+    )
+    flags.add_argument(
+        "--multiline",
+        action="store_true",
+        help="quoted line breaks are meant, even with tabs or where the lines look like rows",
+    )
+    flags.add_argument(
+        "--skip-bad-lines", action="store_true", help="go on past malformed lines, and name them"
+    )
+    flags.add_argument("--sheet", metavar="NAME", help="the sheet of an xlsx workbook to read")
+    for flag, parse, metavar, text in (
+        ("--encoding", parse_encoding, "NAME", "of text files, such as cp1252 or utf-16 (default: UTF-8)"),
+        (
+            "--delimiter",
+            parse_character,
+            "CHAR",
+            "between fields; also tab or space (default: from the rows)",
+        ),
+        ("--quotechar", parse_quotechar, "CHAR", 'around a field, or none (default: ")'),
+        ("--escapechar", parse_character, "CHAR", 'makes the next character text, as the backslash in \\"'),
+    ):
+        flags.add_argument(flag, type=_checked_by(parse), metavar=metavar, help=text)
+
+
+def layout_of(arguments: Namespace) -> Layout:
+    return Layout(
+        multiline=arguments.multiline,
+        columns=arguments.columns,
+        headerless=arguments.no_header,
+        skip_bad_lines=arguments.skip_bad_lines,
+        sheet=arguments.sheet,
+        encoding=arguments.encoding,
+        delimiter=arguments.delimiter,
+        quotechar=arguments.quotechar,
+        escapechar=arguments.escapechar,
+    )
+
+
+def _checked_by(parse: Callable[[str], str]) -> Callable[[str], str]:
+    def checked(text: str) -> str:
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise ArgumentTypeError(str(error)) from None
+
+    return checked
+
+
+def _names(text: str) -> tuple[str, ...]:
+    names = tuple(name.strip() for name in text.split(","))
+    if not all(names) or len(set(names)) < len(names):
+        raise ArgumentTypeError(f"{text!r} must give each column a name of its own, as in id,text,label.")
+    return names
+
+
+def add_table_flags(parser: ArgumentParser) -> None:
+    """With the layout flags. The parser's own `task` argument names the table."""
+    parser.add_argument("--name", help="the task's name in the workspace (default: the file's stem)")
+    parser.add_argument(
+        "--no-normalise",
+        action="store_true",
+        help="let models see white space, invisible characters and Unicode forms, as for code or logs",
+    )
+    columns = parser.add_argument_group("a table's columns")
+    columns.add_argument("--text", action="append", metavar="COLUMN", help="repeats (default: a usual name)")
+    columns.add_argument(
+        "--label",
+        action="append",
+        metavar="[NAME=]COLUMN",
+        help="a target; repeats. A,B,C are the 0/1 columns of one multi-label target",
+    )
+    columns.add_argument("--id", metavar="COLUMN", help="default: a usual name, or else row numbers")
+    columns.add_argument("--group", metavar="COLUMN", help="rows with one value share a fold")
+
+    targets = parser.add_argument_group(
+        "a table's targets", "These repeat. TARGET=VALUE sets one target, and VALUE alone sets all."
+    )
+    for flag, metavar, text in (
+        ("--kind", "KIND", "binary, multiclass or multilabel (default: from the rows)"),
+        ("--metric", "METRIC", "macro_f1 (the default), or f1 of a binary target's positive class"),
+        ("--positive", "LABEL", "the class that f1 is of; implies f1 (default: 1, yes, true, or the rarer)"),
+        ("--separator", "TEXT", "what joins a cell's labels (default: what the rows show)"),
+        ("--missing", "CELL", "a spelling of 'no label', such as NULL, or '' for an empty cell"),
+        ("--blank", "LABEL", "the class of an empty cell; among joined labels, none"),
+        ("--label-names", "FILE", "a name a line, for labels that are numbered from 0 or 1"),
+        ("--parent", "CHILD=PARENT[:A,B]", "CHILD applies where PARENT is A or B (default: from the rows)"),
+    ):
+        targets.add_argument(flag, action="append", metavar=metavar, help=text)
+
+    heldout = parser.add_argument_group("held-out rows")
+    heldout.add_argument("--test", type=path, metavar="FILE", help="a table of test rows")
+    heldout.add_argument("--test-labels", type=path, metavar="FILE", help="their labels, joined by id")
+    heldout.add_argument("--split", metavar="COLUMN", help="holds train, test, dev or validation; or none")
+    heldout.add_argument(
+        "--holdout",
+        type=_share,
+        metavar="SHARE",
+        help="the part to hold out where there are no test rows; 0 for none (default: 0.2, up to 5,000 rows)",
+    )
+    add_layout_flags(parser)
+
+
+def task_of(arguments: Namespace) -> "Task":
+    """`arguments.task` is a built-in name, a task file or a table."""
+    # Imported here so that --help is quick.
+    from orchestrator.corpus.options import Options, task_with
+
+    given = {**vars(arguments), "layout": layout_of(arguments)}
+    options = Options(
+        **{each.name: given[each.name] for each in fields(Options) if given[each.name] is not None}
+    )
+    return task_with(arguments.task, options)
+
+
+def _share(text: str) -> float:
+    try:
+        share = float(text[:-1]) / 100 if text.endswith("%") else float(text)
+    except ValueError:
+        share = -1
+    if not 0 <= share < 1:
+        raise ArgumentTypeError(f"{text!r} is not a share from 0 to under 1, such as 0.1 or 10%.")
+    return share
+
+
+def add_worker_flags(parser: Parser) -> None:
+    group = parser.add_argument_group("workers")
+    group.add_argument(
+        "--address",
+        metavar="HOST:PORT",
+        help="a running Ray cluster, or auto (default: $RAY_ADDRESS, or local: a Ray of the sweep's own)",
+    )
+    group.add_argument("--workers", type=at_least(1), metavar="N", help="default: one per GPU, or per core")
+    group.add_argument("--cpus-per-worker", type=at_least(1), metavar="N", help="default: an equal share")
+    group.add_argument(
+        "--gpus-per-worker",
+        type=gpu_share,
+        metavar="SHARE",
+        help="1, a fraction such as 0.25, or 0 for CPUs alone (default: 1 where there is a GPU)",
+    )
+    group.add_argument(
+        "--concurrent-trials", type=at_least(1), metavar="N", help="default: enough to keep the workers busy"
+    )
+
+
+def address_of(arguments: argparse.Namespace) -> str | None:
+    """None stands for this machine."""
+    address = (arguments.address or os.environ.get("RAY_ADDRESS") or "").strip()
+    return None if address.lower() in ("", "local") else address
+
+
+def gpu_share(text: str) -> float:
+    above, slash, below = text.replace(",", ".").partition("/")
+    try:
+        share = float(above) / (float(below) if slash else 1)
+    except (ValueError, ZeroDivisionError):
+        share = math.nan
+    if share != 0 and not LEAST_GPU_SHARE <= share < math.inf:
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not a share of a GPU. Give 1, 0.5, 1/3 or the like, or 0."
+        )
+    # Rounded down, so that three thirds fit.
+    return math.floor(round(share * 10_000, 6)) / 10_000
+
+
+def add_disk_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("disk", "Sizes such as 500MB or 20GB. A task remembers them.")
+    group.add_argument(
+        "--disk-limit",
+        type=size,
+        metavar="SIZE",
+        help="for this sweep's trained weights; `ensemble` trains a member again if its weights were "
+        f"dropped (default: {as_size(Limits.weights)})",
+    )
+    group.add_argument(
+        "--trunk-limit",
+        type=size,
+        metavar="SIZE",
+        help="for the workspace's cache of the frozen layers' output; past it they are run on the fly "
+        f"(default: {as_size(Limits.trunks)})",
+    )
+
+
+def size(text: str) -> int:
+    try:
+        return parse_size(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None

@@ -1,0 +1,134 @@
+"""The file that `predict` writes: its rows, its format, and how an earlier one is recognised."""
+
+import json
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from itertools import islice
+from pathlib import Path
+
+import pandas as pd
+
+from orchestrator.cli.spreadsheet import plain_rows, write_csv, write_xlsx
+from orchestrator.corpus.io.formats import PARQUET, UNSUPPORTED, open_grid
+from orchestrator.corpus.io.grid import PLAIN, Layout
+from orchestrator.corpus.io.texts import TextFile
+from orchestrator.errors import UserError
+from orchestrator.rows import TrainingTable
+from orchestrator.serving.label_shift import LabelCounter
+from orchestrator.serving.labeller import Labeller, as_frame, unused
+
+JSON_LINES, XLSX = (".jsonl", ".ndjson"), ".xlsx"
+ROWS_TO_JUDGE = 100
+SHARE = re.compile(r"(0(\.\d+)?|1(\.0)?)?")
+
+
+class LabelledRows:
+    def __init__(self, file: TextFile, ensemble: Labeller, ungated: bool, table: TrainingTable) -> None:
+        self._file, self._ensemble, self._ungated = file, ensemble, ungated
+        self.counter = LabelCounter(ensemble.manifest.targets, table)
+        voted = self._vote([], lambda _: None).columns
+        self._names = _input_names(file, voted)
+        self.header = [*self._names, *voted]
+        # The input columns that go by another name in the output.
+        self.renamed = [
+            (old, new)
+            for old, new in zip([file.id_name, *file.kept_names], self._names, strict=True)
+            if old != new
+        ]
+
+    def frames(self, advance: Callable[[int], None]) -> Iterator[pd.DataFrame]:
+        for batch in self._file.batches():
+            given = pd.DataFrame([[row.id, *row.kept] for row in batch], columns=self._names, dtype="str")
+            texts = {place: row.text for place, row in enumerate(batch) if row.text is not None}
+            voted = self._vote(list(texts.values()), advance).set_axis(list(texts))
+            advance(len(batch) - len(texts))
+            yield given.join(voted)
+
+    def _vote(self, texts: list[str], advance: Callable[[int], None]) -> pd.DataFrame:
+        vote = self._ensemble.vote(texts, advance)
+        self.counter.add(vote.decisions)
+        return as_frame(self._ensemble.manifest.targets, vote, self._ungated)
+
+
+def _input_names(file: TextFile, voted: Collection[str]) -> list[str]:
+    """The vote's columns keep their names, since scripts rely on them."""
+    names = [unused(file.id_name, voted)]
+    taken = {*voted, *names}
+    for name in file.kept_names:
+        names.append(unused(f"input_{name}", {*taken, *file.kept_names}) if name in taken else name)
+        taken.add(names[-1])
+    return names
+
+
+def check_suffix(path: Path) -> None:
+    if path.suffix.lower() in (".tsv", ".json", ".xlsm", *UNSUPPORTED):
+        raise UserError(
+            f"Predictions are written as .csv, .xlsx, .jsonl or .parquet. Give -o {path.with_suffix('.csv')}."
+        )
+
+
+def write_predictions(frames: Iterable[pd.DataFrame], path: Path) -> int:
+    """Writes parts of one table as they come. Returns how many cells got an apostrophe to keep them text."""
+    suffix = path.suffix.lower()
+    if suffix in PARQUET:
+        _write_parquet(frames, path)
+    elif suffix in JSON_LINES:
+        _write_json_lines(frames, path)
+    elif suffix == XLSX:
+        write_xlsx(frames, path)
+    else:
+        return write_csv(frames, path)
+    return 0
+
+
+def _write_parquet(frames: Iterable[pd.DataFrame], path: Path) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    with ExitStack() as opened:
+        writer = None
+        for frame in frames:
+            table = pa.Table.from_pandas(frame, writer and writer.schema, preserve_index=False)
+            writer = writer or opened.enter_context(pq.ParquetWriter(path, table.schema))
+            writer.write_table(table)
+
+
+def _write_json_lines(frames: Iterable[pd.DataFrame], path: Path) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        for frame in frames:
+            names = frame.columns.tolist()
+            for row in plain_rows(frame):
+                file.write(json.dumps(dict(zip(names, row, strict=True)), ensure_ascii=False) + "\n")
+
+
+def holds_predictions(path: Path) -> bool:
+    """Whether a file ends in label columns and then their vote shares, as any model's output does."""
+    is_csv = path.suffix.lower() not in (*PARQUET, *JSON_LINES, XLSX)
+    try:
+        grid = open_grid(path, ["id"], Layout(multiline=True, delimiter=",") if is_csv else PLAIN)
+        header = [name.removeprefix("'") for name in grid.header]
+        if not (shares := _share_columns(header)):
+            return False
+        rows = [row.cells for row in islice(grid.rows, ROWS_TO_JUDGE)]
+    except UserError:
+        return False
+    flags = [header.index(label) for name, label in shares.items() if name == f"{label}_share"]
+    # A workbook that has been given more sheets is noted, and is no longer ours alone.
+    return not any("--sheet" in note for note in grid.notes) and all(
+        all(map(SHARE.fullmatch, cells[-len(shares) :])) and all(cells[at] in ("0", "1", "") for at in flags)
+        for cells in rows
+    )
+
+
+def _share_columns(header: Sequence[str]) -> dict[str, str]:
+    """From each to its label column. Empty unless they end the header, after an id and just those columns."""
+    names, shares = set(header), {}
+    for name in reversed(header):
+        starts = (name[: found.start()] for found in re.finditer(r"_share(?=_|\Z)", name))
+        if (label := next((start for start in starts if start in names), None)) is None:
+            break
+        shares[name] = label
+    labels = list(dict.fromkeys(reversed(shares.values())))
+    first = len(header) - len(shares) - len(labels)
+    return shares if first > 0 and list(header[first : first + len(labels)]) == labels else {}

@@ -1,0 +1,136 @@
+"""An ensemble's warnings, members and scores, as the console shows them."""
+
+from collections.abc import Mapping
+from statistics import fmean
+from typing import TYPE_CHECKING
+
+from orchestrator.cli.leaderboard import as_score
+from orchestrator.cli.output import Output
+from orchestrator.ensembling.choice import Choice
+from orchestrator.ensembling.heldout import Breakdown, Measured, SplitResult
+from orchestrator.ensembling.result import SYSTEMS, Result, basis, measure_names, metric_name, remarks
+from orchestrator.targets import Target, Targets
+
+if TYPE_CHECKING:
+    from orchestrator.distilling.comparison import Comparison
+
+MOST_LABELS = 30
+
+
+def print_result(output: Output, result: Result) -> None:
+    """The warnings first, since they say how far to trust the rest."""
+    for warning in result.warnings:
+        # The verdict on the encoders casts no doubt on a score.
+        prefix = "" if warning.kind == "no_encoder_gain" else "Warning: "
+        output.print(prefix + _visible(warning.message), style="bold yellow", soft_wrap=True)
+        output.say("")
+    output.say(f"Task: {result.task}")
+    _print_choice(output, result.targets, result.choice)
+    for name, own in result.estimate.items():
+        target = result.targets[name]
+        if said := list(remarks(target, own)):
+            output.say(" ".join([f"{name}: {basis(result.targets, target, own)}.", *said]))
+    for split, outcome in result.heldout.items():
+        _print_split(output, result.targets, split, outcome)
+
+
+def print_next_step(output: Output, result: Result, predict: str) -> None:
+    if any(outcome.shift for outcome in result.heldout.values()):
+        output.say(f"Read the warning at the top before you use this ensemble with `{predict}`.")
+    else:
+        output.say(f"Next: `{predict}`.")
+
+
+def _print_choice(output: Output, targets: Targets, choice: Choice) -> None:
+    members = [choice.candidates[member.trial] for member in choice.members]
+    voters = sum(len(each.folds) for each in members)
+    output.table(
+        f"Members: {len(members)} of {len(choice.candidates)} candidates; voters: {voters}",
+        ("Member", "Score", "Models", "Recipe"),
+        ((each.name, as_score(each.score), str(len(each.folds)), each.recipe.brief()) for each in members),
+        left=(0, 3),
+    )
+    output.say(*choice.notes)
+    if not (best := choice.candidates[choice.best_single[0].trial]).trial:
+        output.say(f"Below, the best single trial is {best.name}, and TF-IDF is the plain baseline.")
+    names = list(choice.estimates["hard_vote"])
+    several = len(names) > 1
+    rows = []
+    for system, estimate in choice.estimates.items():
+        scores = [estimate[name].score for name in names]
+        rows.append((SYSTEMS[system], *map(as_score, [*scores, fmean(scores)] if several else scores)))
+    header = ("", *(_scored(targets[name]) for name in names), *["mean"] * several)
+    output.table("Estimate, cross-fitted on the training rows", header, rows)
+
+
+def _print_split(output: Output, targets: Targets, split: str, result: SplitResult) -> None:
+    for name, own in result.breakdowns.items():
+        measured = {
+            title: each for system, title in SYSTEMS.items() if (each := result.systems[system].get(name))
+        }
+        _print_systems(output, targets, targets[name], split, own, measured)
+        output.say(*remarks(targets[name], own))
+        _print_labels(output, "The hard vote, label by label", own)
+    if len(result.scores) > 1:
+        output.say(
+            "", f"Mean over the targets on {split}: {fmean(s.score for s in result.scores.values()):.3f}"
+        )
+
+
+def print_student(output: Output, targets: Targets, comparison: "Comparison") -> None:
+    for split, models in comparison.heldout.items():
+        for name, student in models["student"].items():
+            both = {model.capitalize(): own[name] for model, own in models.items()}
+            _print_systems(output, targets, targets[name], split, student, both)
+            for model, own in both.items():
+                output.say(*(f"{model}. {remark}" for remark in remarks(targets[name], own)))
+            for model, own in both.items():
+                _print_labels(output, f"{model}, label by label", own)
+        if (kept := comparison.score_kept(split)) is not None:
+            output.say("", f"On {split} the student keeps {kept:.1%} of the ensemble's score.")
+    if not comparison.heldout:
+        output.say("", "The task has no held-out split, so the student's score is not known.")
+    speeds = comparison.rows_per_second
+    output.say(
+        f"It is {comparison.speedup:.1f} times as fast: {speeds['student']:,.1f} rows a second against "
+        f"{speeds['ensemble']:,.1f}."
+    )
+
+
+def _print_systems(
+    output: Output,
+    targets: Targets,
+    target: Target,
+    split: str,
+    own: Breakdown,
+    systems: Mapping[str, Measured],
+) -> None:
+    output.table(
+        f"Held-out split {split}: {_scored(target)}, on {basis(targets, target, own)}",
+        ("", *measure_names(target), "95% interval"),
+        (_row(title, each) for title, each in systems.items()),
+    )
+
+
+def _print_labels(output: Output, title: str, own: Breakdown) -> None:
+    rows = [
+        (label, f"{each.support:,}", *map(as_score, (each.precision, each.recall, each.f1)))
+        for label, each in own.labels.items()
+        if label not in own.left_out
+    ]
+    if 0 < len(rows) <= MOST_LABELS:
+        output.table(title, ("Label", "Rows", "Precision", "Recall", "F1"), rows)
+
+
+def _scored(target: Target) -> str:
+    return f"{target.name} ({metric_name(target)})"
+
+
+def _row(system: str, measured: Measured) -> tuple[str, ...]:
+    interval = "" if measured.low is None else f"{as_score(measured.low)} to {as_score(measured.high)}"
+    return (system, *map(as_score, (measured.precision, measured.recall, measured.score)), interval)
+
+
+def _visible(message: str) -> str:
+    """A quoted text may hold a terminal's control codes."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in message)

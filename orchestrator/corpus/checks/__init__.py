@@ -1,0 +1,1 @@
+"""What in a corpus may mislead a model or flatter a score."""

@@ -1,0 +1,1 @@
+"""Table files of every supported format, as rows of text cells."""

@@ -1,0 +1,207 @@
+"""The texts of a file to be labelled, a batch at a time, so that its length does not matter."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from orchestrator.corpus.io.formats import JSON, PARQUET, format_suffix, open_grid
+from orchestrator.corpus.io.grid import PLAIN, Grid, Layout, Tally
+from orchestrator.corpus.io.headers import HEADER_WITHIN, ID_NAMES, TEXT_NAMES, column_key
+from orchestrator.corpus.io.tables import Place, Table
+from orchestrator.corpus.io.values import prose
+from orchestrator.errors import UserError, counted, first_few, quoted
+from orchestrator.rows import TrainingTable, join_texts
+
+ROWS_PER_BATCH = 4096
+# Long texts make a batch shorter.
+CHARACTERS_PER_BATCH = 8_000_000
+ROWS_TO_JUDGE = 200
+# Three words, or a run of Thai, Chinese or Japanese, which have no spaces. Dates and codes are neither.
+_PROSE = re.compile(r"[^\W\d]\S*\s+\S+\s+\S*[^\W\d]|[\u0e00-\u0e7f\u3040-\u9fff]{6}")
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The columns that the user named."""
+
+    texts: Sequence[str] = ()
+    id: str | None = None
+    keep: Sequence[str] = ()
+    keep_all: bool = False
+    # The columns that the model was trained on: the default for `texts`, before the usual names.
+    trained_on: Sequence[str] = ()
+    table: TrainingTable = TrainingTable()
+
+    @property
+    def id_names(self) -> list[str]:
+        """What the id column may be called, the likeliest first."""
+        return [*filter(None, [self.table.id_column]), *ID_NAMES] if self.id is None else [self.id]
+
+    def texts_in_model_order(self) -> Sequence[str]:
+        """Other names than the trained ones stand for those that the user gave at training, by position."""
+        trained = list(map(column_key, self.trained_on))
+        for names in (self.texts, self.table.given_columns):
+            keys = list(map(column_key, names))
+            if len(self.texts) == len(set(trained)) and sorted(keys) == sorted(trained):
+                return [self.texts[keys.index(key)] for key in trained]
+        return self.texts
+
+
+class TextRow(NamedTuple):
+    id: str
+    # None for a malformed line, which still has its row in the output.
+    text: str | None
+    kept: list[str]
+
+
+class TextFile:
+    """Reads the file through once when made, so that a mistake in it is found before any long work."""
+
+    def __init__(self, path: Path, wanted: Wanted, layout: Layout = PLAIN) -> None:
+        self.path, self._layout = path, layout
+        self._expected = [
+            *(wanted.texts or [*wanted.trained_on, *TEXT_NAMES]),
+            *wanted.id_names,
+            *wanted.keep,
+        ]
+        self.notes: list[str] = []
+        grid = self._open()
+        table = Table(path, grid.header, [], [])
+        texts = self._familiar_texts(table, wanted)
+        if not texts:
+            texts = [self._only_text(table, grid, wanted)]
+            grid = self._open()
+            table = Table(path, grid.header, [], [])
+        self._texts = [table.header.index(table.require(name)) for name in texts]
+        id_name = _id_column(table, wanted)
+        self.id_name = "id" if id_name is None else id_name.strip()
+        self._id = None if id_name is None else table.header.index(id_name)
+        named = [table.header.index(table.require(name)) for name in wanted.keep]
+        places = range(len(table.header) - grid.dotted) if wanted.keep_all else dict.fromkeys(named)
+        self._kept = [place for place in places if place != self._id]
+        self.kept_names = [table.header[place].strip() or f"column_{place + 1}" for place in self._kept]
+        self.count = self._check(grid)
+
+    def batches(self) -> Iterator[list[TextRow]]:
+        batch: list[TextRow] = []
+        count = characters = 0
+        for row in self._rows(self._open()):
+            batch.append(row)
+            count += 1
+            characters += len(row.text or "") + sum(map(len, row.kept))
+            if len(batch) == ROWS_PER_BATCH or characters > CHARACTERS_PER_BATCH:
+                yield batch
+                batch, characters = [], 0
+        if count != self.count:
+            raise UserError(f"{self.path} changed while it was being read. Run the command again.")
+        if batch:
+            yield batch
+
+    def _open(self) -> Grid:
+        return open_grid(self.path, self._expected, self._layout)
+
+    def _rows(self, grid: Grid) -> Iterator[TextRow]:
+        for number, (_, cells, fault) in enumerate(grid.rows, 1):
+            if fault:
+                # No field of it can be trusted, the id included.
+                cells = [""] * len(grid.header)
+            yield TextRow(
+                str(number) if self._id is None else cells[self._id],
+                None if fault else join_texts([prose(cells[place]) for place in self._texts]),
+                [cells[place] for place in self._kept],
+            )
+
+    def _check(self, grid: Grid) -> int:
+        count, malformed, empty = 0, 0, Tally()
+        for row in self._rows(grid):
+            count += 1
+            if row.text is None:
+                malformed += 1
+            elif not row.text.strip():
+                empty.add(row.id)
+        if not count:
+            raise UserError(f"{self.path} has a header but no rows.")
+        self.notes[:0] = grid.notes
+        if malformed:
+            self.notes.append(f"In the output of `predict`, a skipped {grid.unit} is a row with no label.")
+        if empty.count:
+            self._note(f"{counted(empty.count, 'empty text')}, kept ({self.id_name} {empty}).")
+        return count
+
+    def _note(self, note: str) -> None:
+        self.notes.append(f"{self.path.name}: {note}")
+
+    def _familiar_texts(self, table: Table, wanted: Wanted) -> list[str]:
+        if wanted.texts:
+            return [table.require(name) for name in wanted.texts_in_model_order()]
+        found = [column for name in wanted.trained_on if (column := table.find([name]))]
+        trained_on = ", ".join(map(quoted, wanted.trained_on))
+        if 0 < len(found) < len(wanted.trained_on):
+            raise UserError(
+                f"The ensemble was trained on the columns {trained_on}, and {self.path} has only "
+                f"{', '.join(map(quoted, found))}. Add the rest, or name each column to use with --text."
+            )
+        if not found and (usual := table.find(TEXT_NAMES)):
+            if rivals := self._rivals(table, usual, wanted):
+                raise UserError(
+                    f"Cannot tell which column of {self.path} holds the text: "
+                    + (f"it has no {trained_on}, and " if trained_on else "")
+                    + f"it may be any of {first_few(map(quoted, [*rivals, usual]), 20)}. "
+                    + "Name one with --text."
+                )
+            if len(wanted.trained_on) > 1:
+                self._note(f"read {quoted(usual)} in place of the columns {trained_on}.")
+            return [usual]
+        return found
+
+    def _rivals(self, table: Table, usual: str, wanted: Wanted) -> list[str]:
+        """The columns that are as likely to hold the text as the one with a `usual` name."""
+        top = [row.cells for row in islice(self._open().rows, ROWS_TO_JUDGE) if not row.fault]
+        return [
+            name
+            for place, name in enumerate(table.header)
+            if name not in (usual, _id_column(table, wanted))
+            and name.strip()
+            and (column_key(name) in TEXT_NAMES or _holds_prose([prose(cells[place]) for cells in top]))
+        ]
+
+    def _only_text(self, table: Table, grid: Grid, wanted: Wanted) -> str:
+        """The only column that can hold the text. The choice is noted, since the header may be a row."""
+        id_name = _id_column(table, wanted)
+        others = [name for name in table.header if name != id_name and name.strip()]
+        if len(others) != 1 or (id_name is None and len(table.header) > 1):
+            raise UserError(
+                f"Cannot tell which column of {self.path} holds the text: it has "
+                f"{first_few(map(quoted, table.header), 20)}. Name one with --text"
+                + (". If the file has no header, add --columns." if self._layout.has_header else ".")
+            )
+        (name,), suffix = others, format_suffix(self.path)
+        if id_name is not None or suffix in PARQUET + JSON or not self._layout.has_header:
+            return name
+        if suffix != ".txt":
+            top, keys = list(islice(grid.rows, HEADER_WITHIN)), set(map(column_key, self._expected))
+            for number, (cell,), _ in top:
+                if column_key(cell) in keys:
+                    raise UserError(
+                        f"{Place(self.path, number, grid.unit)}: {quoted(cell)} may be the header or a text. "
+                        "Remove the lines above it, or give --no-header."
+                    )
+            if name.strip().isidentifier() and top:
+                self._note(f"took {quoted(name)} as the header. If it is a text, give --no-header.")
+                return name
+        self._note(f"took {quoted(name)} as the first text. If it is the header, name it with --text.")
+        self._layout = replace(self._layout, columns=("text",))
+        return "text"
+
+
+def _id_column(table: Table, wanted: Wanted) -> str | None:
+    return table.find(wanted.id_names) if wanted.id is None else table.require(wanted.id)
+
+
+def _holds_prose(cells: Sequence[str]) -> bool:
+    # The start tells, and the search is slow on a long run without spaces.
+    filled = [cell[:200] for cell in cells if cell.strip()]
+    return 4 * sum(bool(_PROSE.search(cell)) for cell in filled) > len(filled)

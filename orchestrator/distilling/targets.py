@@ -1,0 +1,133 @@
+"""Distillation targets: the teacher's probabilities for its training rows and for unlabelled texts."""
+
+from collections.abc import Callable, Iterable, Sequence
+from itertools import compress
+from pathlib import Path
+
+import numpy as np
+from scipy.special import expit, logit
+
+from orchestrator.corpus.copies import has_copy_in
+from orchestrator.corpus.io.texts import TextFile
+from orchestrator.ensembling.candidates import Tfidf
+from orchestrator.errors import UserError, counted
+from orchestrator.rows import Rows, joined
+from orchestrator.serving.ensemble import Ensemble, ballots
+from orchestrator.serving.manifest import Manifest
+from orchestrator.storage.sweeps import Sweep
+from orchestrator.storage.workspace import Workspace
+from orchestrator.targets import Matrix, Targets
+from orchestrator.voting.hierarchy import excluded_rows
+from orchestrator.voting.thresholds import UNTUNED, decide
+from orchestrator.voting.votes import Ballot
+
+MOST_UNLABELLED = 2_000_000
+# Rows times labels: several copies of the probabilities are held at once.
+MOST_ANSWERS = 100_000_000
+
+# The ensemble's part in a labelled row's soft label. The rest is the row's own.
+TEACHER_SHARE = 0.5
+# Keeps a probability of 0 or 1 from an infinite logit.
+EDGE = 1e-6
+
+
+def teachers_sweep(workspace: Workspace, folder: Path) -> Sweep:
+    """The one that a saved ensemble was chosen from, which need not be its task's latest."""
+    if behind := workspace.sweep_behind(folder):
+        return Sweep(behind)
+    task = Manifest.read(folder).task
+    raise UserError(
+        f"The sweep behind the ensemble of {task!r} cannot be found. "
+        f"Run `python -m orchestrator.ensemble {task}` again."
+    )
+
+
+def unlabelled_texts(files: Sequence[TextFile], sweep: Sweep) -> tuple[list[str], list[str]]:
+    """With notes on what is left out."""
+    most = min(MOST_UNLABELLED, MOST_ANSWERS // sweep.targets.width)
+    if (count := sum(file.count for file in files)) > most:
+        raise UserError(
+            f"--unlabelled has {count:,} rows, and this task's limit is {most:,}. Give a sample of them."
+        )
+    texts = [row.text for file in files for batch in file.batches() for row in batch if row.text is not None]
+    heldout = [text for rows in sweep.heldout().values() for text in rows.texts]
+    kept = list(compress(texts, ~has_copy_in(texts, heldout, sweep.cleaning))) if texts else []
+    note = (
+        f"Left out {counted(len(texts) - len(kept), 'unlabelled text')} with a copy in a held-out split: "
+        "learning the ensemble's answers there would flatter the student's score."
+    )
+    return kept, [note] * (len(kept) < len(texts))
+
+
+def labelled_lessons(sweep: Sweep, manifest: Manifest) -> Rows:
+    """The ensemble answers out of fold: that is stored, and its other models only repeat a row's label."""
+    folds, members = sweep.design.validated_folds, [saved.member for saved in manifest.voters]
+    ngrams = Tfidf(sweep).candidates() if manifest.ngram_members else []
+    stored = {candidate.number: candidate.probabilities for candidate in ngrams}
+    stored |= {saved.member.trial: sweep.out_of_fold(saved.member.trial, folds) for saved in manifest.members}
+    rows = joined(sweep.learnable, *filter(None, [sweep.spare]))
+    taught = np.full_like(rows.labels, np.nan)
+    taught[np.flatnonzero(sweep.validated)] = consensus(
+        sweep.targets, (member.ballot(stored[member.trial]) for member in members)
+    )
+    own = rows.labels if rows.soft_labels is None else rows.soft_labels
+    blend = np.where(np.isnan(taught), own, TEACHER_SHARE * taught + (1 - TEACHER_SHARE) * own)
+    # Where a label is missing, the ensemble's answer stands alone.
+    filled = np.where(np.isnan(own), taught, blend)
+    soft = np.where(np.isnan(own), _where_applicable(sweep.targets, filled), blend)
+    return _lessons(sweep.targets, rows.texts, soft, rows.labels)
+
+
+def unlabelled_lessons(teacher: Ensemble, texts: Sequence[str], advance: Callable[[int], None]) -> Rows:
+    targets, members = teacher.manifest.targets, [saved.member for saved in teacher.manifest.voters]
+    taught = np.empty((len(texts), targets.width), dtype=np.float32)
+    for rows, answers in teacher.answers(texts):
+        taught[rows] = consensus(targets, ballots(members, answers))
+        advance(len(rows))
+    return _lessons(targets, texts, _where_applicable(targets, taught))
+
+
+def consensus(targets: Targets, cast: Iterable[Ballot]) -> Matrix:
+    """The mean probability, once each voter's thresholds have been moved to one half."""
+    total = voters = np.zeros((1, targets.width), dtype=np.float32)
+    for ballot in cast:
+        centred = _centred(targets, ballot)
+        total, voters = total + np.nan_to_num(centred), voters + ~np.isnan(centred)
+    return np.asarray(total / np.where(voters > 0, voters, np.nan), dtype=np.float32)
+
+
+def _centred(targets: Targets, ballot: Ballot) -> Matrix:
+    probabilities, thresholds = (
+        np.clip(x, EDGE, 1 - EDGE) for x in (ballot.probabilities, ballot.thresholds)
+    )
+    centred: Matrix = expit(logit(probabilities) - logit(thresholds))
+    for target in targets.scored:
+        if target.kind == "multiclass":
+            # A class's threshold is a divisor, and may be above 1.
+            columns = targets.columns(target)
+            strength = probabilities[:, columns] / ballot.thresholds[columns]
+            centred[:, columns] = strength / strength.sum(axis=1, keepdims=True)
+    return centred
+
+
+def _decided(targets: Targets, soft: Matrix) -> Matrix:
+    return decide(targets, soft, np.full(targets.width, UNTUNED, dtype=np.float32))
+
+
+def _where_applicable(targets: Targets, taught: Matrix) -> Matrix:
+    """A child that its parent excludes teaches nothing."""
+    decided = _decided(targets, taught)
+    applicable = np.where(np.isnan(decided), np.float32(np.nan), taught)
+    for target in targets.scored:
+        applicable[excluded_rows(targets, target, decided), targets.columns(target)] = np.nan
+    return applicable
+
+
+def _lessons(targets: Targets, texts: Sequence[str], soft: Matrix, known: Matrix | None = None) -> Rows:
+    """Without the rows that teach nothing. The hard labels are for the sampler and the thresholds."""
+    hard = _decided(targets, soft)
+    if known is not None:
+        # A grade need not turn positive at one half.
+        hard = np.where(np.isnan(hard + known), hard, known)
+    rows = Rows(("",) * len(texts), tuple(texts), hard, soft)
+    return rows.take(rows.labelled)

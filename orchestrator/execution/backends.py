@@ -1,0 +1,233 @@
+"""Where a sweep runs: on a local Ray that contacts nothing and leaves nothing behind, or on a cluster."""
+
+import os
+import shutil
+import signal
+import site
+import socket
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+import joblib
+import torch
+
+from orchestrator.errors import UserError
+from orchestrator.execution.reaper import reaping
+from orchestrator.search.resources import (
+    BF16_CORE_SPEED,
+    FP32_CORE_SPEED,
+    Crew,
+    Machine,
+    Wishes,
+    cluster_crew,
+    local_crew,
+)
+from orchestrator.system_memory import system_memory
+from orchestrator.training.devices import Hardware
+
+if TYPE_CHECKING:
+    from orchestrator.execution.worker_pool import CheckedNodes, Nodes
+
+ENVIRONMENT = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    # A thread that outlives this Ray must not start another, with the default settings.
+    "RAY_ENABLE_AUTO_CONNECT": "0",
+    "RAY_TRAIN_V2_ENABLED": "1",
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+    "RAY_TRAIN_METRICS_ENABLED": "0",
+    # Ctrl-C is the command's to handle: Tune would swallow it and exit with 0.
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    # The workspace is what a sweep resumes from, not Tune's snapshot.
+    "TUNE_GLOBAL_CHECKPOINT_S": "1000000",
+    # The planner decides how many trials run. Left alone, Tune would start them one at a time.
+    "TUNE_MAX_PENDING_TRIALS_PG": "1000",
+}
+
+# At "0", and read when Ray is imported, it makes Ray bind to 127.0.0.1 on every system.
+LOOPBACK_SWITCH = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
+# Ray's socket names go under its folder, and a socket's whole path may have 107 bytes.
+LONGEST_TEMP_FOLDER = 25
+# Only jobs' descriptions and scores pass through Ray's object store.
+OBJECT_STORE_BYTES = 100 * 2**20
+
+SECONDS_TO_ANSWER = 5
+# Each worker's Train run has a controller on the driver's node.
+DRIVER_BYTES_PER_WORKER = 2**29
+SUBMIT = "Run the command on one of the cluster's nodes, or send it there with `ray job submit`."
+
+
+def configure_ray() -> None:
+    os.environ.update(ENVIRONMENT)
+
+
+class LocalRay:
+    def __init__(self, wishes: Wishes) -> None:
+        self._wishes = wishes
+        gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+        self._machine = Machine(
+            # Two threads of one core add little, so they count only for a user who sets the numbers.
+            joblib.cpu_count(only_physical_cores=not (wishes.workers and wishes.cpus_each)),
+            gpus,
+            system_memory().total,
+            BF16_CORE_SPEED
+            if not gpus and Hardware.detect().precision == torch.bfloat16
+            else FP32_CORE_SPEED,
+        )
+        self.crew()
+
+    def crew(self, jobs: int | None = None) -> Crew:
+        return local_crew(self._machine, self._wishes, jobs)
+
+    @contextmanager
+    def running(self, crew: Crew) -> Iterator["Nodes"]:
+        if "ray" in sys.modules and os.environ.get(LOOPBACK_SWITCH) != "0":
+            raise RuntimeError(
+                "Ray was imported before its settings were made, and would listen on the network."
+            )
+        os.environ[LOOPBACK_SWITCH] = "0"
+        # At Ray's own 15, a worker gets next to none of a core that another process wants.
+        os.environ.setdefault("RAY_worker_niceness", "0")
+        # `--address local` wins over it, for Ray's own processes too.
+        os.environ.pop("RAY_ADDRESS", None)
+        configure_ray()
+        import ray
+
+        from orchestrator.execution.worker_pool import Nodes
+
+        short = len(os.fsencode(tempfile.gettempdir())) <= LONGEST_TEMP_FOLDER
+        scratch = Path(tempfile.mkdtemp(prefix="ray-", dir=None if short else "/tmp"))
+        terminate = signal.getsignal(signal.SIGTERM)
+        with reaping(scratch):
+            try:
+                with _environment(private_home(scratch)):
+                    ray.init(
+                        address="local",
+                        num_cpus=crew.workers * crew.cpus_each,
+                        num_gpus=self._machine.gpus if crew.gpus_each else 0,
+                        # Looking for a TPU can query a cloud's metadata host.
+                        resources={"TPU": 0},
+                        include_dashboard=False,
+                        object_store_memory=OBJECT_STORE_BYTES,
+                        _temp_dir=str(scratch),
+                    )
+                # Ray has put its own handler in the place of the command's.
+                signal.signal(signal.SIGTERM, terminate)
+                yield Nodes(scratch)
+            finally:
+                ray.shutdown()
+
+
+def private_home(scratch: Path) -> dict[str, str]:
+    """The variables that Ray's processes are started with."""
+    home = scratch / "home"
+    home.mkdir()
+    # Without this file Ray asks cloud metadata addresses where it runs, even with usage stats off.
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    return {"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}
+
+
+@contextmanager
+def _environment(values: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value
+
+
+class Cluster:
+    def __init__(self, nodes: "CheckedNodes", wishes: Wishes) -> None:
+        self._nodes = nodes
+        most = max(1, system_memory().total // DRIVER_BYTES_PER_WORKER)
+        self._crew = cluster_crew(list(nodes.alive().values()), wishes, most)
+        nodes.check(wanted=lambda machine: self._crew.room_on(machine) > 0)
+
+    def crew(self, jobs: int | None = None) -> Crew:
+        most = min(self._crew.most_workers, jobs or self._crew.most_workers)
+        return replace(self._crew, workers=int(min(self._crew.workers, most)), most_workers=most)
+
+    def running(self, crew: Crew) -> AbstractContextManager["Nodes"]:
+        return nullcontext(self._nodes)
+
+
+@contextmanager
+def joined(address: str, wishes: Wishes, scratch: Path, warn: Callable[[str], None]) -> Iterator[Cluster]:
+    """Ray ends all that a driver started once it leaves or dies."""
+    _check_address(address)
+    # Where Ray unpacks a job's --working-dir.
+    if "runtime_resources" in scratch.parts:
+        raise UserError(
+            "The workspace lies in the job's working directory, which Ray deletes when the job ends. "
+            "Give --workspace the full path of a folder that all nodes share."
+        )
+    configure_ray()
+    import ray
+
+    from orchestrator.execution.worker_pool import CheckedNodes
+
+    terminate = signal.getsignal(signal.SIGTERM)
+    try:
+        ray.init(address=address)
+    except Exception as error:  # Tokens, versions and connections each have a type of their own.
+        cause = " ".join(str(error).split())
+        raise UserError(f"Cannot join the Ray cluster at {address}: {cause}\n{SUBMIT}") from error
+    finally:
+        # Ray has put its own handler in the place of the command's.
+        signal.signal(signal.SIGTERM, terminate)
+    try:
+        shutil.rmtree(scratch, ignore_errors=True)
+        yield Cluster(CheckedNodes(scratch, warn), wishes)
+    finally:
+        ray.shutdown()
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _check_address(address: str) -> None:
+    """Ray itself would keep trying a wrong one for minutes."""
+    if address == "auto":
+        return
+    host, _, port = address.rpartition(":")
+    if "://" in address or not host or not port.isdecimal():
+        raise UserError(
+            f"{address!r}, from --address or RAY_ADDRESS, is not the HOST:PORT of a Ray head (usually port "
+            f"6379), `auto` or `local`. {SUBMIT}"
+        )
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), SECONDS_TO_ANSWER).close()
+    except (OSError, OverflowError, UnicodeError) as error:
+        raise UserError(
+            f"No Ray cluster answers at {address}, from --address or RAY_ADDRESS ({error}). "
+            "Start it, or give --address local to sweep on this machine."
+        ) from None
+
+
+class Site(Protocol):
+    def crew(self, jobs: int | None = None) -> Crew:
+        """`jobs` is the most that could ever run side by side, if that is known."""
+
+    def running(self, crew: Crew) -> AbstractContextManager["Nodes"]:
+        """Ray is ready for work in this block."""
+
+
+@contextmanager
+def site_at(
+    address: str | None, wishes: Wishes, scratch: Path, warn: Callable[[str], None]
+) -> Iterator[Site]:
+    """Refuses wishes that cannot be met. `scratch` is for Ray's files, in the workspace."""
+    if address is None:
+        yield LocalRay(wishes)
+    else:
+        with joined(address, wishes, scratch, warn) as cluster:
+            yield cluster

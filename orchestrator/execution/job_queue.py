@@ -1,0 +1,158 @@
+"""The queue between Tune's trials, which post jobs, and Train's workers, which take them."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from orchestrator.search.jobs import FoldJob, Job, Pace
+
+# Its name in the sweep's own Ray namespace.
+BOARD = "board"
+# The steps that a batch is run in, by how many workers the job has killed. One death may be chance; more
+# are most often the system's answer to a lack of memory. After the last the job fails.
+PIECES = (1, 1, 4, 16)
+
+
+@dataclass
+class _Posting:
+    job: Job
+    trial: int
+    deaths: int = 0
+    # A job that is carried on says nothing about the pace.
+    whole: bool = True
+    started: float = 0
+    share: float = 0
+    cancelled: bool = False
+    error: str | None = None
+    ended: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+@dataclass(frozen=True)
+class Arrival:
+    placement_group: Any
+    # Where the worker is, if it holds a GPU that its torch cannot use.
+    idle_gpu: str | None = None
+
+
+@dataclass(frozen=True)
+class Activity:
+    # Each running job with its share done.
+    running: list[tuple[Job, float]]
+    pace: Pace
+    workers: int
+    idle_gpu: str | None
+    # The error of a worker that found the disk full.
+    disk_full: str | None
+    # What all workers have spent on the models' arithmetic.
+    computing_seconds: float
+
+
+class Board:
+    """Runs as an asynchronous Ray actor. The earliest trial goes first, so trials end in order."""
+
+    def __init__(self, pace: Pace) -> None:
+        self._pace = pace
+        self._postings: dict[Path, _Posting] = {}
+        self._queue: list[_Posting] = []
+        self._held: dict[int, _Posting] = {}
+        self._tickets: dict[int, object] = {}
+        self._arrivals: dict[int, Arrival] = {}
+        self._retired: set[int] = set()
+        self._changed = asyncio.Event()
+        self._disk_full: str | None = None
+        self._computing_seconds = 0.0
+
+    async def post(self, trial: int, jobs: Sequence[Job]) -> None:
+        """A job that another trial has posted, as with a shared trunk, is done once."""
+        for job in jobs:
+            earlier = self._postings.get(job.output)
+            if earlier is None or earlier.error or earlier.cancelled:
+                self._postings[job.output] = _Posting(job, trial, whole=not job.begun)
+                self._queue.append(self._postings[job.output])
+        self._changed.set()
+
+    async def outcome(self, output: Path) -> str | None:
+        """Waits for a posted job, and gives its error if it had one."""
+        posting = self._postings[output]
+        await posting.ended.wait()
+        return posting.error
+
+    async def cancel(self, trial: int) -> None:
+        """Drops a trial's folds. Its trunk may be another trial's too."""
+        for posting in [*self._queue, *self._held.values()]:
+            posting.cancelled |= posting.trial == trial and posting.job.kind != "trunk"
+        self._queue = [posting for posting in self._queue if not posting.cancelled]
+
+    async def arrive(self, worker: int, arrival: Arrival) -> None:
+        """A worker that arrives while it holds a job has died and been started again."""
+        self._retry(worker, blamed=True)
+        if worker not in self._retired:
+            self._arrivals[worker] = arrival
+
+    async def retire(self, worker: int, node_died: bool) -> Arrival | None:
+        """The worker will not be back. Returns its latest arrival, if it ever came."""
+        self._retired.add(worker)
+        self._retry(worker, blamed=not node_died)
+        return self._arrivals.pop(worker, None)
+
+    async def take(self, worker: int) -> Job | None:
+        """Waits for a job. None tells the worker to end."""
+        ticket = self._tickets[worker] = object()
+        while True:
+            # A call outlives a worker that died while it waited.
+            if self._tickets.get(worker) is not ticket or worker in self._retired:
+                return None
+            if self._queue and not self._disk_full:
+                break
+            self._changed.clear()
+            await self._changed.wait()
+        posting = min(self._queue, key=lambda each: each.trial)
+        self._queue = [each for each in self._queue if each is not posting]
+        posting.started, posting.share = time.monotonic(), 0
+        self._held[worker] = posting
+        job = posting.job
+        return replace(job, pieces=PIECES[posting.deaths]) if isinstance(job, FoldJob) else job
+
+    async def still_wanted(self, worker: int, share: float, computed: float = 0) -> bool:
+        self._computing_seconds += computed
+        if posting := self._held.get(worker):
+            posting.share = share
+        return posting is not None and not posting.cancelled
+
+    async def finish(self, worker: int, error: str | None, computed: float = 0) -> None:
+        self._computing_seconds += computed
+        if posting := self._held.pop(worker, None):
+            if error is None and posting.whole:
+                self._pace.observe(posting.job, time.monotonic() - posting.started)
+            posting.error = error
+            posting.ended.set()
+
+    async def halt(self, error: str) -> None:
+        """A full disk is no fault of a recipe's: no job fails of it, and none is handed out."""
+        self._disk_full = error
+
+    async def activity(self) -> Activity:
+        running = [(each.job, each.share) for each in self._held.values()]
+        idle_gpu = next(filter(None, (arrival.idle_gpu for arrival in self._arrivals.values())), None)
+        workers = len(self._arrivals)
+        return Activity(running, self._pace, workers, idle_gpu, self._disk_full, self._computing_seconds)
+
+    def _retry(self, worker: int, blamed: bool) -> None:
+        self._tickets.pop(worker, None)
+        self._changed.set()
+        if (lost := self._held.pop(worker, None)) is None:
+            return
+        lost.deaths, lost.whole = lost.deaths + blamed, False
+        if lost.job.output.exists() or lost.cancelled:
+            lost.ended.set()
+        elif lost.deaths < len(PIECES):
+            self._queue.insert(0, lost)
+        else:
+            lost.error = (
+                f"its worker died {lost.deaths} times, perhaps out of memory even in small steps; "
+                "try fewer --workers, a smaller encoder or a lower max_tokens"
+            )
+            lost.ended.set()

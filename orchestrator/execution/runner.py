@@ -1,0 +1,120 @@
+"""Doing a job. It needs no Ray, so a fold can be run under a debugger."""
+
+import time
+from collections.abc import Callable
+from functools import lru_cache, partial
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from orchestrator.models.bert import Bert
+from orchestrator.models.encoders import Encoder
+from orchestrator.models.network import pretrained_network
+from orchestrator.models.outputs import usable_rows
+from orchestrator.models.tokens import Tokens
+from orchestrator.search.jobs import ChunkJob, FoldJob, Job
+from orchestrator.storage.files import digest, is_disk_full
+from orchestrator.storage.records import FoldReport
+from orchestrator.storage.sweeps import Sweep
+from orchestrator.storage.tensor_files import as_arrays, write_arrays
+from orchestrator.training.checkpoints import Progress
+from orchestrator.training.devices import Hardware
+from orchestrator.training.fit import Examples, Inputs, fit, top_alone
+from orchestrator.training.memory import Pieces, explaining_memory
+from orchestrator.training.prediction import predict, workable
+from orchestrator.training.trunk import (
+    KeptVectors,
+    LiveStates,
+    PooledStates,
+    TrunkStates,
+    pool_rows,
+    write_chunk,
+)
+
+# A warm worker keeps what its next job is likely to need.
+_sweep = lru_cache(maxsize=1)(Sweep)
+_tokens = lru_cache(maxsize=2)(Tokens.load)
+_pooled = KeptVectors()
+
+
+@lru_cache(maxsize=1)
+def _trunk(encoder: Path, depth: int) -> Bert:
+    return Encoder.read(encoder).trunk(depth)
+
+
+def run_job(job: Job, hardware: Hardware, check_in: Callable[[float], None]) -> None:
+    """`check_in` hears the share done, often, and may raise to stop."""
+    with explaining_memory():
+        if isinstance(job, ChunkJob):
+            trunk = _trunk(job.encoder, job.depth)
+            write_chunk(trunk, _tokens(job.tokens), job.chunk, job.trunk, hardware, check_in)
+        elif isinstance(job, FoldJob):
+            _train_fold(job, hardware, check_in)
+
+
+def _train_fold(job: FoldJob, hardware: Hardware, check_in: Callable[[float], None]) -> None:
+    sweep, recipe, encoder = _sweep(job.sweep), job.recipe, Encoder.read(job.encoder)
+    # From the recipe, not the trial's number: a fold is the same whenever and wherever it is trained.
+    seed = int(digest(sweep.design.seed, {**recipe.settings(), "encoder": None}, job.fold), 16)
+    # Another torch may keep its generators' state in another form.
+    identity = digest(seed, sweep.design.data_hash, encoder.revision, torch.__version__)
+    progress = Progress(sweep.progress_file(job.trial, job.fold), identity)
+    rows = sweep.learnable
+    training = usable_rows(recipe, sweep.targets, rows.labels, sweep.training_rows(job.fold))
+    if not len(training):
+        raise ValueError(f"fold {job.fold} leaves this recipe no labelled row to train on")
+    examples = Examples(_inputs(job, encoder, hardware, check_in), rows.labels, rows.soft_labels, training)
+    torch.manual_seed(seed)
+    network = pretrained_network(recipe, sweep.targets, encoder)
+    hardware = workable(hardware, network, examples)
+    rng = np.random.default_rng(seed)
+    if (first := recipe.for_head_start()) and encoder.split(recipe).frozen:
+        # Too short to store: a fold that resumes does it again, and then takes the stored state.
+        with top_alone(network):
+            fit(network, first, examples, hardware, rng, lambda _: check_in(0.0), Pieces(job.pieces), None)
+    curve = fit(network, recipe, examples, hardware, rng, check_in, Pieces(job.pieces), progress)
+    validation = sweep.validation_rows(job.fold)
+    probabilities = predict(network, examples.inputs, validation, hardware, check_in, Pieces(job.pieces))
+    seconds = progress.seconds
+    report = FoldReport(
+        curve, time.time() - seconds, seconds, str(hardware), hardware.place, progress.resumed_epochs
+    )
+    write = partial(write_arrays, arrays=as_arrays(network.state_dict()))
+    _replace_progress(progress, lambda: sweep.save_fold(job.trial, job.fold, report, probabilities, write))
+
+
+def _replace_progress(progress: Progress, save_fold: Callable[[], None]) -> None:
+    try:
+        save_fold()
+    except OSError as error:
+        if not is_disk_full(error) or not progress.path.exists():
+            raise
+        # It takes three times the room that the fold needs.
+        progress.discard()
+        save_fold()
+    progress.discard()
+
+
+def _inputs(job: FoldJob, encoder: Encoder, hardware: Hardware, check_in: Callable[[float], None]) -> Inputs:
+    tokens, split, pooling = _tokens(job.tokens), encoder.split(job.recipe), job.recipe.pooling
+    trunk = partial(_trunk, job.encoder, split.frozen)
+    try:
+        if not split.frozen:
+            return tokens
+        if job.trunk is not None:
+            return (
+                TrunkStates(job.trunk, tokens)
+                if split.tuned
+                else PooledStates.read(job.trunk, tokens, pooling)
+            )
+        if split.tuned:
+            return LiveStates(trunk(), tokens, hardware)
+        pooled = _pooled.get(
+            (job.tokens, job.encoder, split.frozen, hardware),
+            lambda: pool_rows(trunk(), tokens, hardware, check_in, Pieces(job.pieces)),
+        )
+        return PooledStates(pooled[pooling])
+    finally:
+        # Training needs the memory.
+        _trunk.cache_clear()

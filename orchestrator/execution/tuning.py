@@ -1,0 +1,201 @@
+"""Ray Tune's loop: the planner is its searcher and scheduler, and its trials post their folds as jobs."""
+
+import contextlib
+import errno
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray import tune
+from ray.tune.schedulers import FIFOScheduler
+from ray.tune.search import Searcher
+
+from orchestrator.errors import SweepError
+from orchestrator.execution.job_queue import BOARD, Activity, Board
+from orchestrator.execution.worker import await_files
+from orchestrator.execution.worker_pool import NODE_LABEL, Fleet, Nodes
+from orchestrator.search.jobs import ChunkJob, FoldJob, Job, TrialJobs
+from orchestrator.search.planner import Assignment, Planner
+from orchestrator.search.scoring import with_next_fold
+from orchestrator.storage.records import Trial
+from orchestrator.storage.sweeps import Sweep
+
+_sweep = lru_cache(maxsize=1)(Sweep)
+
+SECONDS_PER_LOOK = 0.5
+# What Ray raises while it starts a dead board again.
+BOARD_AWAY = ray.exceptions.ActorUnavailableError
+
+
+class TrialActor(tune.Trainable):
+    def setup(self, config: dict[str, Any]) -> None:
+        self.board = ray.get_actor(BOARD)
+        self.trial: Trial = config["trial"]
+        self.jobs: TrialJobs = config["jobs"]
+        self.posted: set[Path] | None = None
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        self.setup(new_config)
+        return True
+
+    def step(self) -> dict[str, Any]:
+        fold = self.jobs.folds[self.trial.folds_done]
+        sweep, error = _sweep(fold.sweep), None
+        if self.posted is None:
+            left = self.jobs.unfinished()
+            error = self._wait(self._post([job for job in left if isinstance(job, ChunkJob)]))
+            chunks = tuple(chunk.output for chunk in self.jobs.chunks)
+            folds = [
+                replace(job, needs=chunks, begun=sweep.progress_file(job.trial, job.fold).exists())
+                for job in left
+                if isinstance(job, FoldJob)
+            ]
+            self.posted = set() if error else self._post(folds)
+        if error := error or self._wait(self.posted & {fold.output}):
+            self.trial = replace(self.trial, state="fail", error=error)
+        else:
+            await_files([fold.output])
+            self.trial = with_next_fold(sweep, self.trial)
+        return {"trial": self.trial, "score": self.trial.score or 0.0}
+
+    def _post(self, jobs: Sequence[Job]) -> set[Path]:
+        ray.get(self.board.post.remote(self.trial.number, jobs))
+        return {job.output for job in jobs}
+
+    def _wait(self, outputs: set[Path]) -> str | None:
+        errors = ray.get([self.board.outcome.remote(output) for output in outputs])
+        return next(filter(None, errors), None)
+
+
+class _OutOfTime(BaseException):
+    """Leaves Tune at once, as Ctrl-C does. Not an Exception, which Tune would catch."""
+
+
+class Tuning:
+    def __init__(self, planner: Planner, nodes: Nodes, deadline: float, warn: Callable[[str], None]) -> None:
+        """Starts the workers, which get ready in the background. `deadline` is by `time.monotonic`."""
+        self.planner, self.scratch, self.deadline = planner, nodes.scratch, deadline
+        # All but the workers stay with the driver, so another node's death takes nothing else with it.
+        self.here = {NODE_LABEL: ray.get_runtime_context().get_node_id()}
+        # A new board is empty. Its death ends the trials' calls, and they post their jobs again.
+        board = ray.remote(Board).options(name=BOARD, num_cpus=0, label_selector=self.here, max_restarts=-1)
+        self.board = board.remote(planner.pace)
+        self.fleet = Fleet(self.board, planner.crew, nodes, warn)
+        self.fleet.tend()
+
+    def run(
+        self, first: Assignment, on_trial: Callable[[Trial], None], on_activity: Callable[[Activity], None]
+    ) -> None:
+        """Returns when no trial is called for or the time is up."""
+
+        def record(trial: Trial) -> Trial:
+            trial = self.planner.record(trial)
+            if trial.state not in ("running", "waiting"):
+                self.board.cancel.remote(trial.number)
+            on_trial(trial)
+            return trial
+
+        def look() -> None:
+            if time.monotonic() >= self.deadline:
+                raise _OutOfTime
+            with contextlib.suppress(BOARD_AWAY, ray.exceptions.GetTimeoutError):
+                activity = ray.get(self.board.activity.remote(), timeout=SECONDS_PER_LOOK)
+                if activity.disk_full:
+                    raise OSError(errno.ENOSPC, activity.disk_full)
+                self.planner.pace = activity.pace
+                on_activity(activity)
+                self.fleet.tend()
+                self.planner.crew = replace(self.planner.crew, workers=max(1, len(self.fleet)))
+
+        tuner = tune.Tuner(
+            # A trial only waits for the workers: if it held a CPU they might never get theirs.
+            tune.with_resources(
+                TrialActor, tune.PlacementGroupFactory([{"memory": 1}], bundle_label_selector=[self.here])
+            ),
+            tune_config=tune.TuneConfig(
+                search_alg=_PlannerSearch(self.planner, first, self.deadline, record),
+                scheduler=_PlannerScheduler(record),
+                num_samples=-1,
+                reuse_actors=True,
+                trial_dirname_creator=lambda trial: trial.trial_id,
+            ),
+            run_config=tune.RunConfig(
+                name="tune",
+                storage_path=str(self.scratch),
+                callbacks=[_Every(look)],
+                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+                verbose=0,
+            ),
+        )
+        try:
+            with contextlib.suppress(_OutOfTime):
+                tuner.fit()
+        except ray.exceptions.RayError as error:
+            raise SweepError(
+                f"Ray has failed: {error}\nFinished folds are kept: run the same command to carry on."
+            ) from error
+        finally:
+            self.fleet.dismiss()
+
+
+class _DriverOnly:
+    """Tune pickles its parts for a restore that is never used. They hold open files, so store nothing."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}
+
+
+class _PlannerSearch(_DriverOnly, Searcher):
+    def __init__(
+        self, planner: Planner, first: Assignment, deadline: float, record: Callable[[Trial], Trial]
+    ) -> None:
+        super().__init__(metric="score", mode="max")
+        self.planner, self.deadline, self.record = planner, deadline, record
+        self.ready = [first]
+        self.numbers: dict[str, int] = {}
+        # Tune asks ten times a second, and the answer only changes when a trial ends.
+        self.idle = False
+
+    def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
+        crew, folds = self.planner.crew, self.planner.sweep.design.validated_folds
+        if self.idle or len(self.numbers) >= crew.concurrent_trials(folds):
+            return None
+        assignment = self.ready.pop() if self.ready else self.planner.next(self.deadline - time.monotonic())
+        if assignment is None:
+            self.idle = True
+            return None if self.planner.active else Searcher.FINISHED
+        self.numbers[trial_id] = assignment.trial.number
+        return {"trial": assignment.trial, "jobs": assignment.jobs}
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        self.idle = False
+        number = self.numbers.pop(trial_id)
+        if number in self.planner.active:
+            self.record(self.planner.lost(number))
+
+    def save(self, checkpoint_path: str) -> None:
+        """The workspace holds all the state."""
+
+
+class _PlannerScheduler(_DriverOnly, FIFOScheduler):
+    def __init__(self, record: Callable[[Trial], Trial]) -> None:
+        super().__init__()
+        self.record = record
+
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
+        return str(self.CONTINUE if self.record(result["trial"]).state == "running" else self.STOP)
+
+
+class _Every(_DriverOnly, tune.Callback):
+    def __init__(self, look: Callable[[], None]) -> None:
+        self.look = look
+        self.due = 0.0
+
+    def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
+        if time.monotonic() >= self.due:
+            self.look()
+            self.due = time.monotonic() + SECONDS_PER_LOOK

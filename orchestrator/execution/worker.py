@@ -1,0 +1,107 @@
+"""A Ray Train worker, which stays warm and takes one job after another."""
+
+import contextlib
+import os
+import socket
+import time
+import traceback
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import ray
+
+from orchestrator.execution.job_queue import Arrival
+from orchestrator.storage.files import is_disk_full
+
+# NFS may go on for a minute saying that a file it once failed to find is absent.
+PATIENCE_SECONDS = 75
+SECONDS_PER_LOOK = 0.2
+
+SECONDS_PER_CHECK_IN = 0.5
+
+
+def await_files(paths: Iterable[Path]) -> None:
+    """Returns once they can be seen. If they never are, their reader gives the error."""
+    give_up = time.monotonic() + PATIENCE_SECONDS
+    for path in paths:
+        while not path.exists() and time.monotonic() < give_up:
+            time.sleep(SECONDS_PER_LOOK)
+            # Opening a folder makes NFS ask its server again.
+            with contextlib.suppress(OSError):
+                os.scandir(path.parent).close()
+
+
+class _CancelledError(Exception):
+    """The job's trial was pruned, or the job has gone to another worker."""
+
+
+class _CheckIn:
+    """Called after each batch of one job, so the time between two calls is the model's arithmetic."""
+
+    def __init__(self, board: Any, worker: int) -> None:
+        self._board, self._worker = board, worker
+        self._left_at: tuple[float, float] | None = None
+        self._answer: Any = None
+        self.untold_seconds = 0.0
+
+    def __call__(self, share: float) -> None:
+        if self._left_at is not None:
+            # The lesser, so that waiting for the disk or for a core does not count.
+            self.untold_seconds += min(now - then for now, then in zip(_clocks(), self._left_at, strict=True))
+        if self.untold_seconds > SECONDS_PER_CHECK_IN:
+            # The answer to the call before, which has long been there.
+            if self._answer is not None and not ray.get(self._answer):
+                raise _CancelledError
+            self._answer = self._board.still_wanted.remote(self._worker, share, self.untold_seconds)
+            self.untold_seconds = 0.0
+        self._left_at = _clocks()
+
+
+def _clocks() -> tuple[float, float]:
+    return time.monotonic(), time.process_time()
+
+
+def serve(config: dict[str, Any]) -> None:
+    context = ray.get_runtime_context()
+    gpus = context.get_accelerator_ids().get("GPU", [])
+    # Encoders are read from the workspace.
+    os.environ["HF_HUB_OFFLINE"] = "1"
+    if not gpus:
+        # Ray leaves a node's GPUs visible to a worker that was given none.
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+    # Imported here because Train's controller loads this module too.
+    import torch
+
+    from orchestrator.execution.runner import run_job
+    from orchestrator.training.devices import Hardware, dedicate_to_training
+
+    board, worker = config["board"], config["worker"]
+    dedicate_to_training(config["threads"])
+    place = [socket.gethostname(), f"node {context.get_node_id()[:8]}", *(f"GPU {gpu}" for gpu in gpus)]
+    hardware = replace(Hardware.detect(), place=", ".join(place))
+    idle_gpu = hardware.place if gpus and hardware.device.type != "cuda" else None
+    ray.get(board.arrive.remote(worker, Arrival(ray.util.get_current_placement_group(), idle_gpu)))
+    while job := ray.get(board.take.remote(worker)):
+        error, check_in = None, _CheckIn(board, worker)
+        try:
+            # Its last worker may have died between storing it and saying so.
+            if not job.output.exists():
+                await_files([job.tokens, *job.needs])
+                run_job(job, hardware, check_in)
+        except _CancelledError:
+            error = "cancelled"
+        except (ray.exceptions.RayError, torch.AcceleratorError):
+            # After a fault on a GPU every later job in this process would fail too. Train starts a new one.
+            raise
+        except Exception as failure:  # One recipe's failure is its trial's, and the worker goes on.
+            error = f"{type(failure).__name__}: {failure}"
+            if is_disk_full(failure):
+                ray.get(board.halt.remote(error))
+                continue
+            traceback.print_exc()
+        # Another worker on the same card may need it.
+        torch.cuda.empty_cache()
+        ray.get(board.finish.remote(worker, error, check_in.untold_seconds))

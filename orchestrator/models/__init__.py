@@ -1,0 +1,1 @@
+"""Encoders, pooling, heads, losses and TF-IDF: all that a model is made of."""

@@ -1,0 +1,118 @@
+"""How many workers the machines get, and what each of them has."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from orchestrator.errors import UserError, counted
+
+# Enough to fine-tune a base-sized encoder in full.
+BYTES_PER_CPU_WORKER = 4 * 2**30
+# On a cluster, cores that a GPU worker would leave idle are better left to other jobs.
+CORES_PER_CLUSTER_GPU_WORKER = 4
+# Guesses at a worker's speed against the reference core, replaced by measurement once a job has finished.
+GPU_SPEED = 100.0
+FP32_CORE_SPEED, BF16_CORE_SPEED = 0.7, 1.3
+
+
+@dataclass(frozen=True)
+class Machine:
+    cores: int
+    gpus: int
+    memory: float
+    core_speed: float = FP32_CORE_SPEED
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """What the user asked for. None leaves it to the machines."""
+
+    workers: int | None = None
+    cpus_each: int | None = None
+    gpus_each: float | None = None
+    concurrent_trials: int | None = None
+
+
+@dataclass(frozen=True)
+class Crew:
+    # As many as there is room for now: a cluster's nodes come and go.
+    workers: int
+    cpus_each: int
+    gpus_each: float
+    assumed_pace: float
+    most_workers: float = math.inf
+    trials_at_once: int | None = None
+
+    def room_on(self, machine: Machine) -> int:
+        by_cores = machine.cores // self.cpus_each
+        return min(by_cores, _gpu_shares(machine, self.gpus_each)) if self.gpus_each else by_cores
+
+    def concurrent_trials(self, folds: int) -> int:
+        """One more than fills the workers, so that none idles through a trial's last fold."""
+        # With one worker each trial hears of all the trials before it, and a sweep repeats exactly.
+        return self.trials_at_once or (1 if self.workers == 1 else -(-self.workers // folds) + 1)
+
+    def __str__(self) -> str:
+        share = counted(self.cpus_each, "CPU core")
+        if self.gpus_each:
+            share = f"{'' if self.gpus_each == 1 else f'{self.gpus_each:g} of '}a GPU and {share}"
+        return f"1 worker with {share}" if self.workers == 1 else f"{self.workers} workers with {share} each"
+
+
+def local_crew(machine: Machine, wishes: Wishes, jobs: int | None = None) -> Crew:
+    """A worker per GPU, or else per core: folds side by side beat threads within a fold."""
+    gpus_each = _gpus_each([machine], wishes, "This machine has")
+    most = min(wishes.workers or math.inf, jobs or math.inf)
+    workers = min(most, wishes.workers or _natural_workers(machine, gpus_each))
+    cpus_each = wishes.cpus_each or max(1, int(machine.cores // workers))
+    return _crew([machine], wishes, cpus_each, gpus_each, workers, "This machine has")
+
+
+def cluster_crew(machines: Sequence[Machine], wishes: Wishes, most_workers: int) -> Crew:
+    """Every worker has the same share, so it is sized for the smallest node."""
+    gpus_each = _gpus_each(machines, wishes, "The cluster's nodes have")
+    usable = (machine for machine in machines if machine.cores and (machine.gpus or not gpus_each))
+    share = min((machine.cores // _natural_workers(machine, gpus_each) for machine in usable), default=1)
+    cpus_each = wishes.cpus_each or (min(share, CORES_PER_CLUSTER_GPU_WORKER) if gpus_each else share)
+    most = wishes.workers or most_workers
+    return _crew(machines, wishes, cpus_each, gpus_each, most, "The cluster's nodes have")
+
+
+def _gpus_each(machines: Sequence[Machine], wishes: Wishes, they_have: str) -> float:
+    has_gpu = any(machine.gpus for machine in machines)
+    if wishes.gpus_each is None:
+        return float(has_gpu)
+    if wishes.gpus_each and not has_gpu:
+        raise UserError(f"--gpus-per-worker is {wishes.gpus_each:g}. {they_have} no GPU: leave the flag out.")
+    if wishes.gpus_each > 1:
+        raise UserError(
+            f"--gpus-per-worker is {wishes.gpus_each:g}, but a fold trains on one GPU. Give 1 or a fraction: "
+            "more GPUs train more folds side by side."
+        )
+    return wishes.gpus_each
+
+
+def _natural_workers(machine: Machine, gpus_each: float) -> int:
+    most = _gpu_shares(machine, gpus_each) if gpus_each else round(machine.memory / BYTES_PER_CPU_WORKER)
+    return max(1, min(machine.cores, most))
+
+
+def _gpu_shares(machine: Machine, gpus_each: float) -> int:
+    """A share never spans two GPUs. Ray counts in ten-thousandths."""
+    return machine.gpus * (10_000 // max(1, round(gpus_each * 10_000)))
+
+
+def _crew(
+    machines: Sequence[Machine], wishes: Wishes, cpus_each: int, gpus_each: float, most: float, they_have: str
+) -> Crew:
+    speed = GPU_SPEED * gpus_each or cpus_each * min(machine.core_speed for machine in machines)
+    wanted = Crew(wishes.workers or 1, cpus_each, gpus_each, 1 / speed)
+    room = sum(map(wanted.room_on, machines))
+    if room < wanted.workers:
+        sizes = dict.fromkeys((machine.cores, machine.gpus) for machine in machines)
+        have = "; ".join(f"{counted(cores, 'CPU core')} and {counted(gpus, 'GPU')}" for cores, gpus in sizes)
+        raise UserError(
+            f"There is no room for {wanted}. {they_have} {have}, which is room for {room}. "
+            "Lower --workers, --cpus-per-worker or --gpus-per-worker."
+        )
+    return Crew(int(min(room, most)), cpus_each, gpus_each, 1 / speed, most, wishes.concurrent_trials)

@@ -1,0 +1,1 @@
+"""Stored files: atomic writes, the workspace's paths and records, leases and disk limits."""
