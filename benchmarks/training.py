@@ -33,10 +33,10 @@ from orchestrator.models.network import pretrained_network
 from orchestrator.models.tokens import Tokens, tokenize
 from orchestrator.recipe import Recipe
 from orchestrator.targets import Target, Targets
-from orchestrator.training.checkpoints import Progress
+from orchestrator.training.checkpoints import Checkpoint
 from orchestrator.training.devices import Hardware, dedicate_to_training
 from orchestrator.training.fit import Examples, fit
-from orchestrator.training.memory import Pieces
+from orchestrator.training.memory import MicroBatcher
 
 MODELS = {"minilm": "sentence-transformers/all-MiniLM-L6-v2", "roberta": "FacebookAI/roberta-base"}
 # Each one's type, layers, width and vocabulary, for random weights.
@@ -56,10 +56,19 @@ def ours(encoder: Encoder, tokens: Tokens, labels: np.ndarray, hardware: Hardwar
 
     def train(rows: int) -> None:
         examples = Examples(tokens, labels[:, None].astype(np.float32), None, np.arange(rows))
-        progress = Progress(encoder.folder.with_name("progress"), "")
+        checkpoint = Checkpoint(encoder.folder.with_name("checkpoint"), "")
         # A fold has several epochs to spread a save over, and the peer saves nothing either.
-        progress.is_due = lambda size: False
-        fit(network, recipe, examples, hardware, np.random.default_rng(0), lambda _: None, Pieces(), progress)
+        checkpoint.is_due = lambda size: False
+        fit(
+            network,
+            recipe,
+            examples,
+            hardware,
+            np.random.default_rng(0),
+            lambda _: None,
+            MicroBatcher(),
+            checkpoint,
+        )
 
     return lambda rows: partial(train, rows)
 

@@ -59,7 +59,7 @@ def main(arguments: Namespace) -> None:
         usage = survey.usage()
     total, freeable = sum(each.bytes for each in usage), sum(each.freeable for each in usage)
     available = shutil.disk_usage(workspace.root).free
-    running = sorted({claim.task for claim in workspace.claims.live()})
+    running = sorted({lease.task for lease in workspace.leases.live()})
     if arguments.json:
         sums = {"bytes": total, "freeable": freeable, "freed": freed, "available": available}
         print_json({**sums, "running": running, "usage": [asdict(each) for each in usage]})

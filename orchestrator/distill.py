@@ -10,7 +10,7 @@ from orchestrator.cli.flags import add_layout_flags, layout_of
 
 if TYPE_CHECKING:
     from orchestrator.cli.output import Output
-    from orchestrator.distilling.comparison import Comparison
+    from orchestrator.distilling.comparison import StudentComparison
     from orchestrator.storage.workspace import Workspace
 
 
@@ -58,10 +58,10 @@ def main(arguments: Namespace) -> None:
 
 def _distill(
     arguments: Namespace, workspace: "Workspace", task: str, output: "Output"
-) -> tuple["Comparison", bool]:
+) -> tuple["StudentComparison", bool]:
     from orchestrator.cli.lookup import input_files
     from orchestrator.corpus.io.texts import TextFile, Wanted
-    from orchestrator.exporting.destination import Input, check_folder, drafted
+    from orchestrator.exporting.destination import Input, check_folder, staged
     from orchestrator.serving.manifest import Manifest
 
     teacher = workspace.latest_ensemble(task, output.say)
@@ -81,9 +81,9 @@ def _distill(
     from orchestrator.distilling.saving import save_as_ensemble, save_for_transformers
     from orchestrator.distilling.student import choose_student, train_student
     from orchestrator.distilling.targets import (
-        labelled_lessons,
+        labelled_targets,
         teachers_sweep,
-        unlabelled_lessons,
+        unlabelled_targets,
         unlabelled_texts,
     )
     from orchestrator.rows import joined
@@ -96,21 +96,23 @@ def _distill(
     if not manifest.members:
         output.say("This ensemble is of TF-IDF alone, which is likely to be faster than any student.")
 
-    lessons = labelled_lessons(sweep, manifest)
-    output.say(f"{recipe.encoder} learns from {len(lessons):,} training rows and {len(texts):,} other texts.")
+    transfer_set = labelled_targets(sweep, manifest)
+    output.say(
+        f"{recipe.encoder} learns from {len(transfer_set):,} training rows and {len(texts):,} other texts."
+    )
     if texts:
         with output.bar("Labelling the other texts", len(texts)) as advance:
-            lessons = joined(lessons, unlabelled_lessons(Ensemble(teacher), texts, advance))
+            transfer_set = joined(transfer_set, unlabelled_targets(Ensemble(teacher), texts, advance))
     with output.meter("Training the student") as show:
         recipe = replace(recipe, epochs=arguments.epochs or recipe.epochs)
-        student = train_student(recipe, encoder, sweep, lessons, show)
+        student = train_student(recipe, encoder, sweep, transfer_set, show)
     output.say(*student.notes)
 
     for_pipeline = len(sweep.targets.scored) == 1
-    with drafted(arguments.output, check_output) as draft:
-        save_as_ensemble(draft, student, manifest)
+    with staged(arguments.output, check_output) as temporary:
+        save_as_ensemble(temporary, student, manifest)
         if for_pipeline:
-            save_for_transformers(draft, student, sweep.targets)
+            save_for_transformers(temporary, student, sweep.targets)
     if for_pipeline and sweep.cleaning:
         output.say(f"A pipeline leaves out the task's cleaning ({', '.join(sweep.cleaning)}): do that first.")
     if for_pipeline and len(manifest.text_columns) > 1:

@@ -11,7 +11,7 @@ from orchestrator.errors import UserError
 
 if TYPE_CHECKING:
     from orchestrator.cli.output import Output
-    from orchestrator.exporting.comparison import Comparison, Sample
+    from orchestrator.exporting.comparison import ComparedTexts, ExportComparison
 
 # Rounding alone changes a label only where a probability sits on its threshold.
 LEAST_AGREEMENT = {"fp32": 0.99, "int8": 0.95}
@@ -38,7 +38,7 @@ def main(arguments: Namespace) -> None:
     # Imported in stages, so that --help and a mistake need not wait for torch.
     from orchestrator.cli.lookup import ensemble_folder, input_files
     from orchestrator.cli.output import Output, print_json
-    from orchestrator.exporting.destination import check_folder, drafted
+    from orchestrator.exporting.destination import check_folder, staged
     from orchestrator.exporting.ensemble import require
 
     require("onnx", "onnxruntime")
@@ -57,10 +57,10 @@ def main(arguments: Namespace) -> None:
     from orchestrator.exporting.comparison import compare
     from orchestrator.exporting.writing import write_export
 
-    with drafted(arguments.output, check_output) as draft:
-        write_export(folder, draft, precision)
+    with staged(arguments.output, check_output) as temporary:
+        write_export(folder, temporary, precision)
         with output.bar("Labelling with the export, then the original", 2 * len(sample.texts)) as advance:
-            comparison = compare(folder, draft, sample.texts, advance)
+            comparison = compare(folder, temporary, sample.texts, advance)
     _print_comparison(output, comparison, sample, precision)
     following = command_line("predict", arguments.workspace, str(arguments.output), "FILE", "-o", "OUT.csv")
     output.say("", f"Saved in {arguments.output}", f"Next: `{following}`.")
@@ -68,7 +68,7 @@ def main(arguments: Namespace) -> None:
         print_json({"path": str(arguments.output.resolve()), "precision": precision, **asdict(comparison)})
 
 
-def _sample(arguments: Namespace, folder: Path, output: "Output") -> "Sample":
+def _sample(arguments: Namespace, folder: Path, output: "Output") -> "ComparedTexts":
     from orchestrator.corpus.io.texts import TextFile, Wanted
     from orchestrator.exporting.comparison import sample_of_file, sample_of_sweep
     from orchestrator.exporting.description import is_export
@@ -91,7 +91,9 @@ def _sample(arguments: Namespace, folder: Path, output: "Output") -> "Sample":
     return sample_of_sweep(Workspace(arguments.workspace).latest_sweep(manifest.task)[0])
 
 
-def _print_comparison(output: "Output", comparison: "Comparison", sample: "Sample", precision: str) -> None:
+def _print_comparison(
+    output: "Output", comparison: "ExportComparison", sample: "ComparedTexts", precision: str
+) -> None:
     speed, size = comparison.rows_per_second, comparison.bytes
     output.table(
         f"Agreement with the original on {comparison.rows:,} texts from {sample.source}",

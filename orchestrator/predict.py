@@ -49,7 +49,7 @@ def main(arguments: Namespace) -> None:
     )
     from orchestrator.cli.spreadsheet import check_sheet
     from orchestrator.corpus.io.texts import TextFile, Wanted
-    from orchestrator.exporting.destination import check_file, drafted_file
+    from orchestrator.exporting.destination import check_file, staged_file
     from orchestrator.shipped import open_folder, read_manifest
 
     output = Output(sys.stderr)
@@ -73,12 +73,12 @@ def main(arguments: Namespace) -> None:
         check_sheet(arguments.output, rows.header, file.count, copied)
     output.say(*(f"The input's column {old!r} is written as {new!r}." for old, new in rows.renamed))
     with (
-        drafted_file(arguments.output, check_output) as draft,
+        staged_file(arguments.output, check_output) as temporary,
         output.bar("Labelling", file.count) as advance,
     ):
         # Cells that are copied from a file that others cannot read stay so.
-        draft.touch((0o600 | arguments.file.stat().st_mode & 0o066) if file.kept_names else 0o666)
-        guarded = write_predictions(rows.frames(advance), draft)
+        temporary.touch((0o600 | arguments.file.stat().st_mode & 0o066) if file.kept_names else 0o666)
+        guarded = write_predictions(rows.frames(advance), temporary)
     if guarded:
         output.say(
             f"Cells that a spreadsheet would run as a formula got an apostrophe in front: {guarded:,}. "

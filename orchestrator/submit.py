@@ -52,9 +52,11 @@ def main(arguments: Namespace) -> None:
 
     # A rehearsal finds a missing file, ensemble or folder before any model runs.
     with tempfile.TemporaryDirectory() as rehearsal:
-        for draft in write_submissions(arguments.task, data, Path(rehearsal), blanks):
+        for temporary in write_submissions(arguments.task, data, Path(rehearsal), blanks):
             inputs = input_files(arguments.workspace, next(iter(ensembles.values())), arguments.task, [])
-            check_file(arguments.output / draft.name, inputs, partial(has_files_of, draft), arguments.force)
+            check_file(
+                arguments.output / temporary.name, inputs, partial(has_files_of, temporary), arguments.force
+            )
     output.say(
         *(f"Wrote {file}" for file in write_submissions(arguments.task, data, arguments.output, labels))
     )

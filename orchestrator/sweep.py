@@ -11,7 +11,7 @@ from orchestrator.cli.flags import add_disk_flags, add_table_flags, add_worker_f
 
 if TYPE_CHECKING:
     from orchestrator.cli.output import Output
-    from orchestrator.execution.backends import Site
+    from orchestrator.execution.backends import RayBackend
     from orchestrator.rows import Corpus
     from orchestrator.search.planner import Planner
     from orchestrator.storage.sweeps import Sweep
@@ -78,23 +78,23 @@ def main(arguments: Namespace) -> None:
     output.say(*check_name(workspace, task, corpus, named=bool(arguments.name)))
     folds = _introduce(arguments, corpus, output)
 
-    from orchestrator.execution.backends import site_at
+    from orchestrator.execution.backends import ray_backend
     from orchestrator.search.preparation import encoder_notes, resume_notes
-    from orchestrator.search.resources import Wishes
+    from orchestrator.search.resources import ResourceRequest
 
     log, scratch = workspace.log_file(task.name), workspace.ray_folder(task.name)
-    wishes = Wishes(
+    request = ResourceRequest(
         arguments.workers, arguments.cpus_per_worker, arguments.gpus_per_worker, arguments.concurrent_trials
     )
     with (
         workspace.sweeping(task.name),
         noise_in(log) as output,
-        site_at(address_of(arguments), wishes, scratch, output.say) as site,
+        ray_backend(address_of(arguments), request, scratch, output.say) as backend,
     ):
         workspace.set_limits(task.name, arguments.disk_limit, arguments.trunk_limit)
         previous = workspace.latest_sweep(task.name)[0] if workspace.last_call(task.name) else None
         plan = partial(
-            _plan, arguments, workspace, site, budget, previous, task.spec.reader == "table", output
+            _plan, arguments, workspace, backend, budget, previous, task.spec.reader == "table", output
         )
         stored = workspace.sweep_folders(task.name)
         planner = plan(corpus, folds)
@@ -121,8 +121,8 @@ def main(arguments: Namespace) -> None:
             corpus.table.given_columns,
         )
         workspace.remember(task.name, call)
-        output.say(*encoder_notes(planner), f"{planner.crew}. Ray's own output goes to {log}")
-        planner.materials.trim_cache()
+        output.say(*encoder_notes(planner), f"{planner.resources}. Ray's own output goes to {log}")
+        planner.job_builder.trim_cache()
 
         from orchestrator.cli.progress import SweepProgress
         from orchestrator.execution.run import search
@@ -131,7 +131,7 @@ def main(arguments: Namespace) -> None:
         progress = SweepProgress(output, planner, started, deadline)
         with progress.shown(), recording(workspace, planner.sweep, output.say) as record:
             search(
-                planner, site, deadline, log, [progress.on_trial, record], progress.on_activity, output.say
+                planner, backend, deadline, log, [progress.on_trial, record], progress.on_activity, output.say
             )
         progress.conclude()
         ensemble, ui = (command_line(name, arguments.workspace) for name in ("ensemble", "ui"))
@@ -154,7 +154,7 @@ def _introduce(arguments: Namespace, corpus: "Corpus", output: "Output") -> "Ind
 def _plan(
     arguments: Namespace,
     workspace: "Workspace",
-    site: "Site",
+    backend: "RayBackend",
     budget: float,
     previous: "Sweep | None",
     own_table: bool,
@@ -164,14 +164,16 @@ def _plan(
 ) -> "Planner":
     """Fits the space to the rows and the budget, and begins the sweep or opens it again."""
     from orchestrator.corpus.folds import assign_folds
-    from orchestrator.search.adapting import Request, adapt
+    from orchestrator.search.adapting import SweepRequest, adapt
     from orchestrator.search.preparation import choose_space, prepare
     from orchestrator.search.sizing import sampled
 
-    crew = site.crew()
-    space, about_space = choose_space(arguments.space, arguments.model, crew.gpus_each > 0, own_table)
+    resources = backend.resources()
+    space, about_space = choose_space(arguments.space, arguments.model, resources.gpus_each > 0, own_table)
     output.say(about_space, *["Only the first fold is validated on."] * space.single_split)
-    request = Request(arguments.folds, arguments.seed, crew, budget, arguments.all_rows, arguments.trials)
+    request = SweepRequest(
+        arguments.folds, arguments.seed, resources, budget, arguments.all_rows, arguments.trials
+    )
     space, sample, notes = adapt(workspace, corpus, space, request, previous)
     if sample:
         folds = assign_folds(sampled(corpus, sample), arguments.folds, arguments.seed)
@@ -184,7 +186,7 @@ def _plan(
         space,
         arguments.trials,
         sample,
-        crew_for=site.crew,
+        resources_for=backend.resources,
         tell=output.say,
     )
 

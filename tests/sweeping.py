@@ -13,7 +13,7 @@ from orchestrator.corpus.load import load_corpus
 from orchestrator.execution.backends import LocalRay
 from orchestrator.execution.runner import run_job
 from orchestrator.search import preparation
-from orchestrator.search.resources import Wishes
+from orchestrator.search.resources import ResourceRequest
 from orchestrator.search.scoring import with_next_fold
 from orchestrator.search.space_files import load_space
 from orchestrator.storage.workspace import LastCall, Workspace
@@ -34,7 +34,7 @@ def write_space(folder, parameters, **others):
 
 
 def prepare(*arguments, **options):
-    return preparation.prepare(*arguments, crew_for=LocalRay(Wishes()).crew, **options)
+    return preparation.prepare(*arguments, resources_for=LocalRay(ResourceRequest()).resources, **options)
 
 
 def plan(folder, task, data, parameters, trials=None, folds=3, seed=0, weak=None, **others):

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 
 from orchestrator.cli.leaderboard import as_score
 from orchestrator.cli.output import Output
-from orchestrator.ensembling.choice import Choice
+from orchestrator.ensembling.choice import MemberChoice
 from orchestrator.ensembling.heldout import Breakdown, Measured, SplitResult
 from orchestrator.ensembling.result import SYSTEMS, Result, basis, measure_names, metric_name, remarks
 from orchestrator.targets import Target, Targets
 
 if TYPE_CHECKING:
-    from orchestrator.distilling.comparison import Comparison
+    from orchestrator.distilling.comparison import StudentComparison
 
 MOST_LABELS = 30
 
@@ -41,7 +41,7 @@ def print_next_step(output: Output, result: Result, predict: str) -> None:
         output.say(f"Next: `{predict}`.")
 
 
-def _print_choice(output: Output, targets: Targets, choice: Choice) -> None:
+def _print_choice(output: Output, targets: Targets, choice: MemberChoice) -> None:
     members = [choice.candidates[member.trial] for member in choice.members]
     voters = sum(len(each.folds) for each in members)
     output.table(
@@ -77,7 +77,7 @@ def _print_split(output: Output, targets: Targets, split: str, result: SplitResu
         )
 
 
-def print_student(output: Output, targets: Targets, comparison: "Comparison") -> None:
+def print_student(output: Output, targets: Targets, comparison: "StudentComparison") -> None:
     for split, models in comparison.heldout.items():
         for name, student in models["student"].items():
             both = {model.capitalize(): own[name] for model, own in models.items()}

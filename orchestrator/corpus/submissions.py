@@ -28,7 +28,7 @@ def write_submissions(task: str, data: Path, output_folder: Path, predict: Predi
     try:
         output_folder.mkdir(parents=True, exist_ok=True)
         for name, files in archives.items():
-            with atomic(output_folder / name) as draft, ZipFile(draft, "w", ZIP_DEFLATED) as archive:
+            with atomic(output_folder / name) as temporary, ZipFile(temporary, "w", ZIP_DEFLATED) as archive:
                 for file, lines in files.items():
                     archive.writestr(file, "".join(f"{line}\n" for line in lines))
     except OSError as error:

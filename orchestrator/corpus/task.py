@@ -257,5 +257,5 @@ def write_task_file(task: Task, path: Path) -> None:
     text = task_file_text(task, path.parent)
     if path.exists() and not (path.is_file() and path.read_bytes() == text.encode()):
         raise UserError(f"{path} exists, and holds something else. Remove it, or give another name.")
-    with atomic(path) as draft:
-        draft.write_bytes(text.encode())
+    with atomic(path) as temporary:
+        temporary.write_bytes(text.encode())

@@ -16,7 +16,7 @@ Bar = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
 
 
 @dataclass(frozen=True)
-class Comparison:
+class StudentComparison:
     # By split, then by model, then by target.
     heldout: dict[str, dict[str, dict[str, Breakdown]]]
     # By model.
@@ -32,7 +32,7 @@ class Comparison:
         return means["student"] / means["ensemble"] if means["ensemble"] else None
 
 
-def compare(sweep: Sweep, teacher: Path, student: Path, bar: Bar) -> Comparison:
+def compare(sweep: Sweep, teacher: Path, student: Path, bar: Bar) -> StudentComparison:
     """Both run as `predict` runs them. With no held-out split they are timed on training rows."""
     splits = sweep.heldout()
     texts = {split: list(rows.texts) for split, rows in splits.items()} or {"": sample_of_sweep(sweep).texts}
@@ -50,4 +50,4 @@ def compare(sweep: Sweep, teacher: Path, student: Path, bar: Bar) -> Comparison:
                     scored = sweep.targets, splits[split].labels, vote.decisions
                     heldout[split][name] = break_down(*scored, measure(*scored, seed), seed, copies[split])
         speeds[name] = count / seconds
-    return Comparison(heldout, speeds)
+    return StudentComparison(heldout, speeds)

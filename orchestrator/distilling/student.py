@@ -23,7 +23,7 @@ from orchestrator.storage.workspace import Workspace
 from orchestrator.training.checkpoints import DivergedError
 from orchestrator.training.devices import Hardware
 from orchestrator.training.fit import Examples, fit
-from orchestrator.training.memory import Pieces, TooLargeError, explaining_memory
+from orchestrator.training.memory import MicroBatcher, TooLargeError, explaining_memory
 from orchestrator.training.prediction import predict, workable
 from orchestrator.voting.cross_fitting import fit_thresholds
 from orchestrator.voting.thresholds import Vector, is_collapsed
@@ -60,26 +60,26 @@ def choose_student(
 
 
 def train_student(
-    recipe: Recipe, encoder: Encoder, sweep: Sweep, lessons: Rows, show: Callable[[float], None]
+    recipe: Recipe, encoder: Encoder, sweep: Sweep, transfer_set: Rows, show: Callable[[float], None]
 ) -> Student:
     """`show` hears the share done."""
-    recipe = replace(recipe, rows_per_epoch=max(len(lessons), LEAST_ROWS_PER_EPOCH))
-    texts = clean(lessons.texts, sweep.cleaning)
+    recipe = replace(recipe, rows_per_epoch=max(len(transfer_set), LEAST_ROWS_PER_EPOCH))
+    texts = clean(transfer_set.texts, sweep.cleaning)
     tokens = tokenize(encoder.load_tokenizer(), texts, encoder.max_tokens(recipe))
-    examples = Examples(tokens, lessons.labels, lessons.soft_labels, np.arange(len(lessons)))
+    examples = Examples(tokens, transfer_set.labels, transfer_set.soft_labels, np.arange(len(transfer_set)))
     torch.manual_seed(sweep.design.seed)
     rng = np.random.default_rng(sweep.design.seed)
     try:
         with explaining_memory():
             network = pretrained_network(recipe, sweep.targets, encoder)
             hardware = workable(Hardware.detect(), network, examples)
-            fit(network, recipe, examples, hardware, rng, show, Pieces(), progress=None)
-            rows = rng.permutation(len(lessons))[:MOST_THRESHOLD_ROWS]
-            probabilities = predict(network, tokens, rows, hardware, show, Pieces())
+            fit(network, recipe, examples, hardware, rng, show, MicroBatcher(), checkpoint=None)
+            rows = rng.permutation(len(transfer_set))[:MOST_THRESHOLD_ROWS]
+            probabilities = predict(network, tokens, rows, hardware, show, MicroBatcher())
     except (TooLargeError, DivergedError) as error:
         cause = "Memory ran out" if isinstance(error, TooLargeError) else "The loss stopped being a number"
         raise SweepError(f"{cause} in the student's training. {SMALLER}") from error
-    thresholds = fit_thresholds(sweep.targets, lessons.labels[rows], probabilities)
+    thresholds = fit_thresholds(sweep.targets, transfer_set.labels[rows], probabilities)
     notes = []
     if tokens.truncated:
         notes.append(

@@ -59,7 +59,7 @@ def unlabelled_texts(files: Sequence[TextFile], sweep: Sweep) -> tuple[list[str]
     return kept, [note] * (len(kept) < len(texts))
 
 
-def labelled_lessons(sweep: Sweep, manifest: Manifest) -> Rows:
+def labelled_targets(sweep: Sweep, manifest: Manifest) -> Rows:
     """The ensemble answers out of fold: that is stored, and its other models only repeat a row's label."""
     folds, members = sweep.design.validated_folds, [saved.member for saved in manifest.voters]
     ngrams = Tfidf(sweep).candidates() if manifest.ngram_members else []
@@ -75,16 +75,16 @@ def labelled_lessons(sweep: Sweep, manifest: Manifest) -> Rows:
     # Where a label is missing, the ensemble's answer stands alone.
     filled = np.where(np.isnan(own), taught, blend)
     soft = np.where(np.isnan(own), _where_applicable(sweep.targets, filled), blend)
-    return _lessons(sweep.targets, rows.texts, soft, rows.labels)
+    return _as_rows(sweep.targets, rows.texts, soft, rows.labels)
 
 
-def unlabelled_lessons(teacher: Ensemble, texts: Sequence[str], advance: Callable[[int], None]) -> Rows:
+def unlabelled_targets(teacher: Ensemble, texts: Sequence[str], advance: Callable[[int], None]) -> Rows:
     targets, members = teacher.manifest.targets, [saved.member for saved in teacher.manifest.voters]
     taught = np.empty((len(texts), targets.width), dtype=np.float32)
     for rows, answers in teacher.answers(texts):
         taught[rows] = consensus(targets, ballots(members, answers))
         advance(len(rows))
-    return _lessons(targets, texts, _where_applicable(targets, taught))
+    return _as_rows(targets, texts, _where_applicable(targets, taught))
 
 
 def consensus(targets: Targets, cast: Iterable[Ballot]) -> Matrix:
@@ -123,7 +123,7 @@ def _where_applicable(targets: Targets, taught: Matrix) -> Matrix:
     return applicable
 
 
-def _lessons(targets: Targets, texts: Sequence[str], soft: Matrix, known: Matrix | None = None) -> Rows:
+def _as_rows(targets: Targets, texts: Sequence[str], soft: Matrix, known: Matrix | None = None) -> Rows:
     """Without the rows that teach nothing. The hard labels are for the sampler and the thresholds."""
     hard = _decided(targets, soft)
     if known is not None:

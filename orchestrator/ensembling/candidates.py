@@ -105,8 +105,8 @@ class Tfidf:
     def candidates(self) -> list[Candidate]:
         """Those that have learnt something."""
         if not self._is_fitted():
-            with atomic(self.folder) as draft:
-                self._fit(draft)
+            with atomic(self.folder) as temporary:
+                self._fit(temporary)
                 if not self._is_fitted():
                     remove(self.folder)
         candidates = (self._candidate(number) for number in RECIPES)
@@ -127,8 +127,8 @@ class Tfidf:
                 (self.targets, list(texts[~held]), self.labels[~held], list(texts[held]))
                 for held in self._held
             ]
-            with atomic(path) as draft:
-                np.save(draft, self._in_row_order(self._each(tfidf_decisions, calls)))
+            with atomic(path) as temporary:
+                np.save(temporary, self._in_row_order(self._each(tfidf_decisions, calls)))
         decisions: Matrix = np.load(path)
         return decisions
 

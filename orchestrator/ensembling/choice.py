@@ -22,7 +22,7 @@ RESAMPLES = 200
 
 
 @dataclass(frozen=True)
-class Choice:
+class MemberChoice:
     rule: Rule
     members: tuple[Member, ...]
     # Always among `members`. Several where no one trial predicts everything.
@@ -44,7 +44,7 @@ class Choice:
         return self.candidates[member.trial].folds
 
 
-def choose(sweep: Sweep, rule: Rule, with_tfidf: bool = True) -> Choice:
+def choose(sweep: Sweep, rule: Rule, with_tfidf: bool = True) -> MemberChoice:
     """A listed system and the `top` trials are taken as they are, so TF-IDF never joins them."""
     design, targets, tfidf = sweep.design, sweep.targets, Tfidf(sweep)
     rule = replace(rule, threshold=design.threshold, everyone=design.system is not None and rule.top is None)
@@ -90,7 +90,7 @@ def choose(sweep: Sweep, rule: Rule, with_tfidf: bool = True) -> Choice:
             f"The encoders learnt from a sample of {len(sweep.train):,} training rows, and TF-IDF from "
             f"{len(tfidf.texts):,} of the {len(sweep.train) + len(sweep.spare):,}."
         )
-    return Choice(
+    return MemberChoice(
         rule,
         members,
         best_single=best_single,

@@ -8,7 +8,7 @@ import numpy as np
 
 from orchestrator.corpus.copies import has_copy_in
 from orchestrator.ensembling.candidates import Tfidf
-from orchestrator.ensembling.choice import Choice
+from orchestrator.ensembling.choice import MemberChoice
 from orchestrator.ensembling.shift import shift_warnings
 from orchestrator.errors import DataWarning
 from orchestrator.rows import Rows
@@ -69,7 +69,12 @@ class SplitResult:
 
 
 def score_split(
-    ensemble: Ensemble, sweep: Sweep, choice: Choice, split: str, rows: Rows, advance: Callable[[int], None]
+    ensemble: Ensemble,
+    sweep: Sweep,
+    choice: MemberChoice,
+    split: str,
+    rows: Rows,
+    advance: Callable[[int], None],
 ) -> SplitResult:
     targets = sweep.targets
     answers: Answers = {}
@@ -177,7 +182,9 @@ def _on_rows(targets: Targets, truth: Matrix, decisions: Matrix, seed: int) -> d
     }
 
 
-def _one_model(targets: Targets, truth: Matrix, choice: Choice, answers: Answers) -> dict[str, Measured]:
+def _one_model(
+    targets: Targets, truth: Matrix, choice: MemberChoice, answers: Answers
+) -> dict[str, Measured]:
     """The best trial's fold models one at a time, averaged: what voting across folds is measured against."""
     by_target: dict[str, list[Scores]] = {}
     for fold in sorted(set.intersection(*(set(choice.voting_folds(each)) for each in choice.best_single))):

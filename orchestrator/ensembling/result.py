@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from orchestrator.ensembling.choice import Choice
+from orchestrator.ensembling.choice import MemberChoice
 from orchestrator.ensembling.heldout import Breakdown, Measured, ScoreOnRows, SplitResult, break_down
 from orchestrator.errors import DataWarning, counted, first_few
 from orchestrator.targets import Target, Targets
@@ -32,7 +32,7 @@ class Result:
     task: str
     path: Path
     targets: Targets
-    choice: Choice
+    choice: MemberChoice
     heldout: dict[str, SplitResult]
 
     @cached_property

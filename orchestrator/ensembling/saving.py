@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from orchestrator.ensembling.candidates import tfidf_folder
-from orchestrator.ensembling.choice import Choice
+from orchestrator.ensembling.choice import MemberChoice
 from orchestrator.errors import UserError
 from orchestrator.models.encoder_files import damaged_encoder_files
 from orchestrator.models.encoders import Encoder
@@ -35,7 +35,7 @@ Retrain = Callable[[Sweep, Trial, Sequence[int]], None]
 def save(
     workspace: Workspace,
     sweep: Sweep,
-    choice: Choice,
+    choice: MemberChoice,
     *text_columns: str,
     table: TrainingTable = TrainingTable(),
     retrain: Retrain | None = None,
@@ -52,10 +52,10 @@ def save(
         if damaged := damaged_encoder_files(workspace.encoder_folder(key)):
             raise DamagedError(damaged[0], SWEEP_AGAIN)
     # The turn at retraining outlasts the draft, so whoever waits for it finds the folder.
-    with ExitStack() as turn, atomic(folder) as draft:
-        manifest.write(draft)
+    with ExitStack() as turn, atomic(folder) as temporary:
+        manifest.write(temporary)
         # First of all, as a running sweep may drop them at any moment.
-        if lacking := _take_weights(workspace, sweep, choice, manifest, draft):
+        if lacking := _take_weights(workspace, sweep, choice, manifest, temporary):
             if retrain is None:
                 raise UserError(f"Trial {lacking[0][0].number}'s weights are gone. `ensemble` trains them.")
             waiting = "Waiting for another `ensemble`, which is training members again."
@@ -66,13 +66,15 @@ def save(
                 retrain(stand_in, trial, folds)
                 for fold in folds:
                     model = trial.number, fold
-                    link_or_copy(stand_in.weights_file(*model), weights_file(draft, *model))
+                    link_or_copy(stand_in.weights_file(*model), weights_file(temporary, *model))
         for index, key in enumerate(encoders):
             encoder = Encoder.read(workspace.encoder_folder(key))
             own = (saved for saved in manifest.members if saved.encoder == index)
-            encoder.copy(encoder_folder(draft, index), max(encoder.split(each.recipe).frozen for each in own))
+            encoder.copy(
+                encoder_folder(temporary, index), max(encoder.split(each.recipe).frozen for each in own)
+            )
         if manifest.ngram_members:
-            link_or_copy(vocabulary_file(tfidf_folder(sweep)), vocabulary_file(draft))
+            link_or_copy(vocabulary_file(tfidf_folder(sweep)), vocabulary_file(temporary))
         if _damaged(manifest, folder):
             remove(folder)
     return folder
@@ -92,7 +94,7 @@ def _damaged(manifest: Manifest, folder: Path) -> list[Path]:
 
 
 def _take_weights(
-    workspace: Workspace, sweep: Sweep, choice: Choice, manifest: Manifest, draft: Path
+    workspace: Workspace, sweep: Sweep, choice: MemberChoice, manifest: Manifest, temporary: Path
 ) -> list[tuple[Trial, list[int]]]:
     """Returns the trials and folds whose weights are gone or damaged."""
     # The same model, scored on other rows, keeps weights that its trials may have dropped.
@@ -100,7 +102,7 @@ def _take_weights(
     alike = list(pattern.parent.glob(pattern.name))
     lacking: dict[int, tuple[Trial, list[int]]] = {}
     for number, fold in manifest.models:
-        trial, target = choice.candidates[number].trial, weights_file(draft, number, fold)
+        trial, target = choice.candidates[number].trial, weights_file(temporary, number, fold)
         if trial is None:
             link_or_copy(weights_file(tfidf_folder(sweep), number, fold), target)
             continue
@@ -117,7 +119,7 @@ def _key(manifest: Manifest) -> str:
     return digest(manifest.to_json())[:10]
 
 
-def _manifest(sweep: Sweep, choice: Choice, text_columns: Sequence[str]) -> tuple[Manifest, list[str]]:
+def _manifest(sweep: Sweep, choice: MemberChoice, text_columns: Sequence[str]) -> tuple[Manifest, list[str]]:
     """With the workspace's key for each of its encoders."""
     encoders: dict[str, int] = {}
     members, ngram_members = [], []

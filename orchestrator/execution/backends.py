@@ -21,11 +21,11 @@ from orchestrator.execution.reaper import reaping
 from orchestrator.search.resources import (
     BF16_CORE_SPEED,
     FP32_CORE_SPEED,
-    Crew,
     Machine,
-    Wishes,
-    cluster_crew,
-    local_crew,
+    ResourceRequest,
+    WorkerResources,
+    cluster_resources,
+    local_resources,
 )
 from orchestrator.system_memory import system_memory
 from orchestrator.training.devices import Hardware
@@ -68,25 +68,25 @@ def configure_ray() -> None:
 
 
 class LocalRay:
-    def __init__(self, wishes: Wishes) -> None:
-        self._wishes = wishes
+    def __init__(self, request: ResourceRequest) -> None:
+        self._request = request
         gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
         self._machine = Machine(
             # Two threads of one core add little, so they count only for a user who sets the numbers.
-            joblib.cpu_count(only_physical_cores=not (wishes.workers and wishes.cpus_each)),
+            joblib.cpu_count(only_physical_cores=not (request.workers and request.cpus_each)),
             gpus,
             system_memory().total,
             BF16_CORE_SPEED
             if not gpus and Hardware.detect().precision == torch.bfloat16
             else FP32_CORE_SPEED,
         )
-        self.crew()
+        self.resources()
 
-    def crew(self, jobs: int | None = None) -> Crew:
-        return local_crew(self._machine, self._wishes, jobs)
+    def resources(self, jobs: int | None = None) -> WorkerResources:
+        return local_resources(self._machine, self._request, jobs)
 
     @contextmanager
-    def running(self, crew: Crew) -> Iterator["Nodes"]:
+    def running(self, resources: WorkerResources) -> Iterator["Nodes"]:
         if "ray" in sys.modules and os.environ.get(LOOPBACK_SWITCH) != "0":
             raise RuntimeError(
                 "Ray was imported before its settings were made, and would listen on the network."
@@ -109,8 +109,8 @@ class LocalRay:
                 with _environment(private_home(scratch)):
                     ray.init(
                         address="local",
-                        num_cpus=crew.workers * crew.cpus_each,
-                        num_gpus=self._machine.gpus if crew.gpus_each else 0,
+                        num_cpus=resources.workers * resources.cpus_each,
+                        num_gpus=self._machine.gpus if resources.gpus_each else 0,
                         # Looking for a TPU can query a cloud's metadata host.
                         resources={"TPU": 0},
                         include_dashboard=False,
@@ -148,22 +148,24 @@ def _environment(values: dict[str, str]) -> Iterator[None]:
 
 
 class Cluster:
-    def __init__(self, nodes: "CheckedNodes", wishes: Wishes) -> None:
+    def __init__(self, nodes: "CheckedNodes", request: ResourceRequest) -> None:
         self._nodes = nodes
         most = max(1, system_memory().total // DRIVER_BYTES_PER_WORKER)
-        self._crew = cluster_crew(list(nodes.alive().values()), wishes, most)
-        nodes.check(wanted=lambda machine: self._crew.room_on(machine) > 0)
+        self._resources = cluster_resources(list(nodes.alive().values()), request, most)
+        nodes.check(wanted=lambda machine: self._resources.room_on(machine) > 0)
 
-    def crew(self, jobs: int | None = None) -> Crew:
-        most = min(self._crew.most_workers, jobs or self._crew.most_workers)
-        return replace(self._crew, workers=int(min(self._crew.workers, most)), most_workers=most)
+    def resources(self, jobs: int | None = None) -> WorkerResources:
+        most = min(self._resources.most_workers, jobs or self._resources.most_workers)
+        return replace(self._resources, workers=int(min(self._resources.workers, most)), most_workers=most)
 
-    def running(self, crew: Crew) -> AbstractContextManager["Nodes"]:
+    def running(self, resources: WorkerResources) -> AbstractContextManager["Nodes"]:
         return nullcontext(self._nodes)
 
 
 @contextmanager
-def joined(address: str, wishes: Wishes, scratch: Path, warn: Callable[[str], None]) -> Iterator[Cluster]:
+def joined(
+    address: str, request: ResourceRequest, scratch: Path, warn: Callable[[str], None]
+) -> Iterator[Cluster]:
     """Ray ends all that a driver started once it leaves or dies."""
     _check_address(address)
     # Where Ray unpacks a job's --working-dir.
@@ -188,7 +190,7 @@ def joined(address: str, wishes: Wishes, scratch: Path, warn: Callable[[str], No
         signal.signal(signal.SIGTERM, terminate)
     try:
         shutil.rmtree(scratch, ignore_errors=True)
-        yield Cluster(CheckedNodes(scratch, warn), wishes)
+        yield Cluster(CheckedNodes(scratch, warn), request)
     finally:
         ray.shutdown()
         shutil.rmtree(scratch, ignore_errors=True)
@@ -213,21 +215,21 @@ def _check_address(address: str) -> None:
         ) from None
 
 
-class Site(Protocol):
-    def crew(self, jobs: int | None = None) -> Crew:
+class RayBackend(Protocol):
+    def resources(self, jobs: int | None = None) -> WorkerResources:
         """`jobs` is the most that could ever run side by side, if that is known."""
 
-    def running(self, crew: Crew) -> AbstractContextManager["Nodes"]:
+    def running(self, resources: WorkerResources) -> AbstractContextManager["Nodes"]:
         """Ray is ready for work in this block."""
 
 
 @contextmanager
-def site_at(
-    address: str | None, wishes: Wishes, scratch: Path, warn: Callable[[str], None]
-) -> Iterator[Site]:
+def ray_backend(
+    address: str | None, request: ResourceRequest, scratch: Path, warn: Callable[[str], None]
+) -> Iterator[RayBackend]:
     """Refuses wishes that cannot be met. `scratch` is for Ray's files, in the workspace."""
     if address is None:
-        yield LocalRay(wishes)
+        yield LocalRay(request)
     else:
-        with joined(address, wishes, scratch, warn) as cluster:
+        with joined(address, request, scratch, warn) as cluster:
             yield cluster

@@ -7,17 +7,17 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from orchestrator.search.jobs import FoldJob, Job, Pace
+from orchestrator.search.jobs import FoldJob, Job, Throughput
 
 # Its name in the sweep's own Ray namespace.
-BOARD = "board"
+JOB_QUEUE = "job_queue"
 # The steps that a batch is run in, by how many workers the job has killed. One death may be chance; more
 # are most often the system's answer to a lack of memory. After the last the job fails.
-PIECES = (1, 1, 4, 16)
+MICRO_BATCHES = (1, 1, 4, 16)
 
 
 @dataclass
-class _Posting:
+class _Entry:
     job: Job
     trial: int
     deaths: int = 0
@@ -41,7 +41,7 @@ class Arrival:
 class Activity:
     # Each running job with its share done.
     running: list[tuple[Job, float]]
-    pace: Pace
+    throughput: Throughput
     workers: int
     idle_gpu: str | None
     # The error of a worker that found the disk full.
@@ -50,14 +50,14 @@ class Activity:
     computing_seconds: float
 
 
-class Board:
+class JobQueue:
     """Runs as an asynchronous Ray actor. The earliest trial goes first, so trials end in order."""
 
-    def __init__(self, pace: Pace) -> None:
-        self._pace = pace
-        self._postings: dict[Path, _Posting] = {}
-        self._queue: list[_Posting] = []
-        self._held: dict[int, _Posting] = {}
+    def __init__(self, throughput: Throughput) -> None:
+        self._throughput = throughput
+        self._entries: dict[Path, _Entry] = {}
+        self._waiting: list[_Entry] = []
+        self._held: dict[int, _Entry] = {}
         self._tickets: dict[int, object] = {}
         self._arrivals: dict[int, Arrival] = {}
         self._retired: set[int] = set()
@@ -68,23 +68,23 @@ class Board:
     async def post(self, trial: int, jobs: Sequence[Job]) -> None:
         """A job that another trial has posted, as with a shared trunk, is done once."""
         for job in jobs:
-            earlier = self._postings.get(job.output)
+            earlier = self._entries.get(job.output)
             if earlier is None or earlier.error or earlier.cancelled:
-                self._postings[job.output] = _Posting(job, trial, whole=not job.begun)
-                self._queue.append(self._postings[job.output])
+                self._entries[job.output] = _Entry(job, trial, whole=not job.begun)
+                self._waiting.append(self._entries[job.output])
         self._changed.set()
 
     async def outcome(self, output: Path) -> str | None:
         """Waits for a posted job, and gives its error if it had one."""
-        posting = self._postings[output]
-        await posting.ended.wait()
-        return posting.error
+        entry = self._entries[output]
+        await entry.ended.wait()
+        return entry.error
 
     async def cancel(self, trial: int) -> None:
         """Drops a trial's folds. Its trunk may be another trial's too."""
-        for posting in [*self._queue, *self._held.values()]:
-            posting.cancelled |= posting.trial == trial and posting.job.kind != "trunk"
-        self._queue = [posting for posting in self._queue if not posting.cancelled]
+        for entry in [*self._waiting, *self._held.values()]:
+            entry.cancelled |= entry.trial == trial and entry.job.kind != "trunk"
+        self._waiting = [entry for entry in self._waiting if not entry.cancelled]
 
     async def arrive(self, worker: int, arrival: Arrival) -> None:
         """A worker that arrives while it holds a job has died and been started again."""
@@ -105,30 +105,30 @@ class Board:
             # A call outlives a worker that died while it waited.
             if self._tickets.get(worker) is not ticket or worker in self._retired:
                 return None
-            if self._queue and not self._disk_full:
+            if self._waiting and not self._disk_full:
                 break
             self._changed.clear()
             await self._changed.wait()
-        posting = min(self._queue, key=lambda each: each.trial)
-        self._queue = [each for each in self._queue if each is not posting]
-        posting.started, posting.share = time.monotonic(), 0
-        self._held[worker] = posting
-        job = posting.job
-        return replace(job, pieces=PIECES[posting.deaths]) if isinstance(job, FoldJob) else job
+        entry = min(self._waiting, key=lambda each: each.trial)
+        self._waiting = [each for each in self._waiting if each is not entry]
+        entry.started, entry.share = time.monotonic(), 0
+        self._held[worker] = entry
+        job = entry.job
+        return replace(job, micro_batches=MICRO_BATCHES[entry.deaths]) if isinstance(job, FoldJob) else job
 
     async def still_wanted(self, worker: int, share: float, computed: float = 0) -> bool:
         self._computing_seconds += computed
-        if posting := self._held.get(worker):
-            posting.share = share
-        return posting is not None and not posting.cancelled
+        if entry := self._held.get(worker):
+            entry.share = share
+        return entry is not None and not entry.cancelled
 
     async def finish(self, worker: int, error: str | None, computed: float = 0) -> None:
         self._computing_seconds += computed
-        if posting := self._held.pop(worker, None):
-            if error is None and posting.whole:
-                self._pace.observe(posting.job, time.monotonic() - posting.started)
-            posting.error = error
-            posting.ended.set()
+        if entry := self._held.pop(worker, None):
+            if error is None and entry.whole:
+                self._throughput.observe(entry.job, time.monotonic() - entry.started)
+            entry.error = error
+            entry.ended.set()
 
     async def halt(self, error: str) -> None:
         """A full disk is no fault of a recipe's: no job fails of it, and none is handed out."""
@@ -138,7 +138,9 @@ class Board:
         running = [(each.job, each.share) for each in self._held.values()]
         idle_gpu = next(filter(None, (arrival.idle_gpu for arrival in self._arrivals.values())), None)
         workers = len(self._arrivals)
-        return Activity(running, self._pace, workers, idle_gpu, self._disk_full, self._computing_seconds)
+        return Activity(
+            running, self._throughput, workers, idle_gpu, self._disk_full, self._computing_seconds
+        )
 
     def _retry(self, worker: int, blamed: bool) -> None:
         self._tickets.pop(worker, None)
@@ -148,8 +150,8 @@ class Board:
         lost.deaths, lost.whole = lost.deaths + blamed, False
         if lost.job.output.exists() or lost.cancelled:
             lost.ended.set()
-        elif lost.deaths < len(PIECES):
-            self._queue.insert(0, lost)
+        elif lost.deaths < len(MICRO_BATCHES):
+            self._waiting.insert(0, lost)
         else:
             lost.error = (
                 f"its worker died {lost.deaths} times, perhaps out of memory even in small steps; "

@@ -9,7 +9,7 @@ import numpy as np
 from orchestrator.errors import SweepError, counted
 from orchestrator.execution.runner import run_job
 from orchestrator.models.encoders import Encoder
-from orchestrator.search.job_builder import Materials
+from orchestrator.search.job_builder import JobBuilder
 from orchestrator.search.jobs import Job
 from orchestrator.storage.records import Trial
 from orchestrator.storage.sweeps import Sweep
@@ -34,8 +34,8 @@ class Retrainer:
         count = counted(len(folds), "fold")
         self._tell(f"Trial {trial.number}'s weights were dropped or are damaged: training {count} again.")
         encoder = Encoder.read(self._workspace.encoder_folder(trial.encoder))
-        materials = Materials(self._workspace, stand_in, {trial.recipe.encoder: encoder}, self._tell)
-        jobs, hardware = materials.start(trial.number, trial.recipe), Hardware.detect()
+        job_builder = JobBuilder(self._workspace, stand_in, {trial.recipe.encoder: encoder}, self._tell)
+        jobs, hardware = job_builder.start(trial.number, trial.recipe), Hardware.detect()
         wanted = replace(jobs, folds=tuple(jobs.folds[fold] for fold in folds))
         left = wanted.unfinished() if any(not job.output.exists() for job in wanted.folds) else []
         total, done = sum(job.work for job in left), 0.0
@@ -62,9 +62,9 @@ class Retrainer:
             self._tell(f"Trial {trial} has come out the same as in the sweep.")
 
 
-def _run(job: Job, trial: Trial, hardware: Hardware, check_in: Callable[[float], None]) -> None:
+def _run(job: Job, trial: Trial, hardware: Hardware, on_progress: Callable[[float], None]) -> None:
     try:
-        run_job(job, hardware, check_in)
+        run_job(job, hardware, on_progress)
     except (TooLargeError, DivergedError) as error:
         raise SweepError(
             f"Trial {trial.number} cannot be trained again here, on {hardware}: {error}.\n"

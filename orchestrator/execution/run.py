@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from orchestrator.errors import SweepError, UserError
-from orchestrator.execution.backends import Site
+from orchestrator.execution.backends import RayBackend
 from orchestrator.execution.job_queue import Activity
 from orchestrator.search.jobs import STARTING_SECONDS
 from orchestrator.search.planner import Planner
@@ -22,7 +22,7 @@ ADVICE_MARGIN = 1.5
 
 def search(
     planner: Planner,
-    site: Site,
+    backend: RayBackend,
     deadline: float,
     log: Path,
     listeners: Sequence[Callable[[Trial], None]],
@@ -39,7 +39,7 @@ def search(
     first = planner.next(deadline - time.monotonic())
     try:
         if first is not None and deadline - time.monotonic() >= LEAST_SECONDS:
-            with site.running(planner.crew) as nodes:
+            with backend.running(planner.resources) as nodes:
                 # Ray may be imported only once its settings are made.
                 from orchestrator.execution.tuning import Tuning
 

@@ -18,10 +18,10 @@ from orchestrator.storage.files import digest, is_disk_full
 from orchestrator.storage.records import FoldReport
 from orchestrator.storage.sweeps import Sweep
 from orchestrator.storage.tensor_files import as_arrays, write_arrays
-from orchestrator.training.checkpoints import Progress
+from orchestrator.training.checkpoints import Checkpoint
 from orchestrator.training.devices import Hardware
 from orchestrator.training.fit import Examples, Inputs, fit, top_alone
-from orchestrator.training.memory import Pieces, explaining_memory
+from orchestrator.training.memory import MicroBatcher, explaining_memory
 from orchestrator.training.prediction import predict, workable
 from orchestrator.training.trunk import (
     KeptVectors,
@@ -43,28 +43,28 @@ def _trunk(encoder: Path, depth: int) -> Bert:
     return Encoder.read(encoder).trunk(depth)
 
 
-def run_job(job: Job, hardware: Hardware, check_in: Callable[[float], None]) -> None:
-    """`check_in` hears the share done, often, and may raise to stop."""
+def run_job(job: Job, hardware: Hardware, on_progress: Callable[[float], None]) -> None:
+    """`on_progress` hears the share done, often, and may raise to stop."""
     with explaining_memory():
         if isinstance(job, ChunkJob):
             trunk = _trunk(job.encoder, job.depth)
-            write_chunk(trunk, _tokens(job.tokens), job.chunk, job.trunk, hardware, check_in)
+            write_chunk(trunk, _tokens(job.tokens), job.chunk, job.trunk, hardware, on_progress)
         elif isinstance(job, FoldJob):
-            _train_fold(job, hardware, check_in)
+            _train_fold(job, hardware, on_progress)
 
 
-def _train_fold(job: FoldJob, hardware: Hardware, check_in: Callable[[float], None]) -> None:
+def _train_fold(job: FoldJob, hardware: Hardware, on_progress: Callable[[float], None]) -> None:
     sweep, recipe, encoder = _sweep(job.sweep), job.recipe, Encoder.read(job.encoder)
     # From the recipe, not the trial's number: a fold is the same whenever and wherever it is trained.
     seed = int(digest(sweep.design.seed, {**recipe.settings(), "encoder": None}, job.fold), 16)
     # Another torch may keep its generators' state in another form.
     identity = digest(seed, sweep.design.data_hash, encoder.revision, torch.__version__)
-    progress = Progress(sweep.progress_file(job.trial, job.fold), identity)
+    checkpoint = Checkpoint(sweep.checkpoint_file(job.trial, job.fold), identity)
     rows = sweep.learnable
     training = usable_rows(recipe, sweep.targets, rows.labels, sweep.training_rows(job.fold))
     if not len(training):
         raise ValueError(f"fold {job.fold} leaves this recipe no labelled row to train on")
-    examples = Examples(_inputs(job, encoder, hardware, check_in), rows.labels, rows.soft_labels, training)
+    examples = Examples(_inputs(job, encoder, hardware, on_progress), rows.labels, rows.soft_labels, training)
     torch.manual_seed(seed)
     network = pretrained_network(recipe, sweep.targets, encoder)
     hardware = workable(hardware, network, examples)
@@ -72,31 +72,48 @@ def _train_fold(job: FoldJob, hardware: Hardware, check_in: Callable[[float], No
     if (first := recipe.for_head_start()) and encoder.split(recipe).frozen:
         # Too short to store: a fold that resumes does it again, and then takes the stored state.
         with top_alone(network):
-            fit(network, first, examples, hardware, rng, lambda _: check_in(0.0), Pieces(job.pieces), None)
-    curve = fit(network, recipe, examples, hardware, rng, check_in, Pieces(job.pieces), progress)
+            fit(
+                network,
+                first,
+                examples,
+                hardware,
+                rng,
+                lambda _: on_progress(0.0),
+                MicroBatcher(job.micro_batches),
+                None,
+            )
+    curve = fit(
+        network, recipe, examples, hardware, rng, on_progress, MicroBatcher(job.micro_batches), checkpoint
+    )
     validation = sweep.validation_rows(job.fold)
-    probabilities = predict(network, examples.inputs, validation, hardware, check_in, Pieces(job.pieces))
-    seconds = progress.seconds
+    probabilities = predict(
+        network, examples.inputs, validation, hardware, on_progress, MicroBatcher(job.micro_batches)
+    )
+    seconds = checkpoint.seconds
     report = FoldReport(
-        curve, time.time() - seconds, seconds, str(hardware), hardware.place, progress.resumed_epochs
+        curve, time.time() - seconds, seconds, str(hardware), hardware.place, checkpoint.resumed_epochs
     )
     write = partial(write_arrays, arrays=as_arrays(network.state_dict()))
-    _replace_progress(progress, lambda: sweep.save_fold(job.trial, job.fold, report, probabilities, write))
+    _replace_checkpoint(
+        checkpoint, lambda: sweep.save_fold(job.trial, job.fold, report, probabilities, write)
+    )
 
 
-def _replace_progress(progress: Progress, save_fold: Callable[[], None]) -> None:
+def _replace_checkpoint(checkpoint: Checkpoint, save_fold: Callable[[], None]) -> None:
     try:
         save_fold()
     except OSError as error:
-        if not is_disk_full(error) or not progress.path.exists():
+        if not is_disk_full(error) or not checkpoint.path.exists():
             raise
         # It takes three times the room that the fold needs.
-        progress.discard()
+        checkpoint.discard()
         save_fold()
-    progress.discard()
+    checkpoint.discard()
 
 
-def _inputs(job: FoldJob, encoder: Encoder, hardware: Hardware, check_in: Callable[[float], None]) -> Inputs:
+def _inputs(
+    job: FoldJob, encoder: Encoder, hardware: Hardware, on_progress: Callable[[float], None]
+) -> Inputs:
     tokens, split, pooling = _tokens(job.tokens), encoder.split(job.recipe), job.recipe.pooling
     trunk = partial(_trunk, job.encoder, split.frozen)
     try:
@@ -112,7 +129,7 @@ def _inputs(job: FoldJob, encoder: Encoder, hardware: Hardware, check_in: Callab
             return LiveStates(trunk(), tokens, hardware)
         pooled = _pooled.get(
             (job.tokens, job.encoder, split.frozen, hardware),
-            lambda: pool_rows(trunk(), tokens, hardware, check_in, Pieces(job.pieces)),
+            lambda: pool_rows(trunk(), tokens, hardware, on_progress, MicroBatcher(job.micro_batches)),
         )
         return PooledStates(pooled[pooling])
     finally:

@@ -15,9 +15,9 @@ from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from orchestrator.errors import SweepError
-from orchestrator.execution.job_queue import BOARD, Activity, Board
+from orchestrator.execution.job_queue import JOB_QUEUE, Activity, JobQueue
 from orchestrator.execution.worker import await_files
-from orchestrator.execution.worker_pool import NODE_LABEL, Fleet, Nodes
+from orchestrator.execution.worker_pool import NODE_LABEL, Nodes, WorkerPool
 from orchestrator.search.jobs import ChunkJob, FoldJob, Job, TrialJobs
 from orchestrator.search.planner import Assignment, Planner
 from orchestrator.search.scoring import with_next_fold
@@ -28,12 +28,12 @@ _sweep = lru_cache(maxsize=1)(Sweep)
 
 SECONDS_PER_LOOK = 0.5
 # What Ray raises while it starts a dead board again.
-BOARD_AWAY = ray.exceptions.ActorUnavailableError
+QUEUE_UNAVAILABLE = ray.exceptions.ActorUnavailableError
 
 
 class TrialActor(tune.Trainable):
     def setup(self, config: dict[str, Any]) -> None:
-        self.board = ray.get_actor(BOARD)
+        self.job_queue = ray.get_actor(JOB_QUEUE)
         self.trial: Trial = config["trial"]
         self.jobs: TrialJobs = config["jobs"]
         self.posted: set[Path] | None = None
@@ -50,7 +50,7 @@ class TrialActor(tune.Trainable):
             error = self._wait(self._post([job for job in left if isinstance(job, ChunkJob)]))
             chunks = tuple(chunk.output for chunk in self.jobs.chunks)
             folds = [
-                replace(job, needs=chunks, begun=sweep.progress_file(job.trial, job.fold).exists())
+                replace(job, needs=chunks, begun=sweep.checkpoint_file(job.trial, job.fold).exists())
                 for job in left
                 if isinstance(job, FoldJob)
             ]
@@ -63,11 +63,11 @@ class TrialActor(tune.Trainable):
         return {"trial": self.trial, "score": self.trial.score or 0.0}
 
     def _post(self, jobs: Sequence[Job]) -> set[Path]:
-        ray.get(self.board.post.remote(self.trial.number, jobs))
+        ray.get(self.job_queue.post.remote(self.trial.number, jobs))
         return {job.output for job in jobs}
 
     def _wait(self, outputs: set[Path]) -> str | None:
-        errors = ray.get([self.board.outcome.remote(output) for output in outputs])
+        errors = ray.get([self.job_queue.outcome.remote(output) for output in outputs])
         return next(filter(None, errors), None)
 
 
@@ -82,10 +82,12 @@ class Tuning:
         # All but the workers stay with the driver, so another node's death takes nothing else with it.
         self.here = {NODE_LABEL: ray.get_runtime_context().get_node_id()}
         # A new board is empty. Its death ends the trials' calls, and they post their jobs again.
-        board = ray.remote(Board).options(name=BOARD, num_cpus=0, label_selector=self.here, max_restarts=-1)
-        self.board = board.remote(planner.pace)
-        self.fleet = Fleet(self.board, planner.crew, nodes, warn)
-        self.fleet.tend()
+        job_queue = ray.remote(JobQueue).options(
+            name=JOB_QUEUE, num_cpus=0, label_selector=self.here, max_restarts=-1
+        )
+        self.job_queue = job_queue.remote(planner.throughput)
+        self.pool = WorkerPool(self.job_queue, planner.resources, nodes, warn)
+        self.pool.tend()
 
     def run(
         self, first: Assignment, on_trial: Callable[[Trial], None], on_activity: Callable[[Activity], None]
@@ -95,21 +97,21 @@ class Tuning:
         def record(trial: Trial) -> Trial:
             trial = self.planner.record(trial)
             if trial.state not in ("running", "waiting"):
-                self.board.cancel.remote(trial.number)
+                self.job_queue.cancel.remote(trial.number)
             on_trial(trial)
             return trial
 
         def look() -> None:
             if time.monotonic() >= self.deadline:
                 raise _OutOfTime
-            with contextlib.suppress(BOARD_AWAY, ray.exceptions.GetTimeoutError):
-                activity = ray.get(self.board.activity.remote(), timeout=SECONDS_PER_LOOK)
+            with contextlib.suppress(QUEUE_UNAVAILABLE, ray.exceptions.GetTimeoutError):
+                activity = ray.get(self.job_queue.activity.remote(), timeout=SECONDS_PER_LOOK)
                 if activity.disk_full:
                     raise OSError(errno.ENOSPC, activity.disk_full)
-                self.planner.pace = activity.pace
+                self.planner.throughput = activity.throughput
                 on_activity(activity)
-                self.fleet.tend()
-                self.planner.crew = replace(self.planner.crew, workers=max(1, len(self.fleet)))
+                self.pool.tend()
+                self.planner.resources = replace(self.planner.resources, workers=max(1, len(self.pool)))
 
         tuner = tune.Tuner(
             # A trial only waits for the workers: if it held a CPU they might never get theirs.
@@ -139,7 +141,7 @@ class Tuning:
                 f"Ray has failed: {error}\nFinished folds are kept: run the same command to carry on."
             ) from error
         finally:
-            self.fleet.dismiss()
+            self.pool.dismiss()
 
 
 class _DriverOnly:
@@ -161,8 +163,8 @@ class _PlannerSearch(_DriverOnly, Searcher):
         self.idle = False
 
     def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
-        crew, folds = self.planner.crew, self.planner.sweep.design.validated_folds
-        if self.idle or len(self.numbers) >= crew.concurrent_trials(folds):
+        resources, folds = self.planner.resources, self.planner.sweep.design.validated_folds
+        if self.idle or len(self.numbers) >= resources.concurrent_trials(folds):
             return None
         assignment = self.ready.pop() if self.ready else self.planner.next(self.deadline - time.monotonic())
         if assignment is None:

@@ -19,7 +19,7 @@ from orchestrator.storage.files import is_disk_full
 PATIENCE_SECONDS = 75
 SECONDS_PER_LOOK = 0.2
 
-SECONDS_PER_CHECK_IN = 0.5
+SECONDS_PER_REPORT = 0.5
 
 
 def await_files(paths: Iterable[Path]) -> None:
@@ -37,25 +37,27 @@ class _CancelledError(Exception):
     """The job's trial was pruned, or the job has gone to another worker."""
 
 
-class _CheckIn:
+class _ProgressCallback:
     """Called after each batch of one job, so the time between two calls is the model's arithmetic."""
 
-    def __init__(self, board: Any, worker: int) -> None:
-        self._board, self._worker = board, worker
+    def __init__(self, job_queue: Any, worker: int) -> None:
+        self._job_queue, self._worker = job_queue, worker
         self._left_at: tuple[float, float] | None = None
         self._answer: Any = None
-        self.untold_seconds = 0.0
+        self.unreported_seconds = 0.0
 
     def __call__(self, share: float) -> None:
         if self._left_at is not None:
             # The lesser, so that waiting for the disk or for a core does not count.
-            self.untold_seconds += min(now - then for now, then in zip(_clocks(), self._left_at, strict=True))
-        if self.untold_seconds > SECONDS_PER_CHECK_IN:
+            self.unreported_seconds += min(
+                now - then for now, then in zip(_clocks(), self._left_at, strict=True)
+            )
+        if self.unreported_seconds > SECONDS_PER_REPORT:
             # The answer to the call before, which has long been there.
             if self._answer is not None and not ray.get(self._answer):
                 raise _CancelledError
-            self._answer = self._board.still_wanted.remote(self._worker, share, self.untold_seconds)
-            self.untold_seconds = 0.0
+            self._answer = self._job_queue.still_wanted.remote(self._worker, share, self.unreported_seconds)
+            self.unreported_seconds = 0.0
         self._left_at = _clocks()
 
 
@@ -78,19 +80,19 @@ def serve(config: dict[str, Any]) -> None:
     from orchestrator.execution.runner import run_job
     from orchestrator.training.devices import Hardware, dedicate_to_training
 
-    board, worker = config["board"], config["worker"]
+    job_queue, worker = config["job_queue"], config["worker"]
     dedicate_to_training(config["threads"])
     place = [socket.gethostname(), f"node {context.get_node_id()[:8]}", *(f"GPU {gpu}" for gpu in gpus)]
     hardware = replace(Hardware.detect(), place=", ".join(place))
     idle_gpu = hardware.place if gpus and hardware.device.type != "cuda" else None
-    ray.get(board.arrive.remote(worker, Arrival(ray.util.get_current_placement_group(), idle_gpu)))
-    while job := ray.get(board.take.remote(worker)):
-        error, check_in = None, _CheckIn(board, worker)
+    ray.get(job_queue.arrive.remote(worker, Arrival(ray.util.get_current_placement_group(), idle_gpu)))
+    while job := ray.get(job_queue.take.remote(worker)):
+        error, on_progress = None, _ProgressCallback(job_queue, worker)
         try:
             # Its last worker may have died between storing it and saying so.
             if not job.output.exists():
                 await_files([job.tokens, *job.needs])
-                run_job(job, hardware, check_in)
+                run_job(job, hardware, on_progress)
         except _CancelledError:
             error = "cancelled"
         except (ray.exceptions.RayError, torch.AcceleratorError):
@@ -99,9 +101,9 @@ def serve(config: dict[str, Any]) -> None:
         except Exception as failure:  # One recipe's failure is its trial's, and the worker goes on.
             error = f"{type(failure).__name__}: {failure}"
             if is_disk_full(failure):
-                ray.get(board.halt.remote(error))
+                ray.get(job_queue.halt.remote(error))
                 continue
             traceback.print_exc()
         # Another worker on the same card may need it.
         torch.cuda.empty_cache()
-        ray.get(board.finish.remote(worker, error, check_in.untold_seconds))
+        ray.get(job_queue.finish.remote(worker, error, on_progress.unreported_seconds))

@@ -24,7 +24,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from orchestrator.errors import SweepError, UserError
 from orchestrator.execution.job_queue import Arrival
 from orchestrator.execution.worker import serve
-from orchestrator.search.resources import Crew, Machine
+from orchestrator.search.resources import Machine, WorkerResources
 
 # A node that is slower, as when it installs a job's packages, is treated as one that joins later.
 SECONDS_FOR_FIRST_CHECK = 60
@@ -35,7 +35,7 @@ RESTARTS = 2
 # Runs in a row whose worker never came to ask for a job.
 FALSE_STARTS = 2
 # Each costs a process and seconds of every start. No worker reads Ray Data, and the cleaner never ends on
-# a cluster without a dashboard, so `Fleet` frees placement groups itself.
+# a cluster without a dashboard, so `WorkerPool` frees placement groups itself.
 UNUSED_CALLBACKS = ("DatasetsCallback", "PlacementGroupCleanerCallback")
 
 
@@ -162,9 +162,11 @@ class _Run:
     ended: bool = False
 
 
-class Fleet:
-    def __init__(self, board: Any, crew: Crew, nodes: Nodes, warn: Callable[[str], None]) -> None:
-        self._board, self._crew, self._nodes, self._warn = board, crew, nodes, warn
+class WorkerPool:
+    def __init__(
+        self, job_queue: Any, resources: WorkerResources, nodes: Nodes, warn: Callable[[str], None]
+    ) -> None:
+        self._job_queue, self._resources, self._nodes, self._warn = job_queue, resources, nodes, warn
         self._runs: dict[int, _Run] = {}
         self._numbers = itertools.count()
         self._false_starts = Counter[str]()
@@ -183,7 +185,7 @@ class Fleet:
             if run.ended or run.node in gone:
                 last_error = self._retire(worker, node_died=run.node in gone) or last_error
         room = {
-            node: self._crew.room_on(machine)
+            node: self._resources.room_on(machine)
             for node, machine in nodes.items()
             if self._false_starts[node] < FALSE_STARTS
         }
@@ -191,7 +193,7 @@ class Fleet:
             raise SweepError(f"No worker can be started: {last_error}")
         if last_error:
             self._warn(f"A node gets no more work, since its workers fail to start: {last_error}")
-        while len(self._runs) < self._crew.most_workers:
+        while len(self._runs) < self._resources.most_workers:
             taken = Counter(run.node for run in self._runs.values())
             free = [node for node in room if taken[node] < room[node]]
             if not free:
@@ -201,11 +203,11 @@ class Fleet:
     def dismiss(self) -> None:
         """On a cluster the workers would otherwise train on until the command has ended."""
         for worker in self._runs:
-            self._board.retire.remote(worker, False)
+            self._job_queue.retire.remote(worker, False)
 
     def _retire(self, worker: int, node_died: bool) -> BaseException | None:
         """Returns the error if this was its node's last chance."""
-        arrival: Arrival | None = ray.get(self._board.retire.remote(worker, node_died))
+        arrival: Arrival | None = ray.get(self._job_queue.retire.remote(worker, node_died))
         run = self._runs.pop(worker)
         if arrival:
             self._false_starts[run.node] = 0
@@ -216,14 +218,18 @@ class Fleet:
         return run.error if self._false_starts[run.node] == FALSE_STARTS else None
 
     def _start(self, node: str) -> None:
-        worker, crew = next(self._numbers), self._crew
+        worker, resources = next(self._numbers), self._resources
         trainer = _Trainer(
             serve,
-            train_loop_config={"board": self._board, "worker": worker, "threads": crew.cpus_each},
+            train_loop_config={
+                "job_queue": self._job_queue,
+                "worker": worker,
+                "threads": resources.cpus_each,
+            },
             scaling_config=ScalingConfig(
                 num_workers=1,
-                use_gpu=bool(crew.gpus_each),
-                resources_per_worker={"CPU": crew.cpus_each, "GPU": crew.gpus_each},
+                use_gpu=bool(resources.gpus_each),
+                resources_per_worker={"CPU": resources.cpus_each, "GPU": resources.gpus_each},
                 label_selector={NODE_LABEL: node},
             ),
             run_config=RunConfig(

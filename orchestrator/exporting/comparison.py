@@ -23,23 +23,23 @@ ROWS_OF_A_FILE = 10_000
 
 
 @dataclass(frozen=True)
-class Sample:
+class ComparedTexts:
     texts: list[str]
     source: str
 
 
-def sample_of_sweep(sweep: Sweep) -> Sample:
+def sample_of_sweep(sweep: Sweep) -> ComparedTexts:
     """Held-out texts if it has any: on training texts the voters are surer, and agree more easily."""
     if heldout := [text for rows in sweep.heldout().values() for text in rows.texts]:
-        return Sample(_drawn(heldout, ROWS_OF_A_SWEEP), "the held-out rows")
-    return Sample(_drawn(sweep.train.texts, ROWS_OF_A_SWEEP), "the training rows")
+        return ComparedTexts(_drawn(heldout, ROWS_OF_A_SWEEP), "the held-out rows")
+    return ComparedTexts(_drawn(sweep.train.texts, ROWS_OF_A_SWEEP), "the training rows")
 
 
-def sample_of_file(file: TextFile) -> Sample:
+def sample_of_file(file: TextFile) -> ComparedTexts:
     texts = (row.text for batch in file.batches() for row in batch if row.text is not None)
     if not (drawn := _drawn(texts, ROWS_OF_A_FILE)):
         raise UserError(f"{file.path} has no line that can be read. Give --rows another file.")
-    return Sample(drawn, str(file.path))
+    return ComparedTexts(drawn, str(file.path))
 
 
 def _drawn(texts: Iterable[str], most: int) -> list[str]:
@@ -55,7 +55,7 @@ class Pair:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class ExportComparison:
     rows: int
     # By target, the share of rows on which every label is the same.
     agreement: dict[str, float]
@@ -63,7 +63,9 @@ class Comparison:
     bytes: Pair
 
 
-def compare(ensemble: Path, export: Path, texts: Sequence[str], advance: Callable[[int], None]) -> Comparison:
+def compare(
+    ensemble: Path, export: Path, texts: Sequence[str], advance: Callable[[int], None]
+) -> ExportComparison:
     """`advance` hears of each text twice."""
     exported = ExportedEnsemble(export)
     targets = exported.manifest.targets
@@ -71,7 +73,7 @@ def compare(ensemble: Path, export: Path, texts: Sequence[str], advance: Callabl
     # So that the two are not in memory together.
     del exported
     old, old_speed = timed_vote(Ensemble(ensemble), texts, advance)
-    return Comparison(
+    return ExportComparison(
         len(texts),
         agreement(targets, gate(targets, old.decisions), gate(targets, new.decisions)),
         Pair(old_speed, new_speed),

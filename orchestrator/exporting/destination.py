@@ -75,25 +75,25 @@ def check_folder(folder: Path, inputs: Iterable[Input], kind: Kind, force: bool)
 
 
 @contextmanager
-def drafted_file(path: Path, check: Callable[[], None]) -> Iterator[Path]:
+def staged_file(path: Path, check: Callable[[], None]) -> Iterator[Path]:
     """A draft, alone in a hidden folder, that becomes `path` when the block ends well and `check` passes."""
     with _scratch_in(path.parent) as scratch:
-        draft = scratch / path.name
-        yield draft
-        sync(draft)
+        temporary = scratch / path.name
+        yield temporary
+        sync(temporary)
         check()
-        draft.replace(path)
+        temporary.replace(path)
         sync(path.parent)
 
 
 @contextmanager
-def drafted(folder: Path, check: Callable[[], None] | None = None) -> Iterator[Path]:
+def staged(folder: Path, check: Callable[[], None] | None = None) -> Iterator[Path]:
     """An empty folder whose content becomes the model in `folder` when the block ends well."""
     real = folder.resolve()
     with _scratch_in(real.parent) as scratch:
-        with atomic(scratch / "new") as draft:
-            draft.mkdir()
-            yield draft
+        with atomic(scratch / "new") as temporary:
+            temporary.mkdir()
+            yield temporary
         # Files may have been put there meanwhile.
         if check:
             check()

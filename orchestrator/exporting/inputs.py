@@ -25,7 +25,7 @@ ENTRIES_PER_TOKEN = 16
 
 
 @dataclass(frozen=True)
-class Inputs:
+class GraphInputs:
     """Some of the graph's inputs, for many texts."""
 
     # How much of a batch each text takes, in tokens.
@@ -44,7 +44,7 @@ class TokenReader:
             raise DamagedError(path, EXPORT_AGAIN) from error
         self._pad_id = (self._tokenizer.padding or {}).get("pad_id", 0)
 
-    def read(self, texts: Sequence[str]) -> Inputs:
+    def read(self, texts: Sequence[str]) -> GraphInputs:
         encoded = self._tokenizer.encode_batch_fast(
             [text[: self._described.max_characters] for text in texts]
         )
@@ -60,14 +60,14 @@ class TokenReader:
             cut = rows, slice(lengths[rows].max())
             return {self._described.ids: ids[cut], self._described.mask: mask[cut]}
 
-        return Inputs(lengths, batch)
+        return GraphInputs(lengths, batch)
 
 
 class FeatureReader:
     def __init__(self, folder: Path) -> None:
         self._vocabulary = Vocabulary.load(folder / VOCABULARY)
 
-    def read(self, texts: Sequence[str]) -> Inputs:
+    def read(self, texts: Sequence[str]) -> GraphInputs:
         features = self._vocabulary.features(texts)
         entries = np.diff(features.indptr)
 
@@ -77,4 +77,4 @@ class FeatureReader:
             ids[filled], values[filled] = some.indices, some.data
             return {FEATURE_IDS: ids, FEATURE_VALUES: values}
 
-        return Inputs(1 + entries // ENTRIES_PER_TOKEN, batch)
+        return GraphInputs(1 + entries // ENTRIES_PER_TOKEN, batch)

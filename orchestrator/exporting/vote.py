@@ -82,8 +82,8 @@ def _hard_vote(
     probability = total(op("Floor", op("Mul", block, FIXED_POINT)))
     threshold = total(np.floor(thresholds * FIXED_POINT))
     if target.kind == "multiclass":
-        standing = op("Where", ruled_out, np.float64(-1), ayes) if ruled_out else ayes
-        leading = op("Equal", standing, op("ReduceMax", standing, integers(1)))
+        trial_scores = op("Where", ruled_out, np.float64(-1), ayes) if ruled_out else ayes
+        leading = op("Equal", trial_scores, op("ReduceMax", trial_scores, integers(1)))
         strength = op("Div", probability, op("Max", threshold, np.float64(1)))
         chosen = _strongest(graph, op("Where", leading, strength, np.float64(-1)), target.width)
     else:

@@ -23,7 +23,7 @@ ONEDNN_IS_FASTER = torch.backends.mkldnn.is_available() and torch.cpu.get_capabi
 
 
 @dataclass(frozen=True)
-class Shape:
+class BertConfig:
     width: int
     inner_width: int
     heads: int
@@ -38,7 +38,7 @@ class Shape:
     padding_id: int | None
 
     @classmethod
-    def read(cls, folder: Path) -> "Shape":
+    def read(cls, folder: Path) -> "BertConfig":
         config = read_json(folder / "config.json")
         return cls(
             config["hidden_size"],
@@ -66,20 +66,20 @@ class _Linear(nn.Linear):
         return product
 
 
-class _Table(nn.Embedding):
+class _Embedding(nn.Embedding):
     def reset_parameters(self) -> None:
         """Its weights are always loaded."""
 
 
 class Embeddings(nn.Module):
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, config: BertConfig) -> None:
         super().__init__()
-        self.padding_id = shape.padding_id
-        self.word_embeddings = _Table(shape.words, shape.width)
-        self.position_embeddings = _Table(shape.positions, shape.width)
-        self.token_type_embeddings = _Table(shape.token_types, shape.width)
-        self.LayerNorm = nn.LayerNorm(shape.width, shape.norm_epsilon)
-        self.dropout = Dropout(shape.dropout)
+        self.padding_id = config.padding_id
+        self.word_embeddings = _Embedding(config.words, config.width)
+        self.position_embeddings = _Embedding(config.positions, config.width)
+        self.token_type_embeddings = _Embedding(config.token_types, config.width)
+        self.LayerNorm = nn.LayerNorm(config.width, config.norm_epsilon)
+        self.dropout = Dropout(config.dropout)
 
     def forward(self, ids: Tensor) -> Tensor:
         if self.padding_id is None:
@@ -93,11 +93,11 @@ class Embeddings(nn.Module):
 
 
 class _Attention(nn.Module):
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, config: BertConfig) -> None:
         super().__init__()
-        self.heads, self.head_width = shape.heads, shape.width // shape.heads
-        self.query, self.key, self.value = (_Linear(shape.width, shape.width) for _ in range(3))
-        self.dropout = Dropout(shape.attention_dropout)
+        self.heads, self.head_width = config.heads, config.width // config.heads
+        self.query, self.key, self.value = (_Linear(config.width, config.width) for _ in range(3))
+        self.dropout = Dropout(config.attention_dropout)
 
     def forward(self, states: Tensor, bias: Tensor) -> Tensor:
         rows, length = states.shape[:2]
@@ -132,11 +132,11 @@ class _Attention(nn.Module):
 class _Merge(nn.Module):
     """Adds a block's result to its input."""
 
-    def __init__(self, shape: Shape, width: int) -> None:
+    def __init__(self, config: BertConfig, width: int) -> None:
         super().__init__()
-        self.dense = _Linear(width, shape.width)
-        self.LayerNorm = nn.LayerNorm(shape.width, shape.norm_epsilon)
-        self.dropout = Dropout(shape.dropout)
+        self.dense = _Linear(width, config.width)
+        self.LayerNorm = nn.LayerNorm(config.width, config.norm_epsilon)
+        self.dropout = Dropout(config.dropout)
 
     def forward(self, result: Tensor, states: Tensor) -> Tensor:
         merged: Tensor = self.LayerNorm(states + self.dropout(self.dense(result)))
@@ -144,12 +144,14 @@ class _Merge(nn.Module):
 
 
 class Layer(nn.Module):
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, config: BertConfig) -> None:
         super().__init__()
-        self.attention: Any = nn.ModuleDict({"self": _Attention(shape), "output": _Merge(shape, shape.width)})
-        self.intermediate: Any = nn.ModuleDict({"dense": _Linear(shape.width, shape.inner_width)})
-        self.output = _Merge(shape, shape.inner_width)
-        self.activation = _activation(shape.activation)
+        self.attention: Any = nn.ModuleDict(
+            {"self": _Attention(config), "output": _Merge(config, config.width)}
+        )
+        self.intermediate: Any = nn.ModuleDict({"dense": _Linear(config.width, config.inner_width)})
+        self.output = _Merge(config, config.inner_width)
+        self.activation = _activation(config.activation)
 
     def forward(self, states: Tensor, bias: Tensor, first_token_only: bool = False) -> Tensor:
         attention, read = self.attention.self, _for_products(states)
@@ -177,11 +179,11 @@ class Layers(nn.Module):
 class Bert(nn.Module):
     """The embeddings and the lowest layers: token ids in, hidden states out."""
 
-    def __init__(self, shape: Shape, layers: int, first_token_only: bool = False) -> None:
+    def __init__(self, config: BertConfig, layers: int, first_token_only: bool = False) -> None:
         super().__init__()
-        self.width, self.first_token_only = shape.width, first_token_only
-        encoder = nn.ModuleDict({"layer": nn.ModuleList(Layer(shape) for _ in range(layers))})
-        self.model: Any = nn.ModuleDict({"embeddings": Embeddings(shape), "encoder": encoder})
+        self.width, self.first_token_only = config.width, first_token_only
+        encoder = nn.ModuleDict({"layer": nn.ModuleList(Layer(config) for _ in range(layers))})
+        self.model: Any = nn.ModuleDict({"embeddings": Embeddings(config), "encoder": encoder})
 
     def forward(self, ids: Tensor, mask: Tensor) -> Tensor:
         return _through(self.model.encoder.layer, self.model.embeddings(ids), mask, self.first_token_only)

@@ -10,7 +10,7 @@ import torch
 from safetensors import safe_open
 from torch import nn
 
-from orchestrator.models.bert import Bert, Layer, Layers, Shape
+from orchestrator.models.bert import Bert, BertConfig, Layer, Layers
 from orchestrator.models.encoder_files import DESCRIPTION, WEIGHTS
 from orchestrator.recipe import Recipe, Split
 from orchestrator.storage.files import read_json, reading, write_json
@@ -80,14 +80,14 @@ class Encoder:
 
     def trunk(self, layers: int, first_token_only: bool = False, blank: bool = False) -> Bert:
         """A splittable encoder's lowest `layers`. A `blank` one has no weights until some are loaded."""
-        trunk = Bert(Shape.read(self.folder), layers, first_token_only)
+        trunk = Bert(BertConfig.read(self.folder), layers, first_token_only)
         if not blank:
             self._fill(trunk.model, "")
         return trunk
 
     def above(self, frozen: int, count: int, first_token_only: bool = False, blank: bool = False) -> Layers:
         """The `count` layers that come after the lowest `frozen`."""
-        layers = [Layer(Shape.read(self.folder)) for _ in range(count)]
+        layers = [Layer(BertConfig.read(self.folder)) for _ in range(count)]
         for number, layer in enumerate([] if blank else layers, frozen):
             self._fill(layer, f"encoder.layer.{number}.")
         return Layers(layers, first_token_only)

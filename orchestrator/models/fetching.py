@@ -23,18 +23,18 @@ def fetch_encoder(name: str, folder: Path) -> Encoder:
     if damaged_encoder_files(folder):
         model, tokenizer = _download(name)
         config = model.config
-        with atomic(folder) as draft:
-            model.save_pretrained(draft)
-            tokenizer.save_pretrained(draft)
+        with atomic(folder) as temporary:
+            model.save_pretrained(temporary)
+            tokenizer.save_pretrained(temporary)
             Encoder(
                 folder,
                 name,
-                revision=digest_files(sorted(draft.iterdir())),
+                revision=digest_files(sorted(temporary.iterdir())),
                 layers=config.num_hidden_layers,
                 width=config.hidden_size,
                 splittable=_is_splittable(config),
                 token_limit=_token_limit(model),
-            ).describe_in(draft)
+            ).describe_in(temporary)
             if damaged_encoder_files(folder):
                 remove(folder)
     return Encoder.read(folder)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from orchestrator.models.dropout import Dropout
-from orchestrator.models.outputs import Output
+from orchestrator.models.outputs import HeadOutput
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Wiring:
     # A child also reads its parent's hidden layer.
     chained: bool
 
-    def towers(self, outputs: Sequence[Output]) -> int:
+    def towers(self, outputs: Sequence[HeadOutput]) -> int:
         return 1 if self.shares_encoder else len(outputs)
 
 
@@ -31,7 +31,7 @@ HEADS = {
 class Head(nn.Module):
     """Linear, tanh, dropout, linear, for each output."""
 
-    def __init__(self, outputs: Sequence[Output], wiring: Wiring, width: int, dropout: float) -> None:
+    def __init__(self, outputs: Sequence[HeadOutput], wiring: Wiring, width: int, dropout: float) -> None:
         super().__init__()
         position = {output.target.name: index for index, output in enumerate(outputs)}
         self.parents = [position.get(o.target.parent or "") if wiring.chained else None for o in outputs]

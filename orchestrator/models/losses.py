@@ -50,10 +50,10 @@ class Loss:
         weights, gamma = LOSSES[recipe.loss](counts, exclusive, recipe)
         return cls(exclusive, weights.to(device), gamma)
 
-    def __call__(self, logits: Tensor, labels: Tensor, piece: slice = slice(None)) -> Tensor:
+    def __call__(self, logits: Tensor, labels: Tensor, micro_batch: slice = slice(None)) -> Tensor:
         """The mean over the labelled decisions, and zero if there are none.
 
-        Where `logits` are those of a `piece` of the rows, it is that piece's part of the mean.
+        Where `logits` are those of a `micro_batch` of the rows, it is that piece's part of the mean.
         """
         logits = logits.float()
         if self.exclusive:
@@ -61,7 +61,7 @@ class Loss:
         else:
             log_p = torch.stack([logsigmoid(-logits), logsigmoid(logits)], dim=-1)
         truth = _by_class(labels, self.exclusive)
-        terms = -self.weights * truth[piece].nan_to_num(0.0) * log_p
+        terms = -self.weights * truth[micro_batch].nan_to_num(0.0) * log_p
         if self.gamma:
             # The floor keeps the gradient finite for γ < 1, where x^γ is infinitely steep at zero.
             terms = terms * (-log_p.expm1()).clamp_min(1e-12).pow(self.gamma)

@@ -10,7 +10,7 @@ from orchestrator.targets import Indices, Matrix, Target, Targets
 
 
 @dataclass(frozen=True)
-class Output:
+class HeadOutput:
     """One head's part of the task's matrix: a whole target, or one label of a multi-label one."""
 
     target: Target
@@ -21,15 +21,15 @@ class Output:
         return int(self.columns.stop - self.columns.start)
 
 
-def outputs_of(recipe: Recipe, targets: Targets) -> tuple[Output, ...]:
+def outputs_of(recipe: Recipe, targets: Targets) -> tuple[HeadOutput, ...]:
     if recipe.only is None:
         learned = [target for target in targets if recipe.auxiliary or not target.auxiliary]
-        return tuple(Output(target, targets.columns(target)) for target in learned)
-    choices = {target.name: Output(target, targets.columns(target)) for target in targets.scored}
+        return tuple(HeadOutput(target, targets.columns(target)) for target in learned)
+    choices = {target.name: HeadOutput(target, targets.columns(target)) for target in targets.scored}
     for target in targets.scored:
         if target.kind == "multilabel":
             for column, label in enumerate(target.labels, targets.columns(target).start):
-                choices.setdefault(label, Output(target, slice(column, column + 1)))
+                choices.setdefault(label, HeadOutput(target, slice(column, column + 1)))
     if recipe.only not in choices:
         raise UserError(
             f"The search space has `only: {recipe.only}`, which is neither a scored target of this task nor "

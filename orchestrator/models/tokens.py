@@ -39,8 +39,10 @@ class Tokens:
         return torch.from_numpy(ids).long(), mask
 
     def save(self, path: Path) -> None:
-        with atomic(path, private=True) as draft:
-            np.savez(draft, ids=self.ids, lengths=self.lengths, pad_id=self.pad_id, truncated=self.truncated)
+        with atomic(path, private=True) as temporary:
+            np.savez(
+                temporary, ids=self.ids, lengths=self.lengths, pad_id=self.pad_id, truncated=self.truncated
+            )
 
     @classmethod
     def load(cls, path: Path) -> "Tokens":

@@ -16,7 +16,7 @@ SIGNIFICANT = 0.05
 
 
 @dataclass(frozen=True)
-class Comparison:
+class RivalComparison:
     """The hard vote against a rival."""
 
     rival: str
@@ -56,7 +56,7 @@ class Evidence:
     scores: dict[str, dict[str, Scores]]
     # By target, then by system.
     measured: dict[str, dict[str, Measured]]
-    comparisons: list[Comparison]
+    comparisons: list[RivalComparison]
     # The hard vote's, by target.
     breakdowns: dict[str, Breakdown]
 
@@ -111,7 +111,7 @@ def _compare(
     decisions: dict[str, Matrix],
     scores: dict[str, dict[str, Scores]],
     draws: dict[str, dict[str, Draws]],
-) -> Comparison:
+) -> RivalComparison:
     names = [name for name in scores["hard_vote"] if name in scores[rival]]
 
     def test(over: list[str]) -> Difference:
@@ -122,4 +122,4 @@ def _compare(
         return paired_test(observed, ours, theirs)
 
     identical = np.array_equal(decisions["hard_vote"], decisions[rival], equal_nan=True)
-    return Comparison(rival, test(names), {name: test([name]) for name in names}, identical)
+    return RivalComparison(rival, test(names), {name: test([name]) for name in names}, identical)

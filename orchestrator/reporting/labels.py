@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from orchestrator.ensembling.choice import Choice
+from orchestrator.ensembling.choice import MemberChoice
 from orchestrator.reporting.evidence import Evidence
 from orchestrator.storage.sweeps import Sweep
 from orchestrator.targets import Target, Targets
@@ -105,7 +105,7 @@ class Suspects:
     rows: int
 
 
-def likely_label_errors(sweep: Sweep, choice: Choice) -> Suspects:
+def likely_label_errors(sweep: Sweep, choice: MemberChoice) -> Suspects:
     ballots = [member.ballot(choice.candidates[member.trial].probabilities) for member in choice.members]
     found = disputes(sweep.targets, choice.truth, ballots)
     train, places = sweep.train, np.flatnonzero(choice.validated)

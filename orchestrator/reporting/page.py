@@ -44,9 +44,9 @@ def write_report(path: Path, sweep: Sweep, result: Result) -> None:
         sizes_image=sizes_chart(sizes) if sizes.steps else None,
         suspects=likely_label_errors(sweep, choice),
     )
-    with atomic(path, private=True) as draft:
+    with atomic(path, private=True) as temporary:
         # A JSON file can hold half of a surrogate pair, which UTF-8 cannot.
-        draft.write_bytes(page.encode(errors="replace"))
+        temporary.write_bytes(page.encode(errors="replace"))
 
 
 def _templates() -> Environment:

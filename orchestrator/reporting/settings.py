@@ -102,7 +102,7 @@ def _evaluate(study: optuna.Study, scores: NDArray[np.float64], fields: list[str
 
 
 @dataclass(frozen=True)
-class Group:
+class ValueGroup:
     values: str
     trials: int
     median: float
@@ -114,7 +114,7 @@ class Field:
     share: float | None
     # How many trials it applies to.
     trials: int
-    groups: list[Group]
+    groups: list[ValueGroup]
 
 
 @dataclass(frozen=True)
@@ -157,7 +157,7 @@ def _on_all_folds(trials: Sequence[Trial]) -> list[float]:
     return [trial.history[-1] + moves[trial.folds_done - 1] for trial in trials]
 
 
-def _groups(values: list[Any], pairs: list[tuple[Any, float]]) -> list[Group]:
+def _groups(values: list[Any], pairs: list[tuple[Any, float]]) -> list[ValueGroup]:
     """The scores of one field's trials, by its value, or by thirds of a range."""
     names = {value: _written(value) for value in values}
     if is_range(values):
@@ -168,7 +168,9 @@ def _groups(values: list[Any], pairs: list[tuple[Any, float]]) -> list[Group]:
     scores: dict[str, list[float]] = defaultdict(list)
     for value, score in pairs:
         scores[names[value]].append(score)
-    return [Group(name, len(scores[name]), median(scores[name])) for name in dict.fromkeys(names.values())]
+    return [
+        ValueGroup(name, len(scores[name]), median(scores[name])) for name in dict.fromkeys(names.values())
+    ]
 
 
 def _written(value: object) -> str:

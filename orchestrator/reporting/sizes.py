@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 
 from orchestrator.ensembling.candidates import Candidate
-from orchestrator.ensembling.choice import Choice
+from orchestrator.ensembling.choice import MemberChoice
 from orchestrator.models.encoders import Encoder
 from orchestrator.models.heads import HEADS
 from orchestrator.models.outputs import outputs_of
@@ -111,7 +111,7 @@ def times(cost: float) -> str:
     return f"{cost:,.0f}×" if cost >= 100 else f"{cost:.2f}×" if cost >= 0.01 else "under 0.01×"
 
 
-def ensemble_sizes(targets: Targets, choice: Choice, works: Mapping[int, Work] | None) -> Sizes:
+def ensemble_sizes(targets: Targets, choice: MemberChoice, works: Mapping[int, Work] | None) -> Sizes:
     def size(cap: int | None, members: Sequence[Member], score: float) -> Size:
         names = tuple(choice.candidates[member.trial].name for member in members)
         if works is None:

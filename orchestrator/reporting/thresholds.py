@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from orchestrator.ensembling.choice import Choice
+from orchestrator.ensembling.choice import MemberChoice
 from orchestrator.reporting.charts import MEMBER_COLOURS, precision_recall_chart
 from orchestrator.targets import Target, Targets
 from orchestrator.voting.diagnostics import Curve, label_curves
@@ -14,7 +14,7 @@ MOST_PANELS = 32
 
 
 @dataclass(frozen=True)
-class Mark:
+class ThresholdMark:
     member: str
     threshold: float
     curve: Curve
@@ -25,13 +25,13 @@ class Panel:
     label: str
     support: int
     # In the order of `MEMBER_COLOURS`.
-    marks: list[Mark]
+    marks: list[ThresholdMark]
     # How many members vote on the label, drawn or not.
     voters: int
     image: str
 
 
-def threshold_panels(targets: Targets, choice: Choice) -> dict[str, list[Panel]]:
+def threshold_panels(targets: Targets, choice: MemberChoice) -> dict[str, list[Panel]]:
     """By target, for its commonest labels."""
     room, panels = MOST_PANELS, {}
     # The narrowest first, so that the wide ones get what they leave.
@@ -42,11 +42,11 @@ def threshold_panels(targets: Targets, choice: Choice) -> dict[str, list[Panel]]
     return panels
 
 
-def _panels(targets: Targets, target: Target, choice: Choice, most: int) -> list[Panel]:
+def _panels(targets: Targets, target: Target, choice: MemberChoice, most: int) -> list[Panel]:
     own = targets.columns(target)
     support = np.count_nonzero(choice.truth == 1, axis=0)
     commonest = own.start + np.argsort(-support[own], kind="stable")[:most]
-    marks: dict[int, list[Mark]] = {int(column): [] for column in commonest}
+    marks: dict[int, list[ThresholdMark]] = {int(column): [] for column in commonest}
     for member in choice.members:
         candidate = choice.candidates[member.trial]
         columns = [column for column in marks if column in member.columns]
@@ -54,7 +54,7 @@ def _panels(targets: Targets, target: Target, choice: Choice, most: int) -> list
             targets, target, choice.truth, candidate.probabilities, member.thresholds, columns
         )
         for column, curve in curves:
-            marks[column].append(Mark(candidate.name, float(member.thresholds[column]), curve))
+            marks[column].append(ThresholdMark(candidate.name, float(member.thresholds[column]), curve))
     panels = []
     for column, found in marks.items():
         if drawn := found[: len(MEMBER_COLOURS)]:

@@ -15,7 +15,7 @@ from orchestrator.models.tokens import tokenize
 from orchestrator.recipe import Recipe
 from orchestrator.rows import Corpus, Rows
 from orchestrator.search.job_builder import encoder_source
-from orchestrator.search.resources import Crew
+from orchestrator.search.resources import WorkerResources
 from orchestrator.search.sizing import Sizing, take_sample, with_enough_steps
 from orchestrator.search.space import Space
 from orchestrator.storage.records import Sample
@@ -73,10 +73,10 @@ def _costs(tokenizer: Any, texts: Sequence[str]) -> Indices:
 
 
 @dataclass(frozen=True)
-class Request:
+class SweepRequest:
     folds: int
     seed: int
-    crew: Crew
+    resources: WorkerResources
     # Infinite where only the number of trials is set.
     seconds: float = math.inf
     all_rows: bool = False
@@ -84,7 +84,7 @@ class Request:
 
 
 def adapt(
-    workspace: Workspace, corpus: Corpus, space: Space, request: Request, previous: Sweep | None
+    workspace: Workspace, corpus: Corpus, space: Space, request: SweepRequest, previous: Sweep | None
 ) -> tuple[Space, Sample | None, list[str]]:
     """`previous` is the task's latest sweep. No encoder's weights are fetched."""
     texts, tokenizer_of = _probed_texts(corpus.train, corpus.cleaning), _tokenizers(workspace)
@@ -100,7 +100,7 @@ def adapt(
     space = replace(space, unsplittable=frozenset(name for name in names if not encoders[name].splittable))
     tokens = tokenize(tokenizer_of(names[0]), texts, max(space.values("max_tokens") or [Recipe.max_tokens]))
     mean_tokens = float(tokens.lengths.mean())
-    sizing = Sizing(corpus, space, encoders, mean_tokens, request.folds, request.crew, request.seconds)
+    sizing = Sizing(corpus, space, encoders, mean_tokens, request.folds, request.resources, request.seconds)
     if not space.fit_budget:
         slow = sizing.not_worth_fetching()
         return space.without_encoders(slow), None, notes + _left_out(slow)
@@ -131,7 +131,7 @@ def in_language_of(
     return for_language(space, _probed_texts(rows, cleaning), _tokenizers(workspace))
 
 
-def _not_needed(workspace: Workspace, corpus: Corpus, space: Space, request: Request) -> list[str]:
+def _not_needed(workspace: Workspace, corpus: Corpus, space: Space, request: SweepRequest) -> list[str]:
     """The encoders that were never fetched, if the call asks for no trial beyond those begun."""
     names = space.values("encoder")
     unfetched = [name for name in names if not encoder_source(workspace, name).exists()]
@@ -141,7 +141,7 @@ def _not_needed(workspace: Workspace, corpus: Corpus, space: Space, request: Req
     return unfetched if request.trials <= min(begun, default=0) else []
 
 
-def _alike(workspace: Workspace, corpus: Corpus, request: Request) -> list[Sweep]:
+def _alike(workspace: Workspace, corpus: Corpus, request: SweepRequest) -> list[Sweep]:
     """The searches that the request could carry on. They differ in their samples."""
     wanted = (data_hash(corpus), request.seed, request.folds, None)
     return [
@@ -165,7 +165,7 @@ def _tokenizers(workspace: Workspace) -> Callable[[str], Any]:
 
 
 def _carried_on(
-    workspace: Workspace, corpus: Corpus, request: Request, share: float, previous: Sweep | None
+    workspace: Workspace, corpus: Corpus, request: SweepRequest, share: float, previous: Sweep | None
 ) -> Sweep | None:
     """The sweep whose sample is kept, where the budget alone would take `share` of the rows."""
     if previous is None:

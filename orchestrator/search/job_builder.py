@@ -34,7 +34,7 @@ def encoder_source(workspace: Workspace, name: str) -> Path:
     return workspace.encoder_folder(digest(name, stamps))
 
 
-class Materials:
+class JobBuilder:
     def __init__(
         self,
         workspace: Workspace,

@@ -53,7 +53,7 @@ class FoldJob(Job):
     # The cached output of the frozen layers. Without it a recipe that has such layers runs them itself.
     trunk: Path | None
     # Each batch is run in at least this many smaller steps, to take less memory.
-    pieces: int = 1
+    micro_batches: int = 1
 
 
 @dataclass(frozen=True)
@@ -98,8 +98,8 @@ def fold_work(
 
 
 @dataclass
-class Pace:
-    """Real seconds per second of reference work."""
+class Throughput:
+    """Seconds of reference work that a worker does in a real second."""
 
     # Until a job has finished.
     assumed: float
@@ -111,7 +111,7 @@ class Pace:
         self.work[job.kind] = self.work.get(job.kind, 0) + job.work
 
     def worker_seconds(self, jobs: Iterable[Job]) -> float:
-        return sum(job.work * self._of(job.kind) for job in jobs)
+        return sum(job.work / self._of(job.kind) for job in jobs)
 
     def _of(self, kind: Kind) -> float:
-        return self.seconds[kind] / self.work[kind] if kind in self.work else self.assumed
+        return self.work[kind] / self.seconds[kind] if kind in self.work else self.assumed

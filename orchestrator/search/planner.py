@@ -8,10 +8,10 @@ from statistics import median
 from typing import Any
 
 from orchestrator.recipe import Recipe
-from orchestrator.search.job_builder import Materials
-from orchestrator.search.jobs import LARGEST_TRUNK_SHARE, Pace, TrialJobs
-from orchestrator.search.promotion import Ladder, is_promoted
-from orchestrator.search.resources import Crew
+from orchestrator.search.job_builder import JobBuilder
+from orchestrator.search.jobs import LARGEST_TRUNK_SHARE, Throughput, TrialJobs
+from orchestrator.search.promotion import Promoter, is_promoted
+from orchestrator.search.resources import WorkerResources
 from orchestrator.search.retention import Retention
 from orchestrator.search.scoring import Leaders, rescored, store_column_scores
 from orchestrator.search.space import Space
@@ -64,11 +64,13 @@ class Assignment:
 
 
 class Planner:
-    def __init__(self, materials: Materials, space: Space, crew: Crew, wanted: int | None) -> None:
+    def __init__(
+        self, job_builder: JobBuilder, space: Space, resources: WorkerResources, wanted: int | None
+    ) -> None:
         """`wanted` is the total of complete and pruned trials to reach."""
-        self.materials, self.space, self.crew, self.wanted = materials, space, crew, wanted
-        self.sweep = materials.sweep
-        self.pace = Pace(crew.assumed_pace)
+        self.job_builder, self.space, self.resources, self.wanted = job_builder, space, resources, wanted
+        self.sweep = job_builder.sweep
+        self.throughput = Throughput(resources.assumed_throughput)
         self.trials = {trial.number: trial for trial in self.sweep.trials()}
         self._last_stored = self.sweep.next_number - 1
         self._leaders = Leaders(self.sweep)
@@ -81,8 +83,8 @@ class Planner:
         self._failures_in_a_row = 0
         self._losses = Counter[int]()
         self.exhausted = False
-        self._ladder = Ladder(self.sweep, space.promote)
-        self._retention = Retention(self.sweep, materials.limits.weights, materials.tell)
+        self._promoter = Promoter(self.sweep, space.promote)
+        self._retention = Retention(self.sweep, job_builder.limits.weights, job_builder.tell)
         self.suspend()
         for trial in self.trials.values():
             self.study.tell(trial)
@@ -109,7 +111,7 @@ class Planner:
         self.exhausted = trial is None
         if trial is None:
             return None
-        self.active[trial.number] = self.materials.start(trial.number, trial.recipe)
+        self.active[trial.number] = self.job_builder.start(trial.number, trial.recipe)
         return Assignment(self._save(replace(trial, state="running", error=None)), self.active[trial.number])
 
     def record(self, trial: Trial) -> Trial:
@@ -142,7 +144,7 @@ class Planner:
 
     def suspend(self) -> None:
         """Leave what is unfinished for the next call. No worker may be running."""
-        self.sweep.drop_drafts()
+        self.sweep.drop_temporaries()
         for trial in list(self.trials.values()):
             if trial.state == "running":
                 self._save(replace(trial, state="waiting"))
@@ -152,14 +154,14 @@ class Planner:
         """Wall-clock time for what is left of these trials."""
         jobs = {job.output: job for trial in trials for job in trial.unfinished()}.values()
         # Near the end there are fewer jobs than workers: count half of the longest job as idle time.
-        longest = max((self.pace.worker_seconds([job]) for job in jobs), default=0)
-        return max(longest, self.pace.worker_seconds(jobs) / self.crew.workers + longest / 2)
+        longest = max((self.throughput.worker_seconds([job]) for job in jobs), default=0)
+        return max(longest, self.throughput.worker_seconds(jobs) / self.resources.workers + longest / 2)
 
     def _rescore(self) -> None:
         """Scores that are not cross-fitted run high, and would outrank and prune every new trial."""
         stale = [trial for trial in self.trials.values() if not trial.cross_fitted]
         if any(trial.history for trial in stale):
-            self.materials.tell("Scoring the stored trials again, cross-fitted as new ones are.")
+            self.job_builder.tell("Scoring the stored trials again, cross-fitted as new ones are.")
         for trial in stale:
             trial = rescored(self.sweep, trial)
             if trial.vote_gain:
@@ -176,7 +178,7 @@ class Planner:
         return None
 
     def _belongs(self, trial: Trial) -> bool:
-        encoder = self.materials.encoders.get(trial.recipe.encoder)
+        encoder = self.job_builder.encoders.get(trial.recipe.encoder)
         if encoder is None or encoder.folder.name != trial.encoder:
             return False
         if is_promoted(trial):
@@ -187,8 +189,8 @@ class Planner:
         """With no budget there is nothing to size a promotion by."""
         if seconds_left == math.inf or not self.space.promote:
             return None
-        trials, jobs = list(filter(self._belongs, self.trials.values())), self.materials.jobs
-        if not self._ladder.is_due(trials, seconds_left * self.crew.workers):
+        trials, jobs = list(filter(self._belongs, self.trials.values())), self.job_builder.jobs
+        if not self._promoter.is_due(trials, seconds_left * self.resources.workers):
             return None
         # A longer budget may have brought in an encoder that has had no trial yet.
         if start := self._first_fitting(self._starts(), seconds_left)[0]:
@@ -196,7 +198,7 @@ class Planner:
         number, tried = self._next_number, {(trial.recipe, trial.encoder) for trial in self.trials.values()}
         taken = self.seconds_for(self.active.values())
         options: list[tuple[float, Trial]] = []
-        for parent, recipe, origin in self._ladder.promotions(trials):
+        for parent, recipe, origin in self._promoter.promotions(trials):
             # A rung's learning rate is for layers above a trunk.
             if (recipe, parent.encoder) in tried or parent.recipe.tuned_layers == "all":
                 continue
@@ -222,13 +224,13 @@ class Planner:
         taken = self.seconds_for(self.active.values())
         too_slow: list[tuple[float, Trial]] = []
         for recipe, origin in proposals:
-            trial = Trial(number, recipe, self.materials.encoders[recipe.encoder].folder.name, origin)
+            trial = Trial(number, recipe, self.job_builder.encoders[recipe.encoder].folder.name, origin)
             if (recipe, trial.encoder) in seen:
                 continue
             seen.add((recipe, trial.encoder))
             if self.space.recipes or seconds_left == math.inf:
                 return trial, too_slow
-            jobs, free = self.materials.jobs(number, recipe), seconds_left - taken
+            jobs, free = self.job_builder.jobs(number, recipe), seconds_left - taken
             seconds = self.seconds_for([*self.active.values(), jobs])
             trunk = self.seconds_for([*self.active.values(), replace(jobs, folds=())]) - taken
             if seconds - taken <= self._largest_share(recipe) * free and trunk <= LARGEST_TRUNK_SHARE * free:

@@ -7,9 +7,9 @@ from orchestrator.errors import UserError
 from orchestrator.models.outputs import outputs_of
 from orchestrator.recipe import Recipe
 from orchestrator.rows import Corpus
-from orchestrator.search.job_builder import Materials, fetch_encoders
+from orchestrator.search.job_builder import JobBuilder, fetch_encoders
 from orchestrator.search.planner import Planner
-from orchestrator.search.resources import Crew
+from orchestrator.search.resources import WorkerResources
 from orchestrator.search.space import Space
 from orchestrator.search.space_files import load_space
 from orchestrator.storage.files import digest
@@ -48,12 +48,12 @@ def prepare(
     wanted: int | None,
     sample: Sample | None = None,
     *,
-    crew_for: Callable[[int | None], Crew],
+    resources_for: Callable[[int | None], WorkerResources],
     tell: Callable[[str], None] = print,
 ) -> Planner:
     """Fetches the encoders, and begins the sweep or opens it again.
 
-    `folds` are of the `sample`, if any. `crew_for` is given the most jobs that could run side by side.
+    `folds` are of the `sample`, if any. `resources_for` is given the most jobs that could run side by side.
     """
     space = space.for_corpus(corpus)
     if space.recipes:
@@ -75,8 +75,8 @@ def prepare(
     for note in sweep.repair():
         tell(note)
     trials = min(filter(None, [wanted, len(listed)]), default=None)
-    crew = crew_for(trials and trials * design.validated_folds)
-    return Planner(Materials(workspace, sweep, encoders, tell, crew.workers), space, crew, wanted)
+    resources = resources_for(trials and trials * design.validated_folds)
+    return Planner(JobBuilder(workspace, sweep, encoders, tell, resources.workers), space, resources, wanted)
 
 
 def _check_coverage(space: Space, targets: Targets) -> None:
@@ -95,10 +95,10 @@ def _check_coverage(space: Space, targets: Targets) -> None:
 def encoder_notes(planner: Planner) -> list[str]:
     """Tokenizes the rows, and says what each encoder cuts off or cannot do."""
     space, notes = planner.space, []
-    for name, encoder in planner.materials.encoders.items():
+    for name, encoder in planner.job_builder.encoders.items():
         recipes = [Recipe(name, max_tokens=limit) for limit in space.values("max_tokens")] or [Recipe(name)]
         for limit, recipe in {encoder.max_tokens(recipe): recipe for recipe in recipes}.items():
-            _, tokens = planner.materials.tokens(recipe)
+            _, tokens = planner.job_builder.tokens(recipe)
             if tokens.truncated:
                 notes.append(f"{name} cuts {tokens.truncated:,} of the texts at {limit} tokens.")
         if not encoder.splittable and set(space.values("tuned_layers")) - {"all"}:

@@ -21,7 +21,7 @@ def is_promoted(trial: Trial) -> bool:
     return (trial.origin or "").startswith(ORIGIN)
 
 
-class Ladder:
+class Promoter:
     def __init__(self, sweep: Sweep, rungs: Sequence[Settings]) -> None:
         """`rungs` go from the cheapest to the dearest."""
         self._sweep, self._rungs = sweep, rungs
@@ -50,7 +50,7 @@ class Ladder:
         """The best drawn trials. First come those that a vote of them takes, in the order that it does."""
         sweep = self._sweep
         usable = (trial for trial in trials if trial.usable and not is_promoted(trial))
-        best = {t.number: t for t in sorted(usable, key=lambda t: -(t.worth or 0))[:MOST_PARENTS]}
+        best = {t.number: t for t in sorted(usable, key=lambda t: -(t.objective or 0))[:MOST_PARENTS]}
         if not best:
             return []
         if (key := frozenset(best)) not in self._votes:

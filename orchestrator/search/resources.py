@@ -24,7 +24,7 @@ class Machine:
 
 
 @dataclass(frozen=True)
-class Wishes:
+class ResourceRequest:
     """What the user asked for. None leaves it to the machines."""
 
     workers: int | None = None
@@ -34,12 +34,12 @@ class Wishes:
 
 
 @dataclass(frozen=True)
-class Crew:
+class WorkerResources:
     # As many as there is room for now: a cluster's nodes come and go.
     workers: int
     cpus_each: int
     gpus_each: float
-    assumed_pace: float
+    assumed_throughput: float
     most_workers: float = math.inf
     trials_at_once: int | None = None
 
@@ -59,37 +59,41 @@ class Crew:
         return f"1 worker with {share}" if self.workers == 1 else f"{self.workers} workers with {share} each"
 
 
-def local_crew(machine: Machine, wishes: Wishes, jobs: int | None = None) -> Crew:
+def local_resources(machine: Machine, request: ResourceRequest, jobs: int | None = None) -> WorkerResources:
     """A worker per GPU, or else per core: folds side by side beat threads within a fold."""
-    gpus_each = _gpus_each([machine], wishes, "This machine has")
-    most = min(wishes.workers or math.inf, jobs or math.inf)
-    workers = min(most, wishes.workers or _natural_workers(machine, gpus_each))
-    cpus_each = wishes.cpus_each or max(1, int(machine.cores // workers))
-    return _crew([machine], wishes, cpus_each, gpus_each, workers, "This machine has")
+    gpus_each = _gpus_each([machine], request, "This machine has")
+    most = min(request.workers or math.inf, jobs or math.inf)
+    workers = min(most, request.workers or _natural_workers(machine, gpus_each))
+    cpus_each = request.cpus_each or max(1, int(machine.cores // workers))
+    return _resources([machine], request, cpus_each, gpus_each, workers, "This machine has")
 
 
-def cluster_crew(machines: Sequence[Machine], wishes: Wishes, most_workers: int) -> Crew:
+def cluster_resources(
+    machines: Sequence[Machine], request: ResourceRequest, most_workers: int
+) -> WorkerResources:
     """Every worker has the same share, so it is sized for the smallest node."""
-    gpus_each = _gpus_each(machines, wishes, "The cluster's nodes have")
+    gpus_each = _gpus_each(machines, request, "The cluster's nodes have")
     usable = (machine for machine in machines if machine.cores and (machine.gpus or not gpus_each))
     share = min((machine.cores // _natural_workers(machine, gpus_each) for machine in usable), default=1)
-    cpus_each = wishes.cpus_each or (min(share, CORES_PER_CLUSTER_GPU_WORKER) if gpus_each else share)
-    most = wishes.workers or most_workers
-    return _crew(machines, wishes, cpus_each, gpus_each, most, "The cluster's nodes have")
+    cpus_each = request.cpus_each or (min(share, CORES_PER_CLUSTER_GPU_WORKER) if gpus_each else share)
+    most = request.workers or most_workers
+    return _resources(machines, request, cpus_each, gpus_each, most, "The cluster's nodes have")
 
 
-def _gpus_each(machines: Sequence[Machine], wishes: Wishes, they_have: str) -> float:
+def _gpus_each(machines: Sequence[Machine], request: ResourceRequest, they_have: str) -> float:
     has_gpu = any(machine.gpus for machine in machines)
-    if wishes.gpus_each is None:
+    if request.gpus_each is None:
         return float(has_gpu)
-    if wishes.gpus_each and not has_gpu:
-        raise UserError(f"--gpus-per-worker is {wishes.gpus_each:g}. {they_have} no GPU: leave the flag out.")
-    if wishes.gpus_each > 1:
+    if request.gpus_each and not has_gpu:
         raise UserError(
-            f"--gpus-per-worker is {wishes.gpus_each:g}, but a fold trains on one GPU. Give 1 or a fraction: "
-            "more GPUs train more folds side by side."
+            f"--gpus-per-worker is {request.gpus_each:g}. {they_have} no GPU: leave the flag out."
         )
-    return wishes.gpus_each
+    if request.gpus_each > 1:
+        raise UserError(
+            f"--gpus-per-worker is {request.gpus_each:g}, but a fold trains on one GPU. "
+            "Give 1 or a fraction: more GPUs train more folds side by side."
+        )
+    return request.gpus_each
 
 
 def _natural_workers(machine: Machine, gpus_each: float) -> int:
@@ -102,11 +106,16 @@ def _gpu_shares(machine: Machine, gpus_each: float) -> int:
     return machine.gpus * (10_000 // max(1, round(gpus_each * 10_000)))
 
 
-def _crew(
-    machines: Sequence[Machine], wishes: Wishes, cpus_each: int, gpus_each: float, most: float, they_have: str
-) -> Crew:
+def _resources(
+    machines: Sequence[Machine],
+    request: ResourceRequest,
+    cpus_each: int,
+    gpus_each: float,
+    most: float,
+    they_have: str,
+) -> WorkerResources:
     speed = GPU_SPEED * gpus_each or cpus_each * min(machine.core_speed for machine in machines)
-    wanted = Crew(wishes.workers or 1, cpus_each, gpus_each, 1 / speed)
+    wanted = WorkerResources(request.workers or 1, cpus_each, gpus_each, speed)
     room = sum(map(wanted.room_on, machines))
     if room < wanted.workers:
         sizes = dict.fromkeys((machine.cores, machine.gpus) for machine in machines)
@@ -115,4 +124,4 @@ def _crew(
             f"There is no room for {wanted}. {they_have} {have}, which is room for {room}. "
             "Lower --workers, --cpus-per-worker or --gpus-per-worker."
         )
-    return Crew(int(min(room, most)), cpus_each, gpus_each, 1 / speed, most, wishes.concurrent_trials)
+    return WorkerResources(int(min(room, most)), cpus_each, gpus_each, speed, most, request.concurrent_trials)

@@ -10,16 +10,16 @@ from orchestrator.search.scoring import column_scores
 from orchestrator.storage.records import Trial
 from orchestrator.storage.sweeps import Sweep
 from orchestrator.units import as_size
-from orchestrator.voting.cross_fitting import Per, Standing, contests, cover, rank
+from orchestrator.voting.cross_fitting import Per, TrialScores, cover, rank, selection_groups
 from orchestrator.voting.selection import SHORTLIST
 
 
 class Retention:
     def __init__(self, sweep: Sweep, limit: int, tell: Callable[[str], None]) -> None:
         self._sweep, self._limit, self._tell = sweep, limit, tell
-        [self._questions] = contests(sweep.targets, "task")
+        [self._units] = selection_groups(sweep.targets, "task")
         # The likeliest member first. A trial that falls out cannot return, as its rivals only grow stronger.
-        self._contenders: list[Standing] = []
+        self._contenders: list[TrialScores] = []
         self._judged: set[int] = set()
         self._told = False
 
@@ -32,7 +32,7 @@ class Retention:
         if new:
             self._judge([by_number[number] for number in sorted(new)])
             self._judged |= new
-        order = [by_number[standing.trial] for standing in self._contenders]
+        order = [by_number[trial_scores.trial] for trial_scores in self._contenders]
         for trial in unfinished:
             order.insert(_place_among(order, trial), trial)
         self._fit(order)
@@ -42,42 +42,44 @@ class Retention:
         voters = [trial for trial in new if trial.state == "complete" and (listed or not trial.collapsed)]
         entrants = {each.trial for each in self._contenders} | {trial.number for trial in new}
         if voters:
-            standings = sorted([*self._contenders, *map(self._standing, voters)], key=lambda each: each.trial)
-            self._contenders = self._shortlisted(standings, len(standings) if listed else SHORTLIST - 1)
+            all_scores = sorted(
+                [*self._contenders, *map(self._trial_scores, voters)], key=lambda each: each.trial
+            )
+            self._contenders = self._shortlisted(all_scores, len(all_scores) if listed else SHORTLIST - 1)
         for number in entrants - {each.trial for each in self._contenders}:
             self._sweep.drop_weights(number)
         for trial in new:
-            self._sweep.drop_progress(trial.number)
+            self._sweep.drop_checkpoints(trial.number)
 
-    def _shortlisted(self, standings: list[Standing], others: int) -> list[Standing]:
+    def _shortlisted(self, all_scores: list[TrialScores], others: int) -> list[TrialScores]:
         """All that `ensemble` weighs under any --per. Those of the default come first."""
-        answered = {question for standing in standings for question in standing.scores}
-        shortlisted: dict[Standing, None] = {}
+        answered = {unit for trial_scores in all_scores for unit in trial_scores.scores}
+        shortlisted: dict[TrialScores, None] = {}
         for per in get_args(Per):
             lists = []
-            for contest in contests(self._sweep.targets, per):
-                if questions := [question for question in contest if question in answered]:
-                    needed = cover(questions, standings)
-                    lists.append(needed + [s for s in rank(questions, standings) if s not in needed][:others])
+            for group in selection_groups(self._sweep.targets, per):
+                if units := [unit for unit in group if unit in answered]:
+                    needed = cover(units, all_scores)
+                    lists.append(needed + [s for s in rank(units, all_scores) if s not in needed][:others])
             # Every contest's best before any contest's second.
             placed = sorted((pair for each in lists for pair in enumerate(each)), key=lambda pair: pair[0])
-            shortlisted |= dict.fromkeys(standing for _, standing in placed)
+            shortlisted |= dict.fromkeys(trial_scores for _, trial_scores in placed)
         return list(shortlisted)
 
-    def _standing(self, trial: Trial) -> Standing:
+    def _trial_scores(self, trial: Trial) -> TrialScores:
         targets = self._sweep.targets
         columns = range(targets.width)
         predicted = {column for out in outputs_of(trial.recipe, targets) for column in columns[out.columns]}
-        questions = [question for question in self._questions if question.columns[0] in predicted]
-        by_column = self._column_scores(trial) if any(each.label is not None for each in questions) else []
+        units = [unit for unit in self._units if unit.columns[0] in predicted]
+        by_column = self._column_scores(trial) if any(each.label is not None for each in units) else []
         scores = {
             each: trial.target_scores.get(each.target.name, 0.0)
             if each.label is None
             else by_column[each.columns[0]]
-            for each in questions
+            for each in units
         }
         # Ranking reads no thresholds.
-        return Standing(trial.number, np.empty(0, dtype=np.float32), scores)
+        return TrialScores(trial.number, np.empty(0, dtype=np.float32), scores)
 
     def _column_scores(self, trial: Trial) -> list[float]:
         """A trial's record has no score for each label, so they are worked out once and stored."""

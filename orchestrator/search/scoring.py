@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from orchestrator.storage.records import Trial
 from orchestrator.storage.sweeps import Sweep
-from orchestrator.voting.cross_fitting import Tuner, standing_of
+from orchestrator.voting.cross_fitting import Tuner, scores_of
 from orchestrator.voting.metrics import mean_score, score_targets
 from orchestrator.voting.thresholds import is_collapsed
 from orchestrator.voting.votes import soft_vote
@@ -47,8 +47,8 @@ def store_column_scores(sweep: Sweep, trial: Trial) -> None:
 
 
 def column_scores(sweep: Sweep, trial: Trial) -> list[float]:
-    standing = standing_of(trial.number, _tuner(sweep, trial.number, trial.folds_done))
-    found = {question.columns[0]: score for question, score in standing.scores.items()}
+    trial_scores = scores_of(trial.number, _tuner(sweep, trial.number, trial.folds_done))
+    found = {unit.columns[0]: score for unit, score in trial_scores.scores.items()}
     return [found.get(each, 0.0) for each in range(sweep.targets.width)]
 
 

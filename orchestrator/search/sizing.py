@@ -12,7 +12,7 @@ from orchestrator.models.encoders import Encoder
 from orchestrator.recipe import Recipe
 from orchestrator.rows import Corpus
 from orchestrator.search.jobs import LARGEST_TRUNK_SHARE, STARTING_SECONDS, chunk_work, fold_work
-from orchestrator.search.resources import Crew
+from orchestrator.search.resources import WorkerResources
 from orchestrator.search.space import Space
 from orchestrator.storage.records import Sample
 
@@ -40,7 +40,7 @@ class Sizing:
     encoders: dict[str, Encoder]
     mean_tokens: float
     folds: int
-    crew: Crew
+    resources: WorkerResources
     # The budget.
     seconds: float
 
@@ -78,14 +78,17 @@ class Sizing:
         split, held = encoder.split(recipe), rows // self.folds
         heads = len(self.corpus.targets.members)
         fold = fold_work(recipe, encoder.width, split, 1, heads, rows - held, held, self.mean_tokens)
-        rounds = -(-self.folds // self.crew.workers)
-        seconds = self._trunk_seconds(recipe, rows) + self.crew.assumed_pace * rounds * FOLD_MARGIN * fold
+        rounds = -(-self.folds // self.resources.workers)
+        seconds = (
+            self._trunk_seconds(recipe, rows)
+            + rounds * FOLD_MARGIN * fold / self.resources.assumed_throughput
+        )
         return seconds + extra_seconds <= FIRST_TRIAL_SHARE * (self.seconds - STARTING_SECONDS)
 
     def _trunk_seconds(self, recipe: Recipe, rows: int) -> float:
         encoder = self.encoders[recipe.encoder]
         work = chunk_work(encoder.width, encoder.split(recipe).frozen, round(rows * self.mean_tokens))
-        return self.crew.assumed_pace * work / self.crew.workers
+        return work / self.resources.assumed_throughput / self.resources.workers
 
 
 def take_sample(corpus: Corpus, share: float, folds: int, seed: int) -> Sample | None:

@@ -36,7 +36,7 @@ class Study:
         self.seed = seed
         if not file.exists():
             # Optuna makes its tables in several steps, and cannot open what a kill between them leaves.
-            with atomic(file) as draft, _storage(draft):
+            with atomic(file) as temporary, _storage(temporary):
                 pass
         # Optuna refuses a changed list of choices, so each version of a space has its own study.
         self.stored = optuna.create_study(
@@ -71,7 +71,7 @@ class Study:
             self.stored.add_trial(_with_scores(ended, trial))
             self._states[trial.number] = ended.state
         if draws is not None and trial.state != "fail":
-            ended.value = trial.worth
+            ended.value = trial.objective
             self._scored[trial.number] = ended
 
     def propose(self, number: int, preferred: Mapping[str, Any]) -> Recipe:
@@ -130,7 +130,7 @@ def correct_scores(file: Path, trials: Mapping[int, Trial]) -> None:
     if all(corrected(each) == each for _, stored in studies for each in stored):
         return
     # Optuna refuses to change a finished trial.
-    with atomic(file) as draft, _storage(draft) as storage:
+    with atomic(file) as temporary, _storage(temporary) as storage:
         for study, stored in studies:
             anew = optuna.create_study(
                 storage=storage, study_name=study.study_name, directions=study.directions

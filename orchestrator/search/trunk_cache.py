@@ -45,12 +45,12 @@ class TrunkCache:
 
     def take(self, trunk: Trunk, own: Collection[Path]) -> str | None:
         """Makes room and keeps it until the command ends, or else says why there is none."""
-        with self._workspace.claims.frozen:
+        with self._workspace.leases.frozen:
             room = self._room(trunk, own)
             if room.refusal is None and trunk.folder.name not in self._taken:
                 for folder in room.evicted:
                     remove(folder)
-                self._workspace.claims.add_trunk(trunk.folder.name, trunk.size)
+                self._workspace.leases.add_trunk(trunk.folder.name, trunk.size)
                 self._taken[trunk.folder.name] = trunk.size
                 # Its time orders later evictions.
                 with suppress(OSError):
@@ -61,7 +61,7 @@ class TrunkCache:
 
     def trim(self, own: Collection[Path]) -> None:
         """Brings the cache under a limit that has been lowered. `own` go last."""
-        with self._workspace.claims.frozen:
+        with self._workspace.leases.frozen:
             sizes, idle, _ = self._survey()
             for folder in sorted(idle, key=lambda folder: folder in own):
                 if sum(sizes.values()) > self._limit:
@@ -71,7 +71,7 @@ class TrunkCache:
     def _room(self, trunk: Trunk, own: Collection[Path]) -> Room:
         if trunk.folder.name in self._taken or all(chunk.exists() for chunk in trunk.chunks):
             return Room()
-        with self._workspace.claims.frozen:
+        with self._workspace.leases.frozen:
             sizes, idle, promised = self._survey()
         disk = shutil.disk_usage(self._workspace.root)
         missing = trunk.size - sizes.get(trunk.folder, 0)
@@ -91,15 +91,15 @@ class TrunkCache:
     def _survey(self) -> tuple[dict[Path, int], list[Path], int]:
         """Each trunk's bytes, stored or promised; those not in use, stalest first; the bytes yet to come."""
         workspace = self._workspace
-        claimed = {
+        leased = {
             workspace.trunk_folder(key): size
-            for trunks in (self._taken, *(claim.trunks for claim in workspace.claims.live()))
+            for trunks in (self._taken, *(lease.trunks for lease in workspace.leases.live()))
             for key, size in trunks.items()
         }
         stored = {folder: _stored_bytes(folder) for folder in workspace.cached("trunks")}
-        idle = sorted(stored.keys() - claimed.keys(), key=lambda folder: folder.stat().st_mtime_ns)
-        promised = sum(max(0, size - stored.get(folder, 0)) for folder, size in claimed.items())
-        return stored | claimed, idle, promised
+        idle = sorted(stored.keys() - leased.keys(), key=lambda folder: folder.stat().st_mtime_ns)
+        promised = sum(max(0, size - stored.get(folder, 0)) for folder, size in leased.items())
+        return stored | leased, idle, promised
 
 
 def _stored_bytes(folder: Path) -> int:

@@ -19,7 +19,7 @@ from safetensors import SafetensorError, safe_open
 
 from orchestrator.errors import UserError
 
-DRAFT = re.compile(r"\.draft-\w{8}(\..*)?")
+TEMPORARY = re.compile(r"\.draft-\w{8}(\..*)?")
 FULL = (errno.ENOSPC, errno.EDQUOT)
 # How libraries that raise no errno say it: safetensors and tokenizers, SQLite, numpy, and torch.save.
 FULL_WORDS = re.compile(
@@ -50,33 +50,33 @@ def atomic(path: Path, private: bool = False) -> Iterator[Path]:
     """
     made = [folder for folder in path.parents if not folder.exists()]
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = _draft_of(path)
+    temporary = _temporary_for(path)
     try:
         if private:
-            draft.touch(PRIVATE)
-        yield draft
+            temporary.touch(PRIVATE)
+        yield temporary
         # safetensors writes files that only their owner can read, whatever the umask.
-        for part in draft.rglob("*.safetensors"):
+        for part in temporary.rglob("*.safetensors"):
             _set_mode(part, _usual_mode(part))
-        for part in (*draft.rglob("*"), draft):
+        for part in (*temporary.rglob("*"), temporary):
             _check_whole(part)
             sync(part)
         try:
-            draft.replace(path)
+            temporary.replace(path)
         except OSError:
             # A folder is named after its content, so one that another process finished first is as good.
-            if not (draft.is_dir() and path.is_dir()):
+            if not (temporary.is_dir() and path.is_dir()):
                 raise
         for named in (path, *made):
             sync(named.parent)
     finally:
-        _delete(draft)
+        _delete(temporary)
 
 
 def remove(path: Path) -> None:
     """A file or a folder, if it is there. A kill cannot leave half of a folder under its own name."""
     with suppress(FileNotFoundError):
-        _delete(path.rename(_draft_of(path)) if path.is_dir() else path)
+        _delete(path.rename(_temporary_for(path)) if path.is_dir() else path)
 
 
 def link_or_copy(source: Path, target: Path, private: bool = False) -> None:
@@ -129,7 +129,7 @@ def is_disk_full(error: BaseException) -> bool:
     return False
 
 
-def _draft_of(path: Path) -> Path:
+def _temporary_for(path: Path) -> Path:
     return path.with_name(f".draft-{uuid.uuid4().hex[:8]}{path.suffix}")
 
 
@@ -160,8 +160,8 @@ def sync(path: Path) -> None:
 
 
 def write_json(path: Path, content: Any) -> None:
-    with atomic(path) as draft:
-        draft.write_text(json.dumps(content, indent=1, ensure_ascii=False), encoding="utf-8")
+    with atomic(path) as temporary:
+        temporary.write_text(json.dumps(content, indent=1, ensure_ascii=False), encoding="utf-8")
 
 
 @contextmanager

@@ -10,13 +10,13 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from orchestrator.storage.files import DRAFT, read_json, remove, write_json
+from orchestrator.storage.files import TEMPORARY, read_json, remove, write_json
 
 OWN_FOLDERS = ("cache", "tasks", "mlflow-artifacts")
 
 
 @dataclass(frozen=True)
-class Claim:
+class Lease:
     task: str
     # In nanoseconds by the file system's clock, which every node's drafts share.
     since: int
@@ -24,7 +24,7 @@ class Claim:
     trunks: dict[str, int] = field(default_factory=dict)
 
 
-class Claims:
+class Leases:
     """A claim counts while its lock is held, so it ends with its process, however that ends."""
 
     def __init__(self, root: Path) -> None:
@@ -44,7 +44,7 @@ class Claims:
         try:
             with self.frozen:
                 lock.acquire()
-                write_json(path, asdict(Claim(task, path.with_suffix(".lock").stat().st_ctime_ns)))
+                write_json(path, asdict(Lease(task, path.with_suffix(".lock").stat().st_ctime_ns)))
             self._own = path
             yield
         finally:
@@ -54,11 +54,11 @@ class Claims:
     def add_trunk(self, key: str, size: int) -> None:
         if self._own:
             with self.frozen:
-                claim = Claim(**read_json(self._own))
-                claim.trunks[key] = size
-                write_json(self._own, asdict(claim))
+                lease = Lease(**read_json(self._own))
+                lease.trunks[key] = size
+                write_json(self._own, asdict(lease))
 
-    def live(self) -> list[Claim]:
+    def live(self) -> list[Lease]:
         """Also deletes those that have ended, if it may. It writes nothing, so it works on a full disk."""
         with self.looking():
             held = {path.stem for path in self._folder.glob("*.lock") if is_held(path)}
@@ -66,7 +66,7 @@ class Claims:
                 for path in list(self._folder.glob("*")):
                     if path.stem not in held:
                         remove(path)
-            return [Claim(**read_json(path)) for path in self._folder.glob("*.json") if path.stem in held]
+            return [Lease(**read_json(path)) for path in self._folder.glob("*.json") if path.stem in held]
 
 
 def is_held(lock: Path) -> bool:
@@ -90,24 +90,24 @@ def _can_lock(lock: Path) -> bool:
     return os.access(lock if lock.exists() else lock.parent, os.W_OK)
 
 
-def find_drafts(root: Path) -> Iterator[Path]:
+def find_temporaries(root: Path) -> Iterator[Path]:
     """Only among the workspace's own files: the user may be writing predictions beside them."""
     yield from root.glob(".draft-*.json")
     for name in OWN_FOLDERS:
         for parent, folders, files in os.walk(root / name):
-            yield from (Path(parent, each) for each in (*folders, *files) if DRAFT.fullmatch(each))
-            folders[:] = [each for each in folders if not DRAFT.fullmatch(each)]
+            yield from (Path(parent, each) for each in (*folders, *files) if TEMPORARY.fullmatch(each))
+            folders[:] = [each for each in folders if not TEMPORARY.fullmatch(each)]
 
 
-def is_abandoned(root: Path, draft: Path, claims: Sequence[Claim]) -> bool:
+def is_abandoned(root: Path, temporary: Path, leases: Sequence[Lease]) -> bool:
     """Whether it is older than every running command that writes where it lies."""
-    match draft.relative_to(root).parts:
+    match temporary.relative_to(root).parts:
         case ("tasks", task, _, *_):
-            claims = [claim for claim in claims if claim.task == task]
+            leases = [lease for lease in leases if lease.task == task]
         case ("cache", "trunks", key, _, *_):
-            claims = [claim for claim in claims if key in claim.trunks]
+            leases = [lease for lease in leases if key in lease.trunks]
     try:
-        changed = draft.lstat().st_ctime_ns
+        changed = temporary.lstat().st_ctime_ns
     except FileNotFoundError:
         return False
-    return all(changed < claim.since for claim in claims)
+    return all(changed < lease.since for lease in leases)

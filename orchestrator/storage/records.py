@@ -73,7 +73,7 @@ class Trial:
         return self.history[-1] if self.history else None
 
     @property
-    def worth(self) -> float | None:
+    def objective(self) -> float | None:
         """What the search seeks."""
         return self.history[-1] + self.vote_gain if self.history else None
 

@@ -91,8 +91,8 @@ class Sweep:
             if not is_whole(place / "sweep.json"):
                 write_json(place / "sweep.json", described)
             if not is_whole(place / "folds.npy"):
-                with atomic(place / "folds.npy") as draft:
-                    np.save(draft, folds)
+                with atomic(place / "folds.npy") as temporary:
+                    np.save(temporary, folds)
             for name, given in rows.items():
                 _refresh_rows(place / name, given)
         sweep = cls(folder)
@@ -193,7 +193,7 @@ class Sweep:
     def fold_folder(self, trial: int, fold: int) -> Path:
         return self._trial_folder(trial) / f"fold-{fold}"
 
-    def progress_file(self, trial: int, fold: int) -> Path:
+    def checkpoint_file(self, trial: int, fold: int) -> Path:
         """An unfinished fold's state after its last whole epoch."""
         return self._trial_folder(trial) / f"progress-{fold}.safetensors"
 
@@ -201,10 +201,10 @@ class Sweep:
         self, trial: int, fold: int, report: FoldReport, probabilities: Matrix, write: Callable[[Path], None]
     ) -> None:
         """`write` puts the weights in the file that it is given."""
-        with atomic(self.fold_folder(trial, fold)) as draft:
-            write_json(draft / "fold.json", asdict(report))
-            np.save(draft / "probabilities.npy", probabilities)
-            write(draft / WEIGHTS)
+        with atomic(self.fold_folder(trial, fold)) as temporary:
+            write_json(temporary / "fold.json", asdict(report))
+            np.save(temporary / "probabilities.npy", probabilities)
+            write(temporary / WEIGHTS)
         # A fold may end after its trial has.
         if self._state(trial) in ("pruned", "fail"):
             self.drop_weights(trial)
@@ -260,9 +260,9 @@ class Sweep:
             inputs = [name for name in INPUTS if (self.folder / name).exists()]
             if not self._can_resume_retraining(inputs):
                 remove(self.retraining_folder)
-                with atomic(self.retraining_folder) as draft:
+                with atomic(self.retraining_folder) as temporary:
                     for name in inputs:
-                        link_or_copy(self.folder / name, draft / name, private=name.endswith(".npz"))
+                        link_or_copy(self.folder / name, temporary / name, private=name.endswith(".npz"))
             yield Sweep(self.retraining_folder)
             remove(self.retraining_folder)
 
@@ -270,13 +270,13 @@ class Sweep:
         """Of a trial that has ended."""
         for path in self.kept_weights(trial):
             path.unlink(missing_ok=True)
-        self.drop_progress(trial)
+        self.drop_checkpoints(trial)
 
-    def drop_progress(self, trial: int) -> None:
+    def drop_checkpoints(self, trial: int) -> None:
         for fold in range(self.design.validated_folds):
-            self.progress_file(trial, fold).unlink(missing_ok=True)
+            self.checkpoint_file(trial, fold).unlink(missing_ok=True)
 
-    def stale_progress(self) -> list[Path]:
+    def stale_checkpoints(self) -> list[Path]:
         """The progress of folds that are done, or whose trials have ended."""
         paths = self.folder.glob("trials/*/progress-*.safetensors")
         found = {path: (int(path.parent.name), int(path.stem.removeprefix("progress-"))) for path in paths}
@@ -286,9 +286,9 @@ class Sweep:
             if self.fold_folder(trial, fold).exists() or self._state(trial) in ("complete", "pruned", "fail")
         ]
 
-    def drop_drafts(self) -> None:
+    def drop_temporaries(self) -> None:
         """Half-written folds of a stopped call, and its stale progress. Only safe while no worker runs."""
-        for path in (*self.folder.glob("trials/*/.draft-*"), *self.stale_progress()):
+        for path in (*self.folder.glob("trials/*/.draft-*"), *self.stale_checkpoints()):
             remove(path)
 
     def _can_resume_retraining(self, inputs: list[str]) -> bool:
@@ -347,8 +347,8 @@ def _write_rows(path: Path, rows: Rows) -> None:
     arrays: dict[str, Any] = {"strings": strings, "labels": rows.labels}
     if rows.soft_labels is not None:
         arrays["soft_labels"] = rows.soft_labels
-    with atomic(path, private=True) as draft:
-        np.savez(draft, **arrays)
+    with atomic(path, private=True) as temporary:
+        np.savez(temporary, **arrays)
 
 
 def _refresh_rows(path: Path, rows: Rows) -> None:

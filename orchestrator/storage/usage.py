@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.storage.files import DRAFT, remove
-from orchestrator.storage.leases import OWN_FOLDERS, Claim
+from orchestrator.storage.files import TEMPORARY, remove
+from orchestrator.storage.leases import OWN_FOLDERS, Lease
 from orchestrator.storage.sweeps import WEIGHTS, Sweep
 from orchestrator.storage.workspace import Workspace
 
@@ -43,7 +43,7 @@ class Survey:
         self._workspace, self._task = workspace, task
 
     def usage(self) -> list[Usage]:
-        with self._workspace.claims.looking():
+        with self._workspace.leases.looking():
             spare = self._spare()
         names = defaultdict(list)
         for path, status in self._files():
@@ -60,16 +60,16 @@ class Survey:
         return sorted(found, key=lambda each: (each.task is None, each.task or "", KINDS.index(each.kind)))
 
     def free(self, kinds: Collection[str]) -> None:
-        with self._workspace.claims.frozen:
+        with self._workspace.leases.frozen:
             for path, kind in self._spare().items():
                 if kind in kinds:
                     remove(path)
 
     def _spare(self) -> dict[Path, str]:
         """The files and folders that can go, with their kinds."""
-        workspace, claims = self._workspace, self._workspace.claims.live()
+        workspace, leases = self._workspace, self._workspace.leases.live()
         sweeps = [sweep for task in workspace.tasks() for sweep in workspace.sweeps_of(task)]
-        spare = dict.fromkeys(workspace.abandoned_drafts(), "leftovers")
+        spare = dict.fromkeys(workspace.abandoned_temporaries(), "leftovers")
         for task in workspace.tasks():
             if not workspace.is_sweeping(task):
                 spare[workspace.ray_folder(task)] = "leftovers"
@@ -84,19 +84,19 @@ class Survey:
         # The trials of a sweep that cannot be opened may have used any encoder.
         if len(sweeps) < sum(len(workspace.sweep_folders(task)) for task in workspace.tasks()):
             used |= {path.name for path in workspace.cached("encoders")}
-        spare |= self._spare_caches(claims, used)
+        spare |= self._spare_caches(leases, used)
         return {path: kind for path, kind in spare.items() if self._is_wanted(path)}
 
     def _leftovers(self, sweep: Sweep) -> list[Path]:
-        stale = [] if self._workspace.is_sweeping(sweep.task) else sweep.stale_progress()
-        busy = any(claim.task == sweep.task for claim in self._workspace.claims.live())
+        stale = [] if self._workspace.is_sweeping(sweep.task) else sweep.stale_checkpoints()
+        busy = any(lease.task == sweep.task for lease in self._workspace.leases.live())
         return stale + [sweep.retraining_folder] * (not busy)
 
-    def _spare_caches(self, claims: Sequence[Claim], used: Collection[str]) -> dict[Path, str]:
+    def _spare_caches(self, leases: Sequence[Lease], used: Collection[str]) -> dict[Path, str]:
         cached = self._workspace.cached
-        read = {key for claim in claims for key in claim.trunks}
+        read = {key for lease in leases for key in lease.trunks}
         spare = {path: "trunks" for path in cached("trunks") if path.name not in read}
-        if not claims:
+        if not leases:
             spare |= dict.fromkeys(cached("tokens"), "tokens")
             spare |= {path: "encoders" for path in cached("encoders") if path.name not in used}
         return spare
@@ -120,7 +120,7 @@ class Survey:
         """A file's kind and task."""
         parts = path.relative_to(self._workspace.root).parts
         task = parts[1] if parts[0] == "tasks" and len(parts) > 2 else None
-        if any(map(DRAFT.fullmatch, parts)):
+        if any(map(TEMPORARY.fullmatch, parts)):
             return "other", task
         match parts:
             case ("cache", "trunks" | "tokens" | "encoders" as kind, *_):

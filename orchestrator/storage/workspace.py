@@ -27,7 +27,7 @@ from orchestrator.storage.files import (
     remove,
     write_json,
 )
-from orchestrator.storage.leases import Claims, find_drafts, is_abandoned, is_held
+from orchestrator.storage.leases import Leases, find_temporaries, is_abandoned, is_held
 from orchestrator.storage.records import Design, Sample
 from orchestrator.storage.sweeps import SAME_SWEEP_AGAIN, SWEEP_AGAIN, Sweep
 from orchestrator.targets import Indices
@@ -85,7 +85,7 @@ class Workspace:
         # One that is damaged is written again by the next command that writes.
         self._format = read_json(self._marker).get("format") if is_whole(self._marker) else 1
         check_format(self._marker, self._format, FORMAT)
-        self.claims = Claims(self.root)
+        self.leases = Leases(self.root)
 
     @classmethod
     def holding(cls, sweep: Sweep) -> "Workspace":
@@ -137,8 +137,8 @@ class Workspace:
     def keep_task(self, task: str, text_for: Callable[[Path], str]) -> Path:
         """Stores the task file that a sweep's arguments amount to. `text_for` is given its folder."""
         path = self._task_folder(task) / "task.yaml"
-        with atomic(path) as draft:
-            draft.write_text(text_for(path.parent), encoding="utf-8")
+        with atomic(path) as temporary:
+            temporary.write_text(text_for(path.parent), encoding="utf-8")
         return path
 
     def begin_sweep(self, corpus: Corpus, design: Design, folds: Indices, sample: Sample | None) -> Sweep:
@@ -162,8 +162,8 @@ class Workspace:
         home = self._task_folder(task)
         folder = home / "sweeps" / call.sweep
         if (home / "task.yaml").exists():
-            with atomic(folder / "task.yaml") as draft:
-                draft.write_bytes((home / "task.yaml").read_bytes())
+            with atomic(folder / "task.yaml") as temporary:
+                temporary.write_bytes((home / "task.yaml").read_bytes())
         write_json(folder / "call.json", asdict(call))
         write_json(home / LAST_SWEEP, asdict(call))
 
@@ -282,7 +282,7 @@ class Workspace:
         holder = self._task_folder(task) / "sweep.holder"
         with ExitStack() as held:
             # So a second sweep cannot look between the first one's taking the lock and signing it.
-            with self.claims.frozen:
+            with self.leases.frozen:
                 try:
                     # Long enough for `status` to have its look.
                     held.enter_context(FileLock(self._sweep_lock(task)).acquire(timeout=1))
@@ -300,18 +300,22 @@ class Workspace:
     def working(self, task: str) -> Iterator[None]:
         """Keeps what this command reads and writes from being freed, once killed ones' drafts are gone."""
         # Before anything is written, since they may be what fills the disk.
-        with self.claims.frozen:
-            for draft in self.abandoned_drafts():
-                remove(draft)
+        with self.leases.frozen:
+            for temporary in self.abandoned_temporaries():
+                remove(temporary)
             if self._format != FORMAT:
                 self._migrate()
-        with self.claims.held(task):
+        with self.leases.held(task):
             yield
 
-    def abandoned_drafts(self) -> list[Path]:
-        with self.claims.looking():
-            claims = self.claims.live()
-            return [draft for draft in find_drafts(self.root) if is_abandoned(self.root, draft, claims)]
+    def abandoned_temporaries(self) -> list[Path]:
+        with self.leases.looking():
+            leases = self.leases.live()
+            return [
+                temporary
+                for temporary in find_temporaries(self.root)
+                if is_abandoned(self.root, temporary, leases)
+            ]
 
     def publishing(self, task: str) -> FileLock:
         """Held while an ensemble's scores, report and record are written, which two must do in turn."""

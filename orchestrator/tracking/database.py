@@ -92,9 +92,9 @@ def _create(path: Path, artifacts: Path) -> None:
         shutil.rmtree(left)
     # A new name for each attempt, since MLflow keeps its connections to an address open.
     folder = Path(tempfile.mkdtemp(prefix=prefix, dir=path.parent))
-    draft = folder / path.name
-    SqlAlchemyStore(sqlite_url(draft), artifacts.as_uri()).engine.dispose()
-    draft.replace(path)
+    temporary = folder / path.name
+    SqlAlchemyStore(sqlite_url(temporary), artifacts.as_uri()).engine.dispose()
+    temporary.replace(path)
     shutil.rmtree(folder)
     # It tells a deleted database from one that was never made.
     artifacts.mkdir(exist_ok=True)

@@ -125,8 +125,8 @@ def _run(
 def _log_report(experiment: Experiment, run: str, report: Path) -> None:
     if not named_server() and (folder := local_folder(experiment.client.get_run(run).info.artifact_uri)):
         # MLflow would let every user read it.
-        with atomic(folder / REPORT, private=True) as draft:
-            draft.write_bytes(report.read_bytes())
+        with atomic(folder / REPORT, private=True) as temporary:
+            temporary.write_bytes(report.read_bytes())
     else:
         experiment.client.log_text(run, report.read_text(encoding="utf-8"), REPORT)
 

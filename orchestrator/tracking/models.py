@@ -136,10 +136,10 @@ def _log(experiment: Experiment, run_id: str, folder: Path, key: str) -> LoggedM
             client.set_logged_model_tags(model.model_id, {"files": _fingerprint(place)})
         else:
             # Beside the folder, where hard links to it can be made.
-            with tempfile.TemporaryDirectory(prefix=".draft-", dir=folder.parent) as draft:
-                write_model(folder, Path(draft), model)
+            with tempfile.TemporaryDirectory(prefix=".draft-", dir=folder.parent) as temporary:
+                write_model(folder, Path(temporary), model)
                 with long_waits():
-                    client.log_model_artifacts(model.model_id, draft)
+                    client.log_model_artifacts(model.model_id, temporary)
         status = "READY"
     finally:
         client.finalize_logged_model(model.model_id, status)

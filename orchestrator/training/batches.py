@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from orchestrator.models.outputs import Output
+from orchestrator.models.outputs import HeadOutput
 from orchestrator.recipe import Recipe
 from orchestrator.targets import Indices, Matrix
 
-Sampler = Callable[[Matrix, Sequence[Output], Recipe, int, np.random.Generator], Indices]
+Sampler = Callable[[Matrix, Sequence[HeadOutput], Recipe, int, np.random.Generator], Indices]
 
 # Sorting within a window, not a whole epoch, keeps a batch's company random from epoch to epoch.
 BATCHES_PER_WINDOW = 50
@@ -17,7 +17,7 @@ TOKENS_PER_INFERENCE_BATCH = 2048
 
 
 def shuffle(
-    labels: Matrix, outputs: Sequence[Output], recipe: Recipe, count: int, rng: np.random.Generator
+    labels: Matrix, outputs: Sequence[HeadOutput], recipe: Recipe, count: int, rng: np.random.Generator
 ) -> Indices:
     """No row is drawn again until all have been."""
     passes = -(-count // len(labels))
@@ -25,14 +25,14 @@ def shuffle(
 
 
 def weighted(
-    labels: Matrix, outputs: Sequence[Output], recipe: Recipe, count: int, rng: np.random.Generator
+    labels: Matrix, outputs: Sequence[HeadOutput], recipe: Recipe, count: int, rng: np.random.Generator
 ) -> Indices:
     """With replacement; a row's weight is 1 / the size of its class, to the power `balance`."""
     weights = _class_sizes(labels, outputs) ** -recipe.balance
     return rng.choice(len(labels), size=count, p=weights / weights.sum())
 
 
-def _class_sizes(labels: Matrix, outputs: Sequence[Output]) -> NDArray[np.float64]:
+def _class_sizes(labels: Matrix, outputs: Sequence[HeadOutput]) -> NDArray[np.float64]:
     """The size of each row's rarest class: in a hierarchy that is its leaf."""
     sizes = np.full(len(labels), float(len(labels)))
     for output in outputs:

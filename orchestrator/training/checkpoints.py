@@ -36,7 +36,7 @@ class DivergedError(Exception):
     """The loss stopped being a number."""
 
 
-class History:
+class LossHistory:
     def __init__(self, steps: int, device: torch.device) -> None:
         self.losses = torch.zeros(steps, device=device)
         self._steps_per_reading = 1 if device.type == "cpu" else STEPS_PER_READING
@@ -61,7 +61,7 @@ class History:
             )
 
 
-class Progress:
+class Checkpoint:
     """Only ever a saving of time: a file that cannot be read or written does not stop the fold."""
 
     def __init__(self, path: Path, identity: str) -> None:
@@ -90,10 +90,12 @@ class Progress:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             # In a draft folder, so that a kill leaves none of safetensors' own temporary files outside one.
             with TemporaryDirectory(prefix=".draft-", dir=self.path.parent) as folder:
-                draft = Path(folder) / self.path.name
-                write_arrays(draft, arrays, {"record": record, "checksum": self._checksum(record, arrays)})
-                sync(draft)
-                draft.replace(self.path)
+                temporary = Path(folder) / self.path.name
+                write_arrays(
+                    temporary, arrays, {"record": record, "checksum": self._checksum(record, arrays)}
+                )
+                sync(temporary)
+                temporary.replace(self.path)
         except Exception as error:
             if not (isinstance(error, OSError) or is_out_of_memory(error)):
                 raise
@@ -136,7 +138,7 @@ def _layout(tensors: dict[str, Tensor]) -> dict[str, tuple[torch.Size, torch.dty
     return {name: (tensor.shape, tensor.dtype) for name, tensor in tensors.items()}
 
 
-class State:
+class TrainingState:
     def __init__(
         self, network: Network, recipe: Recipe, steps: int, hardware: Hardware, rng: np.random.Generator
     ) -> None:
@@ -144,7 +146,7 @@ class State:
         self.network = network.to(device).train()
         self.optimizer = AdamW(network, recipe, steps)
         self.scaler = torch.amp.GradScaler(device.type, enabled=hardware.precision == torch.float16)
-        self.history = History(steps, device)
+        self.history = LossHistory(steps, device)
         self.rng = rng
         # Dropout draws from these.
         self._generators = {"cpu": torch.default_generator}
@@ -157,22 +159,22 @@ class State:
         }
         self._size = sum(tensor.nbytes for tensor in self._tensors.values())
 
-    def save_if_due(self, progress: Progress, epochs: int) -> None:
-        if progress.is_due(self._size):
+    def save_if_due(self, checkpoint: Checkpoint, epochs: int) -> None:
+        if checkpoint.is_due(self._size):
             facts = {
                 "sampler": self.rng.bit_generator.state,
                 "scaler": self.scaler.state_dict(),
                 "generators": {name: each.get_state().tolist() for name, each in self._generators.items()},
             }
-            progress.save(epochs, self._tensors, facts)
+            checkpoint.save(epochs, self._tensors, facts)
 
-    def resume(self, progress: Progress) -> int:
+    def resume(self, checkpoint: Checkpoint) -> int:
         """The epochs already done. Weights are fp32 everywhere, so any hardware can go on from any other."""
-        if (facts := progress.restore(self._tensors)) is None:
+        if (facts := checkpoint.restore(self._tensors)) is None:
             return 0
         self.rng.bit_generator.state = facts["sampler"]
         if facts["scaler"]:
             self.scaler.load_state_dict(facts["scaler"])
         for name in self._generators.keys() & facts["generators"].keys():
             self._generators[name].set_state(torch.tensor(facts["generators"][name], dtype=torch.uint8))
-        return progress.resumed_epochs
+        return checkpoint.resumed_epochs

@@ -16,9 +16,9 @@ from orchestrator.models.network import Network
 from orchestrator.recipe import Recipe
 from orchestrator.targets import Indices, Matrix
 from orchestrator.training.batches import SAMPLERS, training_batches
-from orchestrator.training.checkpoints import Progress, State
+from orchestrator.training.checkpoints import Checkpoint, TrainingState
 from orchestrator.training.devices import Hardware
-from orchestrator.training.memory import Pieces
+from orchestrator.training.memory import MicroBatcher
 
 GRADIENT_NORM = 1.0
 
@@ -49,9 +49,9 @@ class Gradients:
         examples: Examples,
         hardware: Hardware,
         scaler: torch.amp.GradScaler,
-        pieces: Pieces,
+        batcher: MicroBatcher,
     ) -> None:
-        self._network, self._hardware, self._scaler, self._pieces = network, hardware, scaler, pieces
+        self._network, self._hardware, self._scaler, self._batcher = network, hardware, scaler, batcher
         self._inputs = examples.inputs
         soft = examples.soft_labels if recipe.soft_labels else None
         self._truth = examples.labels if soft is None else soft
@@ -63,21 +63,21 @@ class Gradients:
 
     def compute(self, rows: Indices) -> Tensor:
         """Returns the loss, and leaves its scaled gradient on the network."""
-        return self._pieces.run(self._inputs.lengths[rows], partial(self._add_up, rows))
+        return self._batcher.run(self._inputs.lengths[rows], partial(self._add_up, rows))
 
-    def _add_up(self, rows: Indices, pieces: list[slice]) -> Tensor:
+    def _add_up(self, rows: Indices, micro_batches: list[slice]) -> Tensor:
         # Here, since an attempt that ran out of memory leaves part of a gradient behind.
         self._network.zero_grad()
         labels = self._hardware.send(torch.from_numpy(self._truth[rows]))
-        return torch.stack([self._backward(rows, labels, piece) for piece in pieces]).sum()
+        return torch.stack([self._backward(rows, labels, micro_batch) for micro_batch in micro_batches]).sum()
 
-    def _backward(self, rows: Indices, labels: Tensor, piece: slice) -> Tensor:
-        inputs, mask = map(self._hardware.send, self._inputs.batch(rows[piece]))
+    def _backward(self, rows: Indices, labels: Tensor, micro_batch: slice) -> Tensor:
+        inputs, mask = map(self._hardware.send, self._inputs.batch(rows[micro_batch]))
         with self._hardware.autocast():
             logits = self._network(inputs, mask)
         parts = zip(self._losses, logits, self._network.outputs, strict=True)
         total = torch.stack(
-            [loss(some, labels[:, output.columns], piece) for loss, some, output in parts]
+            [loss(some, labels[:, output.columns], micro_batch) for loss, some, output in parts]
         ).sum()
         self._scaler.scale(total).backward()
         return total.detach()
@@ -89,27 +89,27 @@ def fit(
     examples: Examples,
     hardware: Hardware,
     rng: np.random.Generator,
-    check_in: Callable[[float], None],
-    pieces: Pieces,
-    progress: Progress | None,
+    on_progress: Callable[[float], None],
+    batcher: MicroBatcher,
+    checkpoint: Checkpoint | None,
 ) -> list[tuple[int, float]]:
-    """Train in place, from where `progress` left off, and return the loss curve.
+    """Train in place, from where `checkpoint` left off, and return the loss curve.
 
-    `check_in` hears the share done after each step, and may raise to stop.
+    `on_progress` hears the share done after each step, and may raise to stop.
     """
     steps_per_epoch = -(-recipe.drawn_per_epoch(len(examples.rows)) // recipe.batch_size)
     steps = recipe.epochs * steps_per_epoch
-    state = State(network, recipe, steps, hardware, rng)
-    gradients = Gradients(network, recipe, examples, hardware, state.scaler, pieces)
-    for epoch in range(state.resume(progress) if progress else 0, recipe.epochs):
+    state = TrainingState(network, recipe, steps, hardware, rng)
+    gradients = Gradients(network, recipe, examples, hardware, state.scaler, batcher)
+    for epoch in range(state.resume(checkpoint) if checkpoint else 0, recipe.epochs):
         for step, rows in enumerate(_batches(network, recipe, examples, rng), epoch * steps_per_epoch):
             state.history.record(step, gradients.compute(rows))
             _update(state, step)
-            check_in((step + 1) / steps)
+            on_progress((step + 1) / steps)
         network.zero_grad()
         # After the last epoch too, for a kill during the prediction that follows.
-        if progress:
-            state.save_if_due(progress, epoch + 1)
+        if checkpoint:
+            state.save_if_due(checkpoint, epoch + 1)
     return state.history.curve()
 
 
@@ -120,7 +120,7 @@ def _batches(network: Network, recipe: Recipe, examples: Examples, rng: np.rando
     return training_batches(drawn, examples.inputs.lengths, recipe.batch_size, rng)
 
 
-def _update(state: State, step: int) -> None:
+def _update(state: TrainingState, step: int) -> None:
     optimizer = cast(torch.optim.Optimizer, state.optimizer)
     state.scaler.unscale_(optimizer)
     torch.nn.utils.clip_grad_norm_(state.network.parameters(), GRADIENT_NORM, foreach=True)

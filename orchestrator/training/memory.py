@@ -43,7 +43,7 @@ def explaining_memory() -> Iterator[None]:
         raise
 
 
-class Pieces:
+class MicroBatcher:
     """Cuts batches, and remembers what was too much.
 
     The limit is in padded tokens, so a batch of short rows stays whole after one of long rows did not fit.
@@ -57,14 +57,14 @@ class Pieces:
         """`work` gets the pieces of a batch whose rows have `lengths`, and starts afresh on smaller ones."""
         longest = int(lengths.max())
         while True:
-            pieces = self._cut(len(lengths), longest)
+            micro_batches = self._cut(len(lengths), longest)
             try:
-                return work(pieces)
+                return work(micro_batches)
             except Exception as error:
                 if not is_out_of_memory(error):
                     raise
             # Past the handler, since the traceback holds on to the failed attempt's tensors.
-            rows = -(-len(lengths) // len(pieces))
+            rows = -(-len(lengths) // len(micro_batches))
             if rows == 1:
                 raise TooLargeError(
                     f"out of memory even for one row at a time, of {longest} tokens; "
@@ -75,4 +75,6 @@ class Pieces:
     def _cut(self, rows: int, longest: int) -> list[slice]:
         most_rows = rows if self._most_tokens is None else max(1, self._most_tokens // longest)
         count = min(rows, max(self._least, -(-rows // most_rows)))
-        return [slice(*ends) for ends in pairwise(rows * piece // count for piece in range(count + 1))]
+        return [
+            slice(*ends) for ends in pairwise(rows * micro_batch // count for micro_batch in range(count + 1))
+        ]

@@ -13,7 +13,7 @@ from orchestrator.training.batches import inference_batches
 from orchestrator.training.checkpoints import DivergedError
 from orchestrator.training.devices import Hardware
 from orchestrator.training.fit import Examples, Inputs
-from orchestrator.training.memory import Pieces, is_out_of_memory
+from orchestrator.training.memory import MicroBatcher, is_out_of_memory
 
 
 def predict(
@@ -21,8 +21,8 @@ def predict(
     inputs: Inputs,
     rows: Indices,
     hardware: Hardware,
-    check_in: Callable[[float], None],
-    pieces: Pieces,
+    on_progress: Callable[[float], None],
+    batcher: MicroBatcher,
 ) -> Matrix:
     network.to(hardware.device).eval()
     probabilities = np.empty((len(rows), network.columns), dtype=np.float32)
@@ -35,8 +35,8 @@ def predict(
 
     with torch.no_grad(), hardware.autocast():
         for places in inference_batches(np.arange(len(rows)), lengths):
-            pieces.run(lengths[places], partial(fill, places))
-            check_in(1.0)
+            batcher.run(lengths[places], partial(fill, places))
+            on_progress(1.0)
     if any(np.isnan(probabilities[:, output.columns]).any() for output in network.outputs):
         raise DivergedError("the trained model gives NaN; lower the learning rate")
     return probabilities
@@ -45,7 +45,7 @@ def predict(
 def workable(hardware: Hardware, network: Network, examples: Examples) -> Hardware:
     """`hardware`, but in fp32 for an encoder that overflows in half precision, as DeBERTa v1 does."""
     try:
-        predict(network, examples.inputs, examples.rows[:2], hardware, lambda _: None, Pieces())
+        predict(network, examples.inputs, examples.rows[:2], hardware, lambda _: None, MicroBatcher())
     except (RuntimeError, DivergedError) as error:
         if is_out_of_memory(error):
             raise

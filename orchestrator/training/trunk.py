@@ -16,7 +16,7 @@ from orchestrator.storage.files import PRIVATE, atomic, is_whole, remove
 from orchestrator.targets import Indices
 from orchestrator.training.batches import inference_batches
 from orchestrator.training.devices import Hardware
-from orchestrator.training.memory import Pieces
+from orchestrator.training.memory import MicroBatcher
 
 Vectors = NDArray[np.float16]
 
@@ -47,13 +47,13 @@ def run_trunk(
     tokens: Tokens,
     rows: Indices,
     hardware: Hardware,
-    check_in: Callable[[float], None],
-    pieces: Pieces,
+    on_progress: Callable[[float], None],
+    batcher: MicroBatcher,
     states: Vectors | None = None,
 ) -> dict[str, Vectors]:
     """The rows' vectors under each pooling. `states` is filled with their tokens' vectors, end to end.
 
-    `check_in` hears the share done after each batch, and may raise to stop.
+    `on_progress` hears the share done after each batch, and may raise to stop.
     """
     lengths = tokens.lengths[rows]
     starts = np.cumsum(lengths) - lengths
@@ -73,8 +73,8 @@ def run_trunk(
     trunk.eval().to(hardware.device)
     with torch.no_grad(), hardware.autocast():
         for done, batch in enumerate(batches, 1):
-            pieces.run(lengths[batch], partial(fill, batch))
-            check_in(done / len(batches))
+            batcher.run(lengths[batch], partial(fill, batch))
+            on_progress(done / len(batches))
     return pooled
 
 
@@ -84,17 +84,17 @@ def write_chunk(
     chunk: int,
     folder: Path,
     hardware: Hardware,
-    check_in: Callable[[float], None],
+    on_progress: Callable[[float], None],
 ) -> None:
     rows = chunks_of(tokens)[chunk]
     states = np.empty((tokens.lengths[rows].sum(), trunk.width), dtype=np.float16)
-    pooled = run_trunk(trunk, tokens, rows, hardware, check_in, Pieces(), states)
-    with atomic(chunk_folder(folder, chunk)) as draft:
-        draft.mkdir()
+    pooled = run_trunk(trunk, tokens, rows, hardware, on_progress, MicroBatcher(), states)
+    with atomic(chunk_folder(folder, chunk)) as temporary:
+        temporary.mkdir()
         for name, array in {"states": states, **pooled}.items():
             # Texts can be read back from these vectors.
-            (draft / f"{name}.npy").touch(PRIVATE)
-            np.save(draft / f"{name}.npy", array)
+            (temporary / f"{name}.npy").touch(PRIVATE)
+            np.save(temporary / f"{name}.npy", array)
 
 
 def drop_damaged_chunks(folder: Path) -> None:
@@ -159,7 +159,11 @@ class LiveStates:
 
 
 def pool_rows(
-    trunk: Bert, tokens: Tokens, hardware: Hardware, check_in: Callable[[float], None], pieces: Pieces
+    trunk: Bert,
+    tokens: Tokens,
+    hardware: Hardware,
+    on_progress: Callable[[float], None],
+    batcher: MicroBatcher,
 ) -> dict[str, Vectors]:
     """Every row's vector under each pooling. The batches are the cache's, and so are the values."""
     shape = len(tokens.lengths), trunk.width
@@ -167,7 +171,7 @@ def pool_rows(
     for rows in chunks_of(tokens):
         # None of the fold's training is done yet.
         for name, vectors in run_trunk(
-            trunk, tokens, rows, hardware, lambda _: check_in(0.0), pieces
+            trunk, tokens, rows, hardware, lambda _: on_progress(0.0), batcher
         ).items():
             pooled[name][rows] = vectors
     return pooled

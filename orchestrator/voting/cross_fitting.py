@@ -132,7 +132,7 @@ def key_of(rows: Mask) -> bytes:
 
 
 @dataclass(frozen=True)
-class Question:
+class ScoringUnit:
     """The least that a trial can predict: a single-label target, or one label of a multi-label one."""
 
     target: Target
@@ -158,65 +158,67 @@ class Question:
 
 
 @dataclass(frozen=True, eq=False)
-class Standing:
+class TrialScores:
     trial: int
     thresholds: Vector
     # Cross-fitted. Only the questions that the trial predicts.
-    scores: dict[Question, float]
+    scores: dict[ScoringUnit, float]
 
 
-def contests(targets: Targets, per: Per) -> list[list[Question]]:
+def selection_groups(targets: Targets, per: Per) -> list[list[ScoringUnit]]:
     """The sets of questions that each get their own members, parents first."""
-    by_target = [_questions(targets, target) for target in targets.scored]
-    every = [question for questions in by_target for question in questions]
-    return {"task": [every], "target": by_target, "label": [[question] for question in every]}[per]
+    by_target = [_units(targets, target) for target in targets.scored]
+    every = [unit for units in by_target for unit in units]
+    return {"task": [every], "target": by_target, "label": [[unit] for unit in every]}[per]
 
 
-def standing_of(trial: int, tuner: Tuner, rows: Mask | None = None) -> Standing:
-    [questions] = contests(tuner.targets, "task")
+def scores_of(trial: int, tuner: Tuner, rows: Mask | None = None) -> TrialScores:
+    [units] = selection_groups(tuner.targets, "task")
     scores, absent = tuner.scores(rows), np.all(np.isnan(tuner.probabilities), axis=0)
-    own = {question: question.score(scores) for question in questions if not absent[question.columns[0]]}
-    return Standing(trial, tuner.thresholds(rows), own)
+    own = {unit: unit.score(scores) for unit in units if not absent[unit.columns[0]]}
+    return TrialScores(trial, tuner.thresholds(rows), own)
 
 
-def cover(questions: Sequence[Question], standings: Sequence[Standing]) -> list[Standing]:
+def cover(units: Sequence[ScoringUnit], all_scores: Sequence[TrialScores]) -> list[TrialScores]:
     """The best trial, and as many more as it takes to give every question a voter."""
     chosen = []
-    left = list(questions)
+    left = list(units)
     while left:
-        worth = {
-            standing: sum(question.weight * standing.scores[question] for question in answered)
-            for standing in standings
-            if (answered := [question for question in left if question in standing.scores])
+        objective = {
+            trial_scores: sum(unit.weight * trial_scores.scores[unit] for unit in answered)
+            for trial_scores in all_scores
+            if (answered := [unit for unit in left if unit in trial_scores.scores])
         }
-        if not worth:
+        if not objective:
             raise UserError(
                 f"No usable trial predicts {', '.join(map(str, left))}. "
                 "Sweep more trials, with a search space that trains on it."
             )
-        chosen.append(max(worth, key=worth.__getitem__))
-        left = [question for question in left if question not in chosen[-1].scores]
+        chosen.append(max(objective, key=objective.__getitem__))
+        left = [unit for unit in left if unit not in chosen[-1].scores]
     return chosen
 
 
-def rank(questions: Sequence[Question], standings: Sequence[Standing]) -> list[Standing]:
-    """The trials that answer any of `questions`, best first.
+def rank(units: Sequence[ScoringUnit], all_scores: Sequence[TrialScores]) -> list[TrialScores]:
+    """The trials that answer any of `units`, best first.
 
     Each is judged by how far it falls short of the best on what it answers. That is the order of their
     scores when all answer everything, and otherwise gives no credit for picking an easy target.
     """
-    best = {question: max(each.scores.get(question, 0.0) for each in standings) for question in questions}
+    best = {unit: max(each.scores.get(unit, 0.0) for each in all_scores) for unit in units}
     shortfalls = {
-        standing: sum(question.weight * (best[question] - standing.scores[question]) for question in answered)
-        / sum(question.weight for question in answered)
-        for standing in standings
-        if (answered := [question for question in questions if question in standing.scores])
+        trial_scores: sum(unit.weight * (best[unit] - trial_scores.scores[unit]) for unit in answered)
+        / sum(unit.weight for unit in answered)
+        for trial_scores in all_scores
+        if (answered := [unit for unit in units if unit in trial_scores.scores])
     }
     return sorted(shortfalls, key=shortfalls.__getitem__)
 
 
-def _questions(targets: Targets, target: Target) -> list[Question]:
+def _units(targets: Targets, target: Target) -> list[ScoringUnit]:
     columns = tuple(range(targets.width)[targets.columns(target)])
     if target.kind != "multilabel":
-        return [Question(target, columns)]
-    return [Question(target, (column,), label) for column, label in zip(columns, target.labels, strict=True)]
+        return [ScoringUnit(target, columns)]
+    return [
+        ScoringUnit(target, (column,), label) for column, label in zip(columns, target.labels, strict=True)
+    ]

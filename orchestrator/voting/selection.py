@@ -12,14 +12,14 @@ from orchestrator.errors import UserError
 from orchestrator.targets import Indices, Mask, Matrix, Targets
 from orchestrator.voting.cross_fitting import (
     Per,
-    Question,
-    Standing,
+    ScoringUnit,
+    TrialScores,
     Tuner,
-    contests,
     cover,
     key_of,
     rank,
-    standing_of,
+    scores_of,
+    selection_groups,
 )
 from orchestrator.voting.hierarchy import excluded_rows
 from orchestrator.voting.metrics import mean_score, score_targets
@@ -72,7 +72,7 @@ class Selector:
     # Each row's part in cross-fitting, if the rows have folds.
     parts: Indices | None = None
     _tuners: dict[tuple[int, float | None], Tuner] = field(default_factory=dict)
-    _standings: dict[tuple[Tuner, bytes], Standing] = field(default_factory=dict)
+    _all_scores: dict[tuple[Tuner, bytes], TrialScores] = field(default_factory=dict)
 
     def among(self, trials: Iterable[int]) -> "Selector":
         return replace(self, candidates={trial: self.candidates[trial] for trial in trials})
@@ -89,10 +89,10 @@ class Selector:
         tuners = {trial: self.tuner(trial, rule.threshold) for trial in sorted(self.candidates)}
         key = key_of(seen)
         for trial, tuner in tuners.items():
-            if (tuner, key) not in self._standings:
-                self._standings[tuner, key] = standing_of(trial, tuner, seen)
-        standings = [self._standings[tuner, key] for tuner in tuners.values()]
-        return _Selection(self.targets, self.truth, tuners, seen, standings).members(rule)
+            if (tuner, key) not in self._all_scores:
+                self._all_scores[tuner, key] = scores_of(trial, tuner, seen)
+        all_scores = [self._all_scores[tuner, key] for tuner in tuners.values()]
+        return _Selection(self.targets, self.truth, tuners, seen, all_scores).members(rule)
 
     def cross_fitted(self, systems: Sequence[tuple[Rule, bool]]) -> list[Matrix]:
         """For each (rule, soft), each part's decisions by an ensemble chosen and tuned on the other parts."""
@@ -164,20 +164,22 @@ class _Selection:
     truth: Matrix
     tuners: Mapping[int, Tuner]
     rows: Mask
-    standings: Sequence[Standing]
+    all_scores: Sequence[TrialScores]
 
     def members(self, rule: Rule) -> tuple[Member, ...]:
         members: dict[int, Member] = {}
-        for questions in contests(self.targets, rule.per):
-            for standing in self._winners(questions, rule, list(members.values())):
-                won = [column for each in questions if each in standing.scores for column in each.columns]
-                earlier = members[standing.trial].columns if standing.trial in members else ()
-                members[standing.trial] = Member(standing.trial, standing.thresholds, (*earlier, *won))
+        for units in selection_groups(self.targets, rule.per):
+            for trial_scores in self._winners(units, rule, list(members.values())):
+                won = [column for each in units if each in trial_scores.scores for column in each.columns]
+                earlier = members[trial_scores.trial].columns if trial_scores.trial in members else ()
+                members[trial_scores.trial] = Member(
+                    trial_scores.trial, trial_scores.thresholds, (*earlier, *won)
+                )
         return tuple(members.values())
 
-    def _winners(self, questions: list[Question], rule: Rule, earlier: list[Member]) -> list[Standing]:
-        needed = cover(questions, self.standings)
-        others = [standing for standing in rank(questions, self.standings) if standing not in needed]
+    def _winners(self, units: list[ScoringUnit], rule: Rule, earlier: list[Member]) -> list[TrialScores]:
+        needed = cover(units, self.all_scores)
+        others = [trial_scores for trial_scores in rank(units, self.all_scores) if trial_scores not in needed]
         if rule.everyone:
             return needed + others
         room = max(0, (rule.top or rule.max_members) - len(needed))
@@ -185,13 +187,13 @@ class _Selection:
             return needed + others[:room]
 
         shortlist = others[: max(SHORTLIST - 1, room)]
-        targets, truth, tallies = self._narrow(questions, needed + shortlist, earlier)
+        targets, truth, tallies = self._narrow(units, needed + shortlist, earlier)
 
         def score(tally: Tally) -> float:
             return mean_score(score_targets(targets, truth, tally.decisions(targets), given_only=True))
 
-        total = reduce(add, (tallies[standing] for standing in needed))
-        added: list[Standing] = []
+        total = reduce(add, (tallies[trial_scores] for trial_scores in needed))
+        added: list[TrialScores] = []
         history = [score(total)]
         # A second voter often gains nothing where a third does, so a step down does not end the search.
         for _ in range(min(room, len(shortlist))):
@@ -202,36 +204,36 @@ class _Selection:
         return needed + added[: int(np.argmax(history))]
 
     def _narrow(
-        self, questions: list[Question], entrants: list[Standing], earlier: list[Member]
-    ) -> tuple[Targets, Matrix, dict[Standing, Tally]]:
-        """The targets, truth and ballots of a task that asks only `questions`."""
-        asked = list(dict.fromkeys(question.target for question in questions))
+        self, units: list[ScoringUnit], entrants: list[TrialScores], earlier: list[Member]
+    ) -> tuple[Targets, Matrix, dict[TrialScores, Tally]]:
+        """The targets, truth and ballots of a task that asks only `units`."""
+        asked = list(dict.fromkeys(unit.target for unit in units))
         names = {target.name for target in asked}
         narrowed = tuple(
             replace(
                 target,
                 parent=target.parent if target.parent in names else None,
-                labels=tuple(q.label for q in questions if q.target == target and q.label is not None)
+                labels=tuple(q.label for q in units if q.target == target and q.label is not None)
                 or target.labels,
             )
             for target in asked
         )
-        columns = [column for question in questions for column in question.columns]
-        excluded = self._excluded(questions[0], earlier)
+        columns = [column for unit in units for column in unit.columns]
+        excluded = self._excluded(units[0], earlier)
         targets, tallies = Targets(narrowed), {}
-        for standing in entrants:
-            ballot = self.tuners[standing.trial].ballot(self.rows, columns)
+        for trial_scores in entrants:
+            ballot = self.tuners[trial_scores.trial].ballot(self.rows, columns)
             ballot.probabilities[excluded] -= 2  # below any threshold, and an abstention stays one
-            tallies[standing] = Tally.of(targets, ballot)
+            tallies[trial_scores] = Tally.of(targets, ballot)
         return targets, np.asfortranarray(self.truth[:, columns][self.rows]), tallies
 
-    def _excluded(self, question: Question, earlier: list[Member]) -> Indices:
+    def _excluded(self, unit: ScoringUnit, earlier: list[Member]) -> Indices:
         """The rows that the members already chosen for its ancestors deny a multi-label child."""
-        if question.target.kind != "multilabel" or question.target.parent is None or not earlier:
+        if unit.target.kind != "multilabel" or unit.target.parent is None or not earlier:
             return np.empty(0, dtype=np.int64)
         given = {member.trial: self.tuners[member.trial].probabilities[self.rows] for member in earlier}
         decisions = vote_out_of_fold(self.targets, earlier, given).decisions
-        return np.flatnonzero(excluded_rows(self.targets, question.target, decisions))
+        return np.flatnonzero(excluded_rows(self.targets, unit.target, decisions))
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import pytest
 from orchestrator.errors import SweepError
 from orchestrator.execution.backends import LocalRay
 from orchestrator.execution.run import search
-from orchestrator.search.resources import Wishes
+from orchestrator.search.resources import ResourceRequest
 from orchestrator.units import as_flag, parse_duration
 from tests.sweeping import LEARNS, plan, run_trials, write_space
 
@@ -99,4 +99,4 @@ def test_a_listed_recipe_that_failed_is_an_error(tmp_path, tiny, made_up_data):
     planner.record(replace(planner.next().trial, state="fail", error="no memory"))
     run_trials(planner)
     with pytest.raises(SweepError, match=r"lists has failed.*no memory"):
-        search(planner, LocalRay(Wishes()), math.inf, tmp_path / "log", [], print, print)
+        search(planner, LocalRay(ResourceRequest()), math.inf, tmp_path / "log", [], print, print)

@@ -40,10 +40,10 @@ def objects(rows, flags="--label label", name="t.jsonl"):
     return load_corpus(task(f"{name} {flags}"), Path())
 
 
-def result(choices, question="topic"):
+def result(choices, unit="topic"):
     return {
         "id": "k",
-        "from_name": question,
+        "from_name": unit,
         "to_name": "t",
         "type": "choices",
         "value": {"choices": choices},

@@ -63,7 +63,7 @@ def test_sizes_are_read_as_people_type_them():
 
 def test_freeing_keeps_what_cannot_be_computed_again_or_is_being_read(planned, capsys):
     planner = planned()
-    workspace, sweep = planner.materials.workspace, planner.sweep
+    workspace, sweep = planner.job_builder.workspace, planner.sweep
 
     def free(*kinds):
         disk.main(disk.parser().parse_args(["--workspace", str(workspace.root), "--json", "--free", *kinds]))
@@ -120,9 +120,9 @@ def test_a_second_sweep_names_a_first_that_has_yet_to_sign(tmp_path, monkeypatch
 def test_a_draft_is_flushed_before_its_rename_and_its_folder_after(tmp_path, monkeypatch):
     flushed, path = [], tmp_path / "fold"
     monkeypatch.setattr(os, "fsync", lambda file: flushed.append((os.fstat(file).st_ino, path.exists())))
-    with atomic(path) as draft:
-        draft.mkdir()
-        (draft / "weights").touch()
+    with atomic(path) as temporary:
+        temporary.mkdir()
+        (temporary / "weights").touch()
     expected = [(path / "weights", False), (path, False), (tmp_path, True)]
     assert flushed == [(each.stat().st_ino, renamed) for each, renamed in expected]
 

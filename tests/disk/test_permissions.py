@@ -61,13 +61,13 @@ def test_texts_are_private_and_models_follow_the_umask(root):
 
 
 def test_a_link_never_changes_another_folders_modes(tmp_path):
-    with umask(0o022), atomic(tmp_path / "open") as draft:
-        draft.mkdir()
-        (draft / "w.safetensors").touch(0o600)
+    with umask(0o022), atomic(tmp_path / "open") as temporary:
+        temporary.mkdir()
+        (temporary / "w.safetensors").touch(0o600)
     source = tmp_path / "open" / "w.safetensors"
     for mask, name in ((0o077, "closed"), (0o022, "linked")):
-        with umask(mask), atomic(tmp_path / name) as draft:
-            link_or_copy(source, draft / source.name)
+        with umask(mask), atomic(tmp_path / name) as temporary:
+            link_or_copy(source, temporary / source.name)
     assert [modes(tmp_path / name, "*") for name in ("open", "closed", "linked")] == [
         {0o644},
         {0o600},

@@ -83,10 +83,10 @@ def test_progress_stays_only_while_its_trial_waits(tmp_path, state):
     sweep = begin(tmp_path)
     trial = Trial(0, Recipe(""), "", None, state, (0.5,))
     sweep.save_trial(trial)
-    for tidy in (lambda: Retention(sweep, 10**9, print).apply([trial]), sweep.drop_drafts):
-        sweep.progress_file(0, 0).touch()
+    for tidy in (lambda: Retention(sweep, 10**9, print).apply([trial]), sweep.drop_temporaries):
+        sweep.checkpoint_file(0, 0).touch()
         tidy()
-        assert sweep.progress_file(0, 0).exists() == (state == "waiting")
+        assert sweep.checkpoint_file(0, 0).exists() == (state == "waiting")
 
 
 def test_a_fold_that_ends_after_its_trial_was_pruned_leaves_no_weights(tmp_path):

@@ -21,7 +21,7 @@ def contents(folder):
 def test_a_member_without_weights_is_trained_again_and_its_record_is_untouched(planned, monkeypatch):
     monkeypatch.setattr(Hardware, "detect", lambda: FP32)
     planner = run_trials(planned())
-    workspace, sweep, notes, shares = planner.materials.workspace, planner.sweep, [], []
+    workspace, sweep, notes, shares = planner.job_builder.workspace, planner.sweep, [], []
     choice = choose(sweep, Rule())
     retrain = Retrainer(workspace, sweep, notes.append, lambda title: nullcontext(shares.append))
     first = save(workspace, sweep, choice, "text", retrain=retrain)

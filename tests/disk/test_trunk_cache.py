@@ -11,29 +11,29 @@ def cached_bytes(workspace):
 
 def test_past_the_limit_the_trunk_is_run_on_the_fly_and_a_resumed_trial_ends(planned):
     planner = planned()
-    workspace, cached = planner.materials.workspace, planner.next().jobs
+    workspace, cached = planner.job_builder.workspace, planner.next().jobs
     do([*cached.chunks, cached.folds[0]])
     size, notes = cached_bytes(workspace), []
     planner = planned(trunks=size - 1)
-    planner.materials.tell = notes.append
-    planner.materials.trim_cache()
-    live = planner.materials.jobs(0, cached.folds[0].recipe)
+    planner.job_builder.tell = notes.append
+    planner.job_builder.trim_cache()
+    live = planner.job_builder.jobs(0, cached.folds[0].recipe)
     assert not live.chunks and live.folds[0].trunk is None and live.folds[0].work > cached.folds[0].work
     assert run_trials(planner).finished == 1 and not cached_bytes(workspace) and "on the fly" in notes[0]
-    assert planned(trunks=size).materials.jobs(0, cached.folds[0].recipe).chunks
+    assert planned(trunks=size).job_builder.jobs(0, cached.folds[0].recipe).chunks
 
 
 def test_only_a_trial_that_starts_evicts_and_never_what_is_being_read(planned):
     planner = planned(trunks=10**7)
-    workspace, recipe = planner.materials.workspace, next(iter(planner.space.listed()))
+    workspace, recipe = planner.job_builder.workspace, next(iter(planner.space.listed()))
     other, neighbour = workspace.trunk_folder("other") / "chunk-00", Workspace(workspace.root)
     other.mkdir(parents=True)
     (other / "states.npy").write_bytes(bytes(10**7))
-    assert planner.materials.jobs(0, recipe).chunks and other.exists()
+    assert planner.job_builder.jobs(0, recipe).chunks and other.exists()
     with neighbour.working("another task"):
-        neighbour.claims.add_trunk("other", 10**7)
-        assert not planner.materials.start(0, recipe).chunks and other.exists()
-    assert planner.materials.start(0, recipe).chunks and not other.exists()
+        neighbour.leases.add_trunk("other", 10**7)
+        assert not planner.job_builder.start(0, recipe).chunks and other.exists()
+    assert planner.job_builder.start(0, recipe).chunks and not other.exists()
 
 
 def test_a_trunk_leaves_a_reserve_on_the_disk(planned, monkeypatch):

@@ -56,6 +56,6 @@ def sweep_here(root, encoder, table, *flags, trials=1):
         workspace.remember(task.name, call)
         if trials:
             for recipe in {trial.recipe for trial in planner.trials.values()}:
-                planner.materials.tokens(recipe)
+                planner.job_builder.tokens(recipe)
             run_trials(planner)
     return said

@@ -6,8 +6,8 @@ import pytest
 
 from orchestrator.models.encoders import Encoder
 from orchestrator.recipe import Recipe
-from orchestrator.reporting.evidence import Comparison
-from orchestrator.reporting.settings import Group, what_mattered
+from orchestrator.reporting.evidence import RivalComparison
+from orchestrator.reporting.settings import ValueGroup, what_mattered
 from orchestrator.reporting.sizes import Size, Sizes, ensemble_work, trial_work
 from orchestrator.storage.records import Trial
 from orchestrator.voting.intervals import Difference
@@ -47,8 +47,8 @@ def test_a_pruned_trials_score_moves_as_the_complete_ones_did_on_the_folds_that_
     )
     assert (findings.trials, findings.pruned, findings.left_out, findings.importance) == (3, 1, 1, None)
     assert {field.name: field.groups for field in findings.fields} == {
-        "loss": [Group("focal", 2, pytest.approx(0.65)), Group("plain", 1, 0.9)],
-        "gamma": [Group("1", 1, 0.8), Group("2", 1, pytest.approx(0.5))],
+        "loss": [ValueGroup("focal", 2, pytest.approx(0.65)), ValueGroup("plain", 1, 0.9)],
+        "gamma": [ValueGroup("1", 1, 0.8), ValueGroup("2", 1, pytest.approx(0.5))],
     }
 
 
@@ -97,4 +97,4 @@ def test_the_hint_names_the_smallest_cap_that_is_as_good_as_any(scores, hint):
     ],
 )
 def test_a_difference_is_called_real_only_where_the_test_says_so(gap, words):
-    assert words in Comparison("tfidf", gap, {}, identical=False).sentence
+    assert words in RivalComparison("tfidf", gap, {}, identical=False).sentence

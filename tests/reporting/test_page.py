@@ -93,7 +93,7 @@ def test_a_trained_hierarchy_shows_the_scores_that_were_printed(tmp_path, tiny, 
         plan(tmp_path, "olid", made_up_data, parameters, recipes=[{"epochs": 2}, {"epochs": 3}])
     )
     sweep, result = planner.sweep, result_of(planner.sweep)
-    ensemble = Ensemble(save(planner.materials.workspace, sweep, result.choice, "tweet"))
+    ensemble = Ensemble(save(planner.job_builder.workspace, sweep, result.choice, "tweet"))
     split = score_split(ensemble, sweep, result.choice, "2019", sweep.heldout()["2019"], lambda done: None)
     page = report(tmp_path, sweep, replace(result, heldout={"2019": split}))
     votes = [row[3:5] for row in page.rows("scores") if row[0] == SYSTEMS["hard_vote"]]

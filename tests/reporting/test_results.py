@@ -10,7 +10,7 @@ import pytest
 
 from orchestrator.cli.output import Output
 from orchestrator.cli.scoreboard import print_next_step, print_result, print_student
-from orchestrator.distilling.comparison import Comparison
+from orchestrator.distilling.comparison import StudentComparison
 from orchestrator.ensembling.heldout import training_copies
 from orchestrator.ensembling.result import basis
 from orchestrator.errors import DataWarning
@@ -116,7 +116,9 @@ def test_the_students_table_has_a_line_for_each_class_too():
     truth = column(1, 1, 0, 0, 0, 0)
     models = {"student": column(1, 1, 1, 1, 0, 0), "ensemble": truth}
     heldout = {name: split_of(BINARY_MACRO, truth, voted).breakdowns for name, voted in models.items()}
-    lines = printed(print_student, BINARY_MACRO, Comparison({"dev": heldout}, {"student": 2, "ensemble": 1}))
+    lines = printed(
+        print_student, BINARY_MACRO, StudentComparison({"dev": heldout}, {"student": 2, "ensemble": 1})
+    )
     at = lines.index("Student, label by label")
     assert lines[at + 3 : at + 5] == ["no 4 1.000 0.500 0.667", "yes 2 0.500 1.000 0.667"]
     assert "yes 2 1.000 1.000 1.000" in lines[lines.index("Ensemble, label by label") :]

@@ -14,8 +14,8 @@ from orchestrator.corpus.folds import assign_folds
 from orchestrator.ensembling.choice import choose
 from orchestrator.errors import UserError
 from orchestrator.rows import Corpus, Rows
-from orchestrator.search.adapting import Request, adapt, for_language
-from orchestrator.search.resources import Crew
+from orchestrator.search.adapting import SweepRequest, adapt, for_language
+from orchestrator.search.resources import WorkerResources
 from orchestrator.search.sizing import LEAST_ROWS_PER_LABEL, sampled
 from orchestrator.search.space_files import load_space
 from orchestrator.storage.workspace import Workspace
@@ -71,7 +71,7 @@ def test_an_encoder_without_a_stand_in_is_refused(tmp_path):
 @pytest.fixture
 def table(tmp_path, tiny):
     """A slow machine, a table with one rare class, and a space whose second encoder is huge."""
-    slow = Crew(1, 1, 0, assumed_pace=100)
+    slow = WorkerResources(1, 1, 0, assumed_throughput=0.01)
     classes = np.array([2] * 30 + [0, 1] * ((ROWS - 30) // 2))
     texts = tuple(f"{('pity', 'plain', 'storm')[each]} {row}" for row, each in enumerate(classes))
     corpus = Corpus("big", CLASSES, Rows(texts, texts, np.eye(3, dtype=np.float32)[classes]))
@@ -87,7 +87,7 @@ def table(tmp_path, tiny):
             workspace,
             replace(corpus, train=rows),
             space,
-            Request(3, seed, slow, seconds, **options),
+            SweepRequest(3, seed, slow, seconds, **options),
             previous,
         )
 
@@ -113,11 +113,11 @@ def test_a_longer_budget_takes_more_rows_and_encoders(table):
 
 def test_an_encoder_whose_trunk_would_not_fit_is_not_fetched(table, tiny, tmp_path):
     workspace, corpus, _ = table
-    huge, slow = str(tmp_path / "huge"), Crew(1, 1, 0, assumed_pace=100)
+    huge, slow = str(tmp_path / "huge"), WorkerResources(1, 1, 0, assumed_throughput=0.01)
     space = load_space(write_space(tmp_path, {"encoder": [huge, tiny["bert"]], "tuned_layers": 0}), [])
 
     def encoders(seconds, space=space):
-        adapted, sample, _ = adapt(workspace, corpus, space, Request(3, 0, slow, seconds), None)
+        adapted, sample, _ = adapt(workspace, corpus, space, SweepRequest(3, 0, slow, seconds), None)
         assert sample is None
         return adapted.values("encoder")
 
@@ -187,7 +187,7 @@ def test_no_trial_may_take_most_of_the_time_left(table, tiny, tmp_path):
     parameters = {"encoder": tiny["bert"], "tuned_layers": 1, "epochs": [1, 1000]}
     space = load_space(write_space(tmp_path, parameters, start=[{"epochs": 1000}], fit_budget=True), [])
     planner = prepare(workspace, corpus, assign_folds(corpus, 3, 0), 0, space, None)
-    slow = planner.seconds_for([planner.materials.jobs(0, planner.study.propose(0, {"epochs": 1000}))])
+    slow = planner.seconds_for([planner.job_builder.jobs(0, planner.study.propose(0, {"epochs": 1000}))])
     assert planner.next(1.3 * slow).trial.recipe.epochs == 1
     assert planner.next(2.5 * slow).trial.recipe.epochs == 1000
 

@@ -110,7 +110,7 @@ def test_a_trunk_that_would_leave_no_time_for_trials_gives_way(tmp_path, made_up
     )
     parameters = heads | {"trunk_share": [0.34, 1]}
     planner = plan(tmp_path, "pcl_sub1", made_up_data, parameters, start=[{"trunk_share": 1}])
-    deep = planner.seconds_for([planner.materials.jobs(0, Recipe(heads["encoder"], tuned_layers=0))])
+    deep = planner.seconds_for([planner.job_builder.jobs(0, Recipe(heads["encoder"], tuned_layers=0))])
     assert planner.next(seconds_left=1.5 * deep).trial.recipe.trunk_share == 0.34
     assert planner.next(seconds_left=3 * deep).trial.recipe.trunk_share == 1
 

@@ -34,7 +34,7 @@ def settled(tmp_path, tiny, made_up_data, monkeypatch):
 
 
 def seconds_of(planner, rung):
-    return planner.seconds_for([planner.materials.jobs(99, replace(planner.trials[0].recipe, **rung))])
+    return planner.seconds_for([planner.job_builder.jobs(99, replace(planner.trials[0].recipe, **rung))])
 
 
 def test_the_best_recipes_take_turns_on_the_highest_rung_that_leaves_room(settled):
@@ -57,7 +57,7 @@ def test_drawn_recipes_first_get_their_trials_and_their_share_of_the_time(settle
     assert not is_promoted(settled().next().trial)
     planner = settled()
     spent = sum(planner.sweep.fold_report(n, f).seconds for n in range(3) for f in range(3))
-    trials, ladder = planner.trials.values(), promotion.Ladder(planner.sweep, RUNGS)
+    trials, ladder = planner.trials.values(), promotion.Promoter(planner.sweep, RUNGS)
     monkeypatch.setattr(promotion, "SETTLING_SHARE", 0.2)
     assert ladder.is_due(trials, 3.9 * spent) and not ladder.is_due(trials, 4.1 * spent)
     monkeypatch.setattr(promotion, "SETTLING_TRIALS", 4)
@@ -121,4 +121,4 @@ def test_a_trial_that_mends_the_leaders_mistakes_is_worth_more_than_a_copy_of_it
     vote_gain = Leaders(sweep).vote_gain
     gains = [vote_gain(trial, trials[:1]) for trial in trials[1:]]
     assert gains == pytest.approx([0, 0.2]) and vote_gain(trials[0], []) == 0
-    assert replace(trials[2], vote_gain=gains[1]).worth == pytest.approx(1)
+    assert replace(trials[2], vote_gain=gains[1]).objective == pytest.approx(1)

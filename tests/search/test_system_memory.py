@@ -4,7 +4,7 @@ import psutil
 import pytest
 
 from orchestrator.execution import backends
-from orchestrator.search.resources import Wishes
+from orchestrator.search.resources import ResourceRequest
 from orchestrator.system_memory import system_memory
 
 MIB = 2**20
@@ -57,5 +57,5 @@ def test_with_no_limit_it_is_the_machines(tmp_path):
 def test_a_container_of_4_gib_on_many_cores_gets_one_worker(tmp_path, monkeypatch):
     monkeypatch.setattr(backends, "system_memory", cgroups(tmp_path, "0::/", {"": v2(4096 * MIB)}))
     monkeypatch.setattr(backends.joblib, "cpu_count", lambda **_: 64)
-    crew = backends.LocalRay(Wishes(gpus_each=0)).crew()
-    assert (crew.workers, crew.cpus_each) == (1, 64)
+    resources = backends.LocalRay(ResourceRequest(gpus_each=0)).resources()
+    assert (resources.workers, resources.cpus_each) == (1, 64)

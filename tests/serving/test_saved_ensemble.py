@@ -29,7 +29,7 @@ def saved(tmp_path_factory, tiny, made_up_data):
         plan(tmp_path_factory.mktemp("saved"), "olid", made_up_data, parameters, recipes=recipes)
     )
     sweep = planner.sweep
-    return sweep, save(planner.materials.workspace, sweep, choose(sweep, Rule()), "tweet")
+    return sweep, save(planner.job_builder.workspace, sweep, choose(sweep, Rule()), "tweet")
 
 
 def test_each_saved_model_gives_the_probabilities_it_gave_in_training(saved):
@@ -121,7 +121,7 @@ def test_a_listed_system_keeps_collapsed_models_and_says_when_it_is_not_whole(tm
 def test_a_deleted_cache_is_named_and_the_sweep_restores_it(tmp_path, tiny, made_up_data):
     arguments = (tmp_path, "pcl_sub1", made_up_data, LEARNS | {"encoder": tiny["bert"]})
     planner = run_trials(plan(*arguments))
-    saving = (planner.materials.workspace, planner.sweep, choose(planner.sweep, Rule(top=1)), "text")
+    saving = (planner.job_builder.workspace, planner.sweep, choose(planner.sweep, Rule(top=1)), "text")
     shutil.rmtree(tmp_path / "runs" / "cache")
     with pytest.raises(UserError, match=r"encoder\.json is missing.*`sweep`"):
         save(*saving)

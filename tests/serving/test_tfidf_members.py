@@ -16,7 +16,7 @@ def swept(tmp_path_factory, tiny, made_up_data):
     """An encoder that has had no time to learn."""
     parameters = {"encoder": tiny["bert"], "tuned_layers": 0, "pooling": "mean", "epochs": 1}
     planner = run_trials(plan(tmp_path_factory.mktemp("tfidf"), "olid", made_up_data, parameters))
-    return planner.materials.workspace, planner.sweep
+    return planner.job_builder.workspace, planner.sweep
 
 
 def test_tfidf_is_the_ensemble_where_no_encoder_beats_it(swept):

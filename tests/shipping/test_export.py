@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 from orchestrator import UserError
-from orchestrator.exporting.destination import drafted
+from orchestrator.exporting.destination import staged
 from orchestrator.exporting.ensemble import ExportedEnsemble, open_session
 from orchestrator.exporting.graph import Graph, Int8
 from orchestrator.exporting.writing import write_export
@@ -24,8 +24,8 @@ MANUAL = Path(__file__).parents[2] / "docs" / "shipping.md"
 
 
 def exported(ensemble, folder, precision="fp32"):
-    with drafted(folder) as draft:
-        write_export(ensemble, draft, precision)
+    with staged(folder) as temporary:
+        write_export(ensemble, temporary, precision)
     return folder
 
 

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from orchestrator import UserError
-from orchestrator.exporting.destination import drafted
+from orchestrator.exporting.destination import staged
 from tests.shipping.ensembles import TEXTS, swept
 
 
@@ -57,6 +57,6 @@ def test_a_failed_export_leaves_nothing(here, tfidf_only, rows, tmp_path):
 
 def test_files_that_arrive_during_an_export_are_kept(tmp_path):
     (folder := tmp_path / "out").mkdir()
-    with pytest.raises(UserError, match="not an empty folder"), drafted(folder):
+    with pytest.raises(UserError, match="not an empty folder"), staged(folder):
         (folder / "mine.txt").touch()
     assert [path.name for path in tmp_path.rglob("*")] == ["out", "mine.txt"]

@@ -108,8 +108,8 @@ def test_a_database_whose_making_was_cut_short_is_made_again(tmp_path):
     with killed_after(5, {"upgrade"}) as died:
         fill_in(workspace, sweep)
     assert died and not workspace.mlflow_database.exists()
-    [draft] = tmp_path.glob(".draft-*/mlflow.db")
+    [temporary] = tmp_path.glob(".draft-*/mlflow.db")
     store_trial(sweep, 0, "complete")
     fill_in(workspace, sweep)
     assert_complete_record(Experiment(workspace, sweep).client, sweep)
-    assert not draft.parent.exists()
+    assert not temporary.parent.exists()

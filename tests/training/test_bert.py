@@ -15,7 +15,7 @@ from orchestrator.storage.files import read_json, write_json
 from orchestrator.targets import Target, Targets
 from orchestrator.training.devices import Hardware
 from orchestrator.training.fit import Examples, Gradients
-from orchestrator.training.memory import Pieces
+from orchestrator.training.memory import MicroBatcher
 
 # Id 1 is padding, which a text may also hold.
 TOKENS = Tokens(np.array([0, 5, 9, 1, 7, 2, 0, 2, 0, 8, 8, 2], np.int32), np.array([6, 2, 4]), 1, 0)
@@ -82,7 +82,7 @@ def test_a_batch_reads_nothing_back_from_its_device(encoder, pooling):
     network = pretrained_network(recipe, Targets((Target("a", "binary", ("no", "yes")),)), encoder)
     examples = Examples(TOKENS, np.array([[0], [1], [np.nan]], np.float32), None, np.arange(3))
     scaler = torch.amp.GradScaler("cpu", enabled=False)
-    gradients = Gradients(network.to("meta").train(), recipe, examples, hardware, scaler, Pieces())
+    gradients = Gradients(network.to("meta").train(), recipe, examples, hardware, scaler, MicroBatcher())
     assert gradients.compute(np.arange(3)).is_meta and network.head.last[0].weight.grad.is_meta
 
 

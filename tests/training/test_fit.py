@@ -10,10 +10,10 @@ from orchestrator.models.fetching import fetch_encoder
 from orchestrator.models.network import pretrained_network
 from orchestrator.models.tokens import tokenize
 from orchestrator.recipe import Recipe
-from orchestrator.training.checkpoints import DivergedError, Progress
+from orchestrator.training.checkpoints import Checkpoint, DivergedError
 from orchestrator.training.devices import Hardware
 from orchestrator.training.fit import Examples, fit
-from orchestrator.training.memory import Pieces
+from orchestrator.training.memory import MicroBatcher
 from orchestrator.training.prediction import predict
 from tests.sweeping import FP32
 from tests.tiny_encoders import write_encoder
@@ -32,9 +32,12 @@ def train(tmp_path_factory, tiny, made_up_data):
         examples = change(Examples(tokens, corpus.train.labels, corpus.train.soft_labels, TRAINING))
         torch.manual_seed(0)
         network = pretrained_network(recipe, corpus.targets, encoder)
-        rng, progress = np.random.default_rng(0), Progress(tmp_path_factory.mktemp("fit") / "progress", "")
-        curve = fit(network, recipe, examples, hardware, rng, lambda share: None, Pieces(), progress)
-        probabilities = predict(network, tokens, HELD, hardware, lambda share: None, Pieces())
+        rng, checkpoint = (
+            np.random.default_rng(0),
+            Checkpoint(tmp_path_factory.mktemp("fit") / "checkpoint", ""),
+        )
+        curve = fit(network, recipe, examples, hardware, rng, lambda share: None, MicroBatcher(), checkpoint)
+        probabilities = predict(network, tokens, HELD, hardware, lambda share: None, MicroBatcher())
         return curve, probabilities, corpus.train.labels[HELD]
 
     return run

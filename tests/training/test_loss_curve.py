@@ -14,10 +14,10 @@ from orchestrator.models.tokens import tokenize
 from orchestrator.recipe import Recipe
 from orchestrator.storage.files import read_json, write_json
 from orchestrator.targets import Target, Targets
-from orchestrator.training.checkpoints import Progress
+from orchestrator.training.checkpoints import Checkpoint
 from orchestrator.training.devices import Hardware
 from orchestrator.training.fit import Examples, fit
-from orchestrator.training.memory import Pieces
+from orchestrator.training.memory import MicroBatcher
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 ROWS = 90
@@ -36,10 +36,13 @@ def losses(folder, pooling, precision):
     recipe = Recipe("", pooling=pooling, dropout=0, epochs=4, learning_rate=0.005)
     torch.manual_seed(0)
     network = pretrained_network(recipe, Targets((Target("a", "binary", ("north", "south")),)), encoder)
-    hardware, progress = Hardware(torch.device("cpu"), precision), Progress(folder / "progress", "")
+    hardware, checkpoint = Hardware(torch.device("cpu"), precision), Checkpoint(folder / "checkpoint", "")
     rng = np.random.default_rng(0)
     return [
-        loss for _, loss in fit(network, recipe, examples, hardware, rng, lambda _: None, Pieces(), progress)
+        loss
+        for _, loss in fit(
+            network, recipe, examples, hardware, rng, lambda _: None, MicroBatcher(), checkpoint
+        )
     ]
 
 

@@ -11,7 +11,7 @@ from orchestrator.models.dropout import Dropout
 from orchestrator.models.network import Network
 from orchestrator.training import fit
 from orchestrator.training.devices import Hardware
-from orchestrator.training.memory import Pieces, TooLargeError
+from orchestrator.training.memory import MicroBatcher, TooLargeError
 from tests.sweeping import FP32
 from tests.training.folds import assert_alike, trained
 
@@ -61,7 +61,7 @@ def gradients(monkeypatch):
 
 @pytest.mark.parametrize("exhaust", [exhaust_torch, exhaust_numpy, exhaust_gpu])
 def test_pieces_are_halved_until_they_fit_and_only_for_long_rows(exhaust):
-    pieces, tried, held = Pieces(), [], weakref.WeakSet()
+    micro_batches, tried, held = MicroBatcher(), [], weakref.WeakSet()
 
     def work(cuts):
         assert not held
@@ -72,19 +72,19 @@ def test_pieces_are_halved_until_they_fit_and_only_for_long_rows(exhaust):
         return [row for cut in cuts for row in range(10)[cut]], len(activations)
 
     for length in (100, 100, 30):
-        assert pieces.run(np.full(10, length), work) == (list(range(10)), 1)
+        assert micro_batches.run(np.full(10, length), work) == (list(range(10)), 1)
     assert tried == [10, 5, 3, 3, 10]
 
 
 def test_another_error_is_not_retried():
     with pytest.raises(RuntimeError, match="size"):
-        Pieces().run(np.ones(4), lambda cuts: torch.ones(2) @ torch.ones(3))
+        MicroBatcher().run(np.ones(4), lambda cuts: torch.ones(2) @ torch.ones(3))
 
 
 @pytest.mark.parametrize("tuned_layers", [0, 1])
 def test_a_batch_in_pieces_has_the_same_gradient(new_fold, gradients, monkeypatch, tuned_layers):
     fields = {"tuned_layers": tuned_layers, "epochs": 1, "pooling": "first", "loss": "weighted"}
-    whole, job = trained(new_fold(**fields)), replace(new_fold(**fields), pieces=5)
+    whole, job = trained(new_fold(**fields)), replace(new_fold(**fields), micro_batches=5)
     sizes = limit_rows(monkeypatch, Network, 1000)
     assert_alike(trained(job), whole, 1e-5)
     assert sizes[1:11] == [3, 3, 3, 3, 4] * 2 and len(sizes) == 16
@@ -114,10 +114,10 @@ def test_half_a_backward_pass_leaves_nothing_behind(new_fold, gradients, monkeyp
 def test_the_trunk_is_run_in_pieces(new_fold, monkeypatch):
     sizes = limit_rows(monkeypatch, Bert, 40)
     # A length of its own, so that its trunk is not there yet.
-    in_pieces = trained(new_fold(max_tokens=31))
+    in_micro_batches = trained(new_fold(max_tokens=31))
     assert sizes
     monkeypatch.undo()
-    assert_alike(in_pieces, trained(replace(new_fold(max_tokens=31), trunk=None)), 1e-3)
+    assert_alike(in_micro_batches, trained(replace(new_fold(max_tokens=31), trunk=None)), 1e-3)
 
 
 def test_a_row_that_does_not_fit_fails_with_the_reason(new_fold, monkeypatch):

@@ -10,7 +10,7 @@ from orchestrator.execution.runner import run_job
 from orchestrator.storage.sweeps import Sweep
 from orchestrator.storage.tensor_files import as_arrays, write_arrays
 from orchestrator.training import checkpoints
-from orchestrator.training.checkpoints import Progress
+from orchestrator.training.checkpoints import Checkpoint
 from orchestrator.training.devices import Hardware
 from tests.sweeping import FP32
 from tests.training.folds import assert_identical, trained
@@ -24,7 +24,7 @@ class KilledError(Exception):
 
 @pytest.fixture
 def long_epochs(monkeypatch):
-    monkeypatch.setattr(Progress, "is_due", lambda self, size: True)
+    monkeypatch.setattr(Checkpoint, "is_due", lambda self, size: True)
 
 
 @pytest.fixture
@@ -35,18 +35,18 @@ def clock(monkeypatch):
     return now
 
 
-def kill(job, check_ins, hardware=FP32, each=lambda: None):
+def kill(job, reports, hardware=FP32, each=lambda: None):
     """Stops the job at that check-in, and returns its progress file."""
     calls = count(1)
 
-    def check_in(share):
+    def on_progress(share):
         each()
-        if next(calls) == check_ins:
+        if next(calls) == reports:
             raise KilledError
 
     with pytest.raises(KilledError):
-        run_job(job, hardware, check_in)
-    return Sweep(job.sweep).progress_file(job.trial, job.fold)
+        run_job(job, hardware, on_progress)
+    return Sweep(job.sweep).checkpoint_file(job.trial, job.fold)
 
 
 @pytest.mark.parametrize(
@@ -104,7 +104,7 @@ def test_slow_writes_are_spaced_out(tmp_path, clock, monkeypatch):
     monkeypatch.setattr(
         checkpoints, "write_arrays", lambda path, *_: (path.touch(), clock.append(clock.pop() + 10))
     )
-    saved = Progress(tmp_path / "progress", "")
+    saved = Checkpoint(tmp_path / "checkpoint", "")
     clock[0] = 20
     assert saved.is_due(10**6) and not saved.is_due(10**9)
     saved.save(1, {}, {})
@@ -139,7 +139,7 @@ def test_the_file_of_another_recipe_is_not_resumed(new_fold, long_epochs):
 
 
 def test_other_shapes_are_not_restored(tmp_path):
-    saved = Progress(tmp_path / "progress", "")
+    saved = Checkpoint(tmp_path / "checkpoint", "")
     saved.save(1, {"first": torch.ones(2), "second": torch.ones(2)}, {})
     tensors = {"first": torch.zeros(2), "second": torch.zeros(3)}
     assert saved.restore(tensors) is None and not tensors["first"].any()

@@ -34,23 +34,23 @@ def test_the_cached_trunk_gives_the_uncached_outputs(
     tmp_path, tiny, made_up_data, monkeypatch, kind, frozen, tuned
 ):
     monkeypatch.setattr("orchestrator.training.trunk.LEAST_CHUNK_ROWS", 50)
-    materials = plan(tmp_path, "pcl_sub1", made_up_data, {"encoder": tiny[kind]}).materials
+    job_builder = plan(tmp_path, "pcl_sub1", made_up_data, {"encoder": tiny[kind]}).job_builder
     recipe = Recipe(tiny[kind], tuned_layers=tuned, trunk_share=frozen / 3, pooling="mean")
-    jobs = materials.jobs(0, recipe)
+    jobs = job_builder.jobs(0, recipe)
     do(jobs.chunks)
     assert len(jobs.chunks) == 4
 
-    rows, trunk, (_, tokens) = np.arange(0, 160, 7), jobs.folds[0].trunk, materials.tokens(recipe)
-    expected = uncached(tiny[kind], [materials.sweep.train.texts[row] for row in rows], frozen + tuned)
-    encoder = materials.encoders[tiny[kind]]
-    network = pretrained_network(recipe, materials.sweep.targets, encoder).eval()
+    rows, trunk, (_, tokens) = np.arange(0, 160, 7), jobs.folds[0].trunk, job_builder.tokens(recipe)
+    expected = uncached(tiny[kind], [job_builder.sweep.train.texts[row] for row in rows], frozen + tuned)
+    encoder = job_builder.encoders[tiny[kind]]
+    network = pretrained_network(recipe, job_builder.sweep.targets, encoder).eval()
     states, mask = TrunkStates(trunk, tokens).batch(rows)
     assert not mask.all()
     with torch.no_grad():
         for found, real, wanted in zip(network.towers[0](states, mask), mask, expected, strict=True):
             torch.testing.assert_close(found[real], wanted[0], **TOLERANCE)
         first_only = pretrained_network(
-            replace(recipe, pooling="first"), materials.sweep.targets, encoder
+            replace(recipe, pooling="first"), job_builder.sweep.targets, encoder
         ).eval()
         wanted = torch.cat([each[:, 0] for each in expected])
         torch.testing.assert_close(first_only.towers[0](states, mask)[:, 0], wanted, **TOLERANCE)

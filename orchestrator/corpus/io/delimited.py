@@ -7,10 +7,10 @@ from itertools import dropwhile, islice, starmap
 from pathlib import Path
 
 from orchestrator.corpus.io.fasttext import is_fasttext, read_fasttext
-from orchestrator.corpus.io.grid import Fault, Grid, Layout, Record, Tally, filled_rows, one_column_rows
+from orchestrator.corpus.io.grid import Fault, Grid, Layout, Occurrences, Record, filled_rows, one_column_rows
 from orchestrator.corpus.io.headers import HEADER_WITHIN, column_key
 from orchestrator.corpus.io.lines import UTF_8, Dialect, csv_records, stream_lines, unpacked_name, unquote
-from orchestrator.corpus.io.sniffing import NO_DELIMITER, SPACES, Shape, find_shape
+from orchestrator.corpus.io.sniffing import NO_DELIMITER, SPACES, Sniffed, find_shape
 from orchestrator.errors import UserError, counted
 
 SAMPLE_ROWS = 10_000
@@ -121,14 +121,14 @@ def read_delimited(path: Path, expected: Collection[str], layout: Layout) -> Gri
     return Grid(shape.names, _noting_line_breaks(path, rows, notes), notes)
 
 
-def _split(body: Body, shape: Shape, multiline: bool) -> Iterator[Record]:
+def _split(body: Body, shape: Sniffed, multiline: bool) -> Iterator[Record]:
     if multiline or shape.by_line(multiline):
         return shape.records(body(), multiline)
     stray = StrayQuotes(shape.dialect, len(shape.names), lambda: shape.records(body(), multiline))
     return csv_records(body(), shape.skip + 1, shape.dialect, stray.fault)
 
 
-def _whole_lines(body: Body, shape: Shape, quoting: bool) -> Iterator[Record]:
+def _whole_lines(body: Body, shape: Sniffed, quoting: bool) -> Iterator[Record]:
     def as_csv() -> Iterator[Record]:
         return csv_records(body(), shape.skip + 1, shape.dialect._replace(delimiter=NO_DELIMITER))
 
@@ -138,7 +138,7 @@ def _whole_lines(body: Body, shape: Shape, quoting: bool) -> Iterator[Record]:
     return (Record(number, [unquote(line)]) for number, line in enumerate(body(), shape.skip + 1))
 
 
-def _fitted(records: Iterable[Record], shape: Shape, layout: Layout) -> Iterator[Record]:
+def _fitted(records: Iterable[Record], shape: Sniffed, layout: Layout) -> Iterator[Record]:
     """Empty fields may be missing or spare after the last named column."""
     width = len(shape.names)
     named = max(index for index, name in enumerate(shape.names) if name.strip()) + 1
@@ -174,7 +174,7 @@ def _misfit(cells: Sequence[str], width: int, delimiter: str, layout: Layout) ->
 
 def _noting_line_breaks(path: Path, rows: Iterable[Record], notes: list[str]) -> Iterator[Record]:
     """Two stray quotes can join rows into one that is valid CSV, so joined lines are always reported."""
-    broken, returns = Tally(), Tally()
+    broken, returns = Occurrences(), Occurrences()
     for row in rows:
         content = "" if row.fault else "".join(row.cells)
         if "\n" in content:

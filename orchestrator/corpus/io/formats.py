@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.corpus.io.delimited import read_delimited
-from orchestrator.corpus.io.grid import Grid, Layout, Record, Tally
+from orchestrator.corpus.io.grid import Grid, Layout, Occurrences, Record
 from orchestrator.corpus.io.headers import noting_spills, without_total
 from orchestrator.corpus.io.json_rows import read_json_rows
 from orchestrator.corpus.io.limits import TRAIN_ON_LESS, check_file_size, within_limits
@@ -85,7 +85,7 @@ def check_readable(path: Path) -> None:
 
 
 def _minding_faults(path: Path, grid: Grid, skip: bool) -> Iterator[Record]:
-    bad, good, first = Tally(BAD_LINES_NAMED), 0, ""
+    bad, good, first = Occurrences(BAD_LINES_NAMED), 0, ""
     for row in grid.rows:
         if row.fault is None:
             good += 1

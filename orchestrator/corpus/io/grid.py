@@ -87,7 +87,7 @@ class Grid:
 
 
 @dataclass
-class Tally:
+class Occurrences:
     """Counts things and keeps the first few, so that a note about a file of any length takes no memory."""
 
     shown: int = 5

@@ -7,7 +7,7 @@ from itertools import dropwhile
 from pathlib import Path
 from typing import NamedTuple
 
-from orchestrator.corpus.io.grid import Grid, Layout, Record, Tally
+from orchestrator.corpus.io.grid import Grid, Layout, Occurrences, Record
 from orchestrator.errors import UserError, counted, quoted
 
 HEADER_WITHIN = 50
@@ -21,7 +21,7 @@ _TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 _FIGURE = re.compile(r"[-+]?\d[\d.,% ]*|=.*")
 
 
-class Candidate(NamedTuple):
+class HeaderCandidate(NamedTuple):
     # The higher, the likelier a header.
     rank: tuple[int, ...]
     record: Record
@@ -32,7 +32,9 @@ def column_key(name: str) -> str:
     return "_".join(name.split()).casefold()
 
 
-def header_by_names(top: Sequence[Record], keys: set[str], plain_text: bool = False) -> Candidate | None:
+def header_by_names(
+    top: Sequence[Record], keys: set[str], plain_text: bool = False
+) -> HeaderCandidate | None:
     """The row that holds most of the expected `keys`."""
     found = []
     for index, record in enumerate(top):
@@ -43,7 +45,7 @@ def header_by_names(top: Sequence[Record], keys: set[str], plain_text: bool = Fa
         # A text file's empty lines part paragraphs, and set no header apart.
         set_apart = not index or not (top[index - 1].filled or plain_text)
         if matches > 1 or set_apart or all(above.filled < record.filled for above in top[:index]):
-            found.append(Candidate((matches, record.filled > 1, -index, record.filled), record))
+            found.append(HeaderCandidate((matches, record.filled > 1, -index, record.filled), record))
     return max(found, key=lambda candidate: candidate.rank, default=None)
 
 
@@ -94,7 +96,7 @@ def noting_spills(path: Path, grid: Grid, rows: Iterable[Record]) -> Iterator[Re
     """A text with an unquoted delimiter runs on into the next column. A nameless first one is an index."""
     nameless = [bool(_NO_NAME.fullmatch(name)) for name in grid.header]
     places = [place for place in dropwhile(nameless.__getitem__, range(len(nameless))) if nameless[place]]
-    spilt = Tally(ROWS_NAMED)
+    spilt = Occurrences(ROWS_NAMED)
     for row in rows:
         if places and not row.fault and any(row.cells[place].strip() for place in places):
             spilt.add(row.line)

@@ -58,7 +58,7 @@ def known_layout(lines: Sequence[str]) -> tuple[Sequence[str], int] | None:
     return None
 
 
-class Shape(NamedTuple):
+class Sniffed(NamedTuple):
     dialect: Dialect
     names: Sequence[str]
     # How many lines come before the first row.
@@ -83,14 +83,14 @@ class Shape(NamedTuple):
         )
 
 
-def find_shape(path: Path, top: NumberedLines, keys: set[str], layout: Layout, notes: list[str]) -> Shape:
+def find_shape(path: Path, top: NumberedLines, keys: set[str], layout: Layout, notes: list[str]) -> Sniffed:
     """`keys` are names that the header may hold: they tell it from the title rows above it."""
     given = list(filter(None, (layout.delimiter, _dialect("", layout).quotechar, layout.escapechar)))
     if len(set(given)) < len(given):
         raise UserError("--delimiter, --quotechar and --escapechar must be three different characters.")
     if layout.delimiter in (None, "\t") and (known := known_layout([line for _, line in top])):
         names = known[0] if layout.has_header else given_names(path, len(known[0]), layout)
-        return Shape(_dialect("\t", layout), names, top[0][0] - 1 + known[1])
+        return Sniffed(_dialect("\t", layout), names, top[0][0] - 1 + known[1])
     if layout.has_header:
         return _with_header(path, top, keys, layout, notes)
     return _without_header(path, top, layout)
@@ -111,7 +111,7 @@ def _delimiters(top: NumberedLines, layout: Layout) -> Sequence[str]:
     return [" "] if spaced else DELIMITERS
 
 
-def _with_header(path: Path, top: NumberedLines, keys: set[str], layout: Layout, notes: list[str]) -> Shape:
+def _with_header(path: Path, top: NumberedLines, keys: set[str], layout: Layout, notes: list[str]) -> Sniffed:
     top = [(number, _uncommented(line, keys, layout)) for number, line in top]
     delimiter, header = _find_header(path, top, keys, layout)
     place = header.line - top[0][0]
@@ -119,8 +119,10 @@ def _with_header(path: Path, top: NumberedLines, keys: set[str], layout: Layout,
     notes += title_notes(path, [text for _, text in top[:place] if text.strip(" \t,;")], header.line, "line")
     if len(header.cells) == 1:
         dialect = _dialect(NO_DELIMITER, layout)
-        return Shape(dialect, [unquote(line)] if dialect.usual_quoting else header.cells, header.line)
-    shape = Shape(_dialect(delimiter, layout, [line]), header.cells, header.line, all_quoted(line, delimiter))
+        return Sniffed(dialect, [unquote(line)] if dialect.usual_quoting else header.cells, header.line)
+    shape = Sniffed(
+        _dialect(delimiter, layout, [line]), header.cells, header.line, all_quoted(line, delimiter)
+    )
     if delimiter == "\t":
         width, _ = usual_width([Record(0, split_tsv_line(text)) for text in below])
         if parted := _parted_at_spaces(shape.names, keys, width):
@@ -177,7 +179,7 @@ def _parted_at_spaces(names: Sequence[str], keys: set[str], width: int) -> list[
     return parted[:width] if fits and uncovered else None
 
 
-def _has_row_names(shape: Shape, below: Sequence[str], layout: Layout) -> bool:
+def _has_row_names(shape: Sniffed, below: Sequence[str], layout: Layout) -> bool:
     """R's `write.table` gives them no place in the header. An unquoted comma in a text must not pass."""
     wider = shape._replace(names=["", *shape.names])
     rows = [row.cells for row in wider.records(below, layout.multiline) if row.filled and not row.fault]
@@ -194,23 +196,25 @@ def _has_row_names(shape: Shape, below: Sequence[str], layout: Layout) -> bool:
     return numbers and len(fitting) > 2 and shape.dialect.delimiter == "\t"
 
 
-def _without_header(path: Path, top: NumberedLines, layout: Layout) -> Shape:
+def _without_header(path: Path, top: NumberedLines, layout: Layout) -> Sniffed:
     number, first = top[0]
     for delimiter in _delimiters(top, layout):
         cells = loose_split(first.removeprefix(COMMENT), _dialect(delimiter, layout))
         if repeats_names(cells, layout.columns):
-            return Shape(_dialect(delimiter, layout, [first]), cells, number)
+            return Sniffed(_dialect(delimiter, layout, [first]), cells, number)
     if len(layout.columns) == 1:
-        return Shape(_dialect(NO_DELIMITER, layout), layout.columns, 0)
+        return Sniffed(_dialect(NO_DELIMITER, layout), layout.columns, 0)
     delimiter, width = _steadiest_delimiter(top, layout)
-    return Shape(_dialect(delimiter, layout, [line for _, line in top]), given_names(path, width, layout), 0)
+    return Sniffed(
+        _dialect(delimiter, layout, [line for _, line in top]), given_names(path, width, layout), 0
+    )
 
 
 def _steadiest_delimiter(top: NumberedLines, layout: Layout) -> tuple[str, int]:
     """The delimiter that gives most rows one width, and that width. A file's name is no guide."""
     lines, found = [line for _, line in top], []
     for delimiter in _delimiters(top, layout):
-        shape = Shape(_dialect(delimiter, layout, lines), (), 0)
+        shape = Sniffed(_dialect(delimiter, layout, lines), (), 0)
         width, share = usual_width(list(shape.records(lines, layout.multiline and not layout.has_header)))
         if width > 1 and (share >= 0.5 or layout.delimiter):
             # Of all delimiters, a tab is the least likely to be text.

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from orchestrator.corpus.io.formats import JSON, PARQUET, format_suffix, open_grid
-from orchestrator.corpus.io.grid import PLAIN, Grid, Layout, Tally
+from orchestrator.corpus.io.grid import PLAIN, Grid, Layout, Occurrences
 from orchestrator.corpus.io.headers import HEADER_WITHIN, ID_NAMES, TEXT_NAMES, column_key
 from orchestrator.corpus.io.tables import Place, Table
 from orchestrator.corpus.io.values import prose
@@ -115,7 +115,7 @@ class TextFile:
             )
 
     def _check(self, grid: Grid) -> int:
-        count, malformed, empty = 0, 0, Tally()
+        count, malformed, empty = 0, 0, Occurrences()
         for row in self._rows(grid):
             count += 1
             if row.text is None:

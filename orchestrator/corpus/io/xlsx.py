@@ -17,7 +17,7 @@ from xml.parsers import expat
 import openpyxl
 from openpyxl.worksheet.cell_range import CellRange
 
-from orchestrator.corpus.io.grid import Grid, Layout, Record, Tally, filled_rows, one_column_rows
+from orchestrator.corpus.io.grid import Grid, Layout, Occurrences, Record, filled_rows, one_column_rows
 from orchestrator.corpus.io.headers import (
     HEADER_WITHIN,
     ID_NAMES,
@@ -69,7 +69,7 @@ def open_workbook(path: Path, results: bool = False) -> closing[Any]:
 class SheetCells:
     def __init__(self, path: Path, sheet: Any) -> None:
         self._path, self._sheet = path, sheet
-        self._rounded, self._errors, self._uncomputed = Tally(), Tally(), Tally()
+        self._rounded, self._errors, self._uncomputed = Occurrences(), Occurrences(), Occurrences()
         # For each column, from 0, the number of formulas that have no saved result.
         self.uncomputed_in = Counter[int]()
 
@@ -229,7 +229,7 @@ def _header(top: Sequence[Record], keys: set[str]) -> Record:
 def _records(
     path: Path, title: str, names: Sequence[str], skip: int, keys: set[str], notes: list[str]
 ) -> Iterator[Record]:
-    width, rows, beside = len(names), 0, Tally()
+    width, rows, beside = len(names), 0, Occurrences()
     with damage_named(path), open_workbook(path) as book:
         sheet = SheetCells(path, book[title])
         merged = _Merges(merged_ranges(book[title]), names, skip)
@@ -270,7 +270,7 @@ class _Merges:
                 self._starting[each.min_row].append((each.min_col - 1, places, each.max_row))
         # For each column, the latest merged value and the last row that it spans.
         self._values: dict[int, tuple[str, int]] = {}
-        self.rows = Tally()
+        self.rows = Occurrences()
 
     def filled(self, number: int, cells: list[str]) -> list[str]:
         """To be given the rows in order. One with nothing of its own is the lower part of a tall row."""

@@ -42,13 +42,13 @@ def marks(value: Any, annotator: str = "") -> Iterator[Mark]:
         yield Mark(name, None, annotator)
 
 
-def questions(value: Any) -> Iterator[str]:
+def units(value: Any) -> Iterator[str]:
     """The names of the controls that Label Studio's results come from."""
     if isinstance(value, list):
         for item in value:
-            yield from questions(item)
+            yield from units(item)
     elif isinstance(value, dict):
-        yield from [str(value["from_name"])] if "from_name" in value else questions(value.get("result"))
+        yield from [str(value["from_name"])] if "from_name" in value else units(value.get("result"))
 
 
 def part(value: Any, key: str) -> Any:
@@ -59,8 +59,8 @@ def part(value: Any, key: str) -> Any:
         return [part(item, key) for item in value] or None
     if not isinstance(value, dict) or _cancelled(value):
         return None
-    if key not in value and key in questions(value.get("result")):
-        return {"result": [each for each in value["result"] if key in questions(each)]}
+    if key not in value and key in units(value.get("result")):
+        return {"result": [each for each in value["result"] if key in units(each)]}
     return value.get(key)
 
 

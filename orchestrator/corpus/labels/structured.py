@@ -19,7 +19,7 @@ from orchestrator.corpus.labels.annotations import (
     UnreadableError,
     marks,
     part,
-    questions,
+    units,
     with_verdicts,
 )
 from orchestrator.corpus.labels.cells import (
@@ -115,7 +115,7 @@ class _Column:
         self._refuse_vectors(found)
         ballots = self._ballots(found, rows)
         # A task of Label Studio with no result was skipped, or never opened.
-        skipped = any(any(questions(value)) or '"result"' in cell for cell, value in values.items())
+        skipped = any(any(units(value)) or '"result"' in cell for cell, value in values.items())
         # An object that lists its true labels alone is a list.
         flagged = any(mark.holds is False for each in found.values() for mark in each)
         new = {}
@@ -200,7 +200,7 @@ class _Column:
 
     def _marks(self, values: dict[str, Any]) -> dict[str, list[Mark]]:
         column = self.spec.column or self.name
-        asked = list(dict.fromkeys(each for value in values.values() for each in questions(value)))
+        asked = list(dict.fromkeys(each for value in values.values() for each in units(value)))
         if len(asked) > 1:
             raise UserError(
                 f"{column} in {self.table.path} holds answers to {len(asked)} questions: {first_few(asked)}. "

@@ -128,7 +128,7 @@ def _among(keys: Indices, others: Indices) -> Mask:
 
 
 @dataclass(frozen=True)
-class Layout:
+class LevelFiles:
     files: tuple[str, ...]
     header: tuple[str, ...]
     # In the order of the `average` columns. With one such column, the second label has the rest.
@@ -140,9 +140,9 @@ class Layout:
 _BINARY = ("id", "text", "average", "std")
 _THREE_WAY = ("id", "text", "average_ind", "average_grp", "average_oth", "std_ind", "std_grp", "std_oth")
 LAYOUTS = {
-    "subtask_a": Layout(("task_a_distant.tsv",), _BINARY, ("OFF", "NOT"), {"NOT": 1 - 0.121}),
-    "subtask_b": Layout(("task_b_distant.tsv",), _BINARY, ("UNT", "TIN"), {"UNT": 0.53}),
-    "subtask_c": Layout(
+    "subtask_a": LevelFiles(("task_a_distant.tsv",), _BINARY, ("OFF", "NOT"), {"NOT": 1 - 0.121}),
+    "subtask_b": LevelFiles(("task_b_distant.tsv",), _BINARY, ("UNT", "TIN"), {"UNT": 0.53}),
+    "subtask_c": LevelFiles(
         ("task_c_distant.tsv", "task_c_distant_ann.tsv"),
         _THREE_WAY,
         ("IND", "GRP", "OTH"),
@@ -183,7 +183,7 @@ def read_solid(task: Task, targets: Targets, data: Path, selection: str) -> tupl
     return Rows(tuple(ids), tuple(texts), labels), notes
 
 
-def _find_levels(task: Task, targets: Targets, data: Path) -> dict[str, tuple[Path, Layout]]:
+def _find_levels(task: Task, targets: Targets, data: Path) -> dict[str, tuple[Path, LevelFiles]]:
     files = {}
     for name, spec in task.spec.targets.items():
         layout = LAYOUTS.get(column_key(spec.column or name))
@@ -200,7 +200,7 @@ def _find_levels(task: Task, targets: Targets, data: Path) -> dict[str, tuple[Pa
     return files
 
 
-def _lines(path: Path, layout: Layout) -> Iterator[tuple[int, str]]:
+def _lines(path: Path, layout: LevelFiles) -> Iterator[tuple[int, str]]:
     try:
         with path.open(encoding="utf-8-sig", newline="\n") as file:
             if tuple(map(column_key, file.readline().split("\t"))) != layout.header:
@@ -215,7 +215,7 @@ def _lines(path: Path, layout: Layout) -> Iterator[tuple[int, str]]:
 
 
 def _read_confidences(
-    path: Path, layout: Layout, target: Target, notes: list[str]
+    path: Path, layout: LevelFiles, target: Target, notes: list[str]
 ) -> tuple[Confidences, Indices]:
     """The level's rows and their line numbers."""
     width = len(layout.header)
@@ -258,7 +258,7 @@ def _first_of_each(keys: Indices) -> Indices | slice:
     return np.sort(np.unique(keys, return_index=True)[1])
 
 
-def _read_texts(path: Path, layout: Layout, numbers: Indices) -> Iterator[tuple[str, str]]:
+def _read_texts(path: Path, layout: LevelFiles, numbers: Indices) -> Iterator[tuple[str, str]]:
     """The id and text on each of the lines `numbers`, which ascend."""
     lines = _lines(path, layout)
     for wanted in map(int, numbers):
@@ -269,7 +269,7 @@ def _read_texts(path: Path, layout: Layout, numbers: Indices) -> Iterator[tuple[
                 break
 
 
-def _malformed(path: Path, number: int, layout: Layout) -> UserError:
+def _malformed(path: Path, number: int, layout: LevelFiles) -> UserError:
     return UserError(
         f"{path}, line {number}: a row must be an id, a text and {len(layout.header) - 2} numbers "
         "from 0 to 1, with tabs between. Mend or remove the line."

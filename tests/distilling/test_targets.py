@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from orchestrator.distilling.targets import consensus, labelled_lessons, unlabelled_lessons
+from orchestrator.distilling.targets import consensus, labelled_targets, unlabelled_targets
 from orchestrator.recipe import Recipe
 from orchestrator.rows import Rows
 from orchestrator.serving.manifest import Manifest, SavedMember
@@ -40,14 +40,14 @@ def test_a_training_row_is_half_its_label_and_half_the_out_of_fold_answer(
     recipe = LEARNS | {"encoder": tiny["bert"], "epochs": 1}
     sweep = run_trials(plan(tmp_path, "olid", made_up_data, recipe, trials=1, split=split)).sweep
     [trial] = sweep.trials()
-    lessons, labels = labelled_lessons(sweep, manifest_of(sweep.targets)), sweep.train.labels
+    transfer_set, labels = labelled_targets(sweep, manifest_of(sweep.targets)), sweep.train.labels
 
     expected = labels[:, 0].copy()
     expected[sweep.validated] += sweep.out_of_fold(0, trial.folds_done)[:, 0]
     expected[sweep.validated] /= 2
-    assert lessons.texts == sweep.train.texts
-    np.testing.assert_allclose(lessons.soft_labels[:, 0], expected, atol=1e-5)
-    np.testing.assert_array_equal(np.isnan(lessons.soft_labels), np.isnan(labels))
+    assert transfer_set.texts == sweep.train.texts
+    np.testing.assert_allclose(transfer_set.soft_labels[:, 0], expected, atol=1e-5)
+    np.testing.assert_array_equal(np.isnan(transfer_set.soft_labels), np.isnan(labels))
 
 
 def test_a_grade_below_one_half_does_not_unmake_a_positive_label():
@@ -60,13 +60,13 @@ def test_a_grade_below_one_half_does_not_unmake_a_positive_label():
         validated=np.ones(1, dtype=bool),
         out_of_fold=lambda trial, folds: np.float32([[0.6]]),
     )
-    lessons = labelled_lessons(sweep, manifest_of(targets))
-    assert lessons.labels[0, 0] == 1 and lessons.soft_labels[0, 0] == pytest.approx(0.45)
+    transfer_set = labelled_targets(sweep, manifest_of(targets))
+    assert transfer_set.labels[0, 0] == 1 and transfer_set.soft_labels[0, 0] == pytest.approx(0.45)
 
 
 def test_a_multi_label_child_teaches_nothing_where_its_parent_excludes_it():
     targets = Targets((PARENT, Target("b", "multilabel", ("p", "q"), parent="a", when=("y",))))
     answers = {(0, 0): np.float32([[0.9, 0.8, 0.1], [0.1, 0.8, 0.1]])}
     teacher = SimpleNamespace(manifest=manifest_of(targets), answers=lambda texts: [(np.arange(2), answers)])
-    lessons = unlabelled_lessons(teacher, ["one", "two"], lambda done: None)
-    np.testing.assert_allclose(lessons.soft_labels, [[0.9, 0.8, 0.1], [0.1, np.nan, np.nan]], rtol=1e-5)
+    transfer_set = unlabelled_targets(teacher, ["one", "two"], lambda done: None)
+    np.testing.assert_allclose(transfer_set.soft_labels, [[0.9, 0.8, 0.1], [0.1, np.nan, np.nan]], rtol=1e-5)
