@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from orchestrator.cli.command import Parser, at_least, path
 from orchestrator.corpus.io.grid import Layout, parse_character, parse_encoding, parse_quotechar
+from orchestrator.search.resources import ResourceRequest
 from orchestrator.storage.workspace import Limits
 from orchestrator.units import as_size, parse_size
 
@@ -175,6 +176,12 @@ def address_of(arguments: argparse.Namespace) -> str | None:
     """None stands for this machine."""
     address = (arguments.address or os.environ.get("RAY_ADDRESS") or "").strip()
     return None if address.lower() in ("", "local") else address
+
+
+def resources_of(arguments: argparse.Namespace) -> ResourceRequest:
+    return ResourceRequest(
+        arguments.workers, arguments.cpus_per_worker, arguments.gpus_per_worker, arguments.concurrent_trials
+    )
 
 
 def gpu_share(text: str) -> float:

@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from rich.live import Live
 from rich.text import Text
@@ -13,9 +14,11 @@ from orchestrator.cli.leaderboard import as_score, print_trials, ranked, state_o
 from orchestrator.cli.output import Output
 from orchestrator.execution.job_queue import Activity
 from orchestrator.search.jobs import FoldJob, TrialJobs
-from orchestrator.search.planner import Planner
 from orchestrator.storage.records import Trial
 from orchestrator.units import as_clock
+
+if TYPE_CHECKING:
+    from orchestrator.search.planner import Planner
 
 # Away from a terminal the status is printed after this long with nothing else to say.
 QUIET_SECONDS = 30
@@ -23,7 +26,7 @@ LEADERS = 5
 
 
 class SweepProgress:
-    def __init__(self, output: Output, planner: Planner, started: float, deadline: float) -> None:
+    def __init__(self, output: Output, planner: "Planner", started: float, deadline: float) -> None:
         self.output, self.planner, self.started, self.deadline = output, planner, started, deadline
         self.folds = planner.sweep.design.validated_folds
         self.doing = "starting Ray"

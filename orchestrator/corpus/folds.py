@@ -87,17 +87,22 @@ class CorpusWithHoldout(Corpus):
     no_holdout: str = "--holdout 0"
 
 
-def assign_folds(corpus: Corpus, folds: int, seed: int) -> Indices:
-    """A fold number for each training row."""
+def check_folds(corpus: Corpus, folds: int) -> None:
+    """Refuses rows that cannot be cut into so many folds."""
     _check_classes(corpus, folds)
     _check_negatives(corpus)
-    numbers = bundles(corpus)
-    counts = bundle_counts(corpus, numbers)
-    if (found := counts.shape[0]) < folds:
+    if (found := int(bundles(corpus).max()) + 1) < folds:
         if corpus.groups is None:
             raise UserError(f"{counted(found, 'different text')} cannot fill {folds} folds. Add rows.")
         raise UserError(_too_few_groups(corpus, corpus.groups, found, folds))
-    if found > FEW_BUNDLES:
+
+
+def assign_folds(corpus: Corpus, folds: int, seed: int) -> Indices:
+    """A fold number for each training row."""
+    check_folds(corpus, folds)
+    numbers = bundles(corpus)
+    counts = bundle_counts(corpus, numbers)
+    if counts.shape[0] > FEW_BUNDLES:
         return deal_in_bulk(counts, np.ones(folds), _generator(seed))[numbers]
     return deal_one_by_one(counts.toarray(), np.ones(folds), _generator(seed))[numbers]
 

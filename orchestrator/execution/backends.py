@@ -13,9 +13,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
-import joblib
-import torch
-
 from orchestrator.errors import UserError
 from orchestrator.execution.reaper import reaping
 from orchestrator.search.resources import (
@@ -28,7 +25,6 @@ from orchestrator.search.resources import (
     local_resources,
 )
 from orchestrator.system_memory import system_memory
-from orchestrator.training.devices import Hardware
 
 if TYPE_CHECKING:
     from orchestrator.execution.worker_pool import CheckedNodes, Nodes
@@ -69,6 +65,12 @@ def configure_ray() -> None:
 
 class LocalRay:
     def __init__(self, request: ResourceRequest) -> None:
+        # Imported here because `sweep --help` loads this module.
+        import joblib
+        import torch
+
+        from orchestrator.training.devices import Hardware
+
         self._request = request
         gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
         self._machine = Machine(

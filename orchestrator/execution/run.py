@@ -4,14 +4,17 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from orchestrator.errors import SweepError, UserError
 from orchestrator.execution.backends import RayBackend
 from orchestrator.execution.job_queue import Activity
 from orchestrator.search.jobs import STARTING_SECONDS
-from orchestrator.search.planner import Planner
 from orchestrator.storage.records import Trial
 from orchestrator.units import as_flag
+
+if TYPE_CHECKING:
+    from orchestrator.search.planner import Planner
 
 # Starting Ray cannot be cut short, so with less time than this it is not begun.
 LEAST_SECONDS = 12.0
@@ -21,7 +24,7 @@ ADVICE_MARGIN = 1.5
 
 
 def search(
-    planner: Planner,
+    planner: "Planner",
     backend: RayBackend,
     deadline: float,
     log: Path,
@@ -49,13 +52,13 @@ def search(
     _check_outcome(planner, log)
 
 
-def seconds_to_finish(planner: Planner) -> float:
+def seconds_to_finish(planner: "Planner") -> float:
     """A budget in which the quickest of the unfinished trials would end."""
     needed = min((planner.seconds_for([jobs]) for jobs in planner.active.values()), default=math.inf)
     return STARTING_SECONDS + ADVICE_MARGIN * needed
 
 
-def _check_outcome(planner: Planner, log: Path) -> None:
+def _check_outcome(planner: "Planner", log: Path) -> None:
     if planner.hopeless or (planner.failures and not planner.finished and not planner.active):
         last = planner.failures[-1]
         raise SweepError(

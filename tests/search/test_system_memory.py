@@ -56,6 +56,6 @@ def test_with_no_limit_it_is_the_machines(tmp_path):
 
 def test_a_container_of_4_gib_on_many_cores_gets_one_worker(tmp_path, monkeypatch):
     monkeypatch.setattr(backends, "system_memory", cgroups(tmp_path, "0::/", {"": v2(4096 * MIB)}))
-    monkeypatch.setattr(backends.joblib, "cpu_count", lambda **_: 64)
+    monkeypatch.setattr("joblib.cpu_count", lambda **_: 64)
     resources = backends.LocalRay(ResourceRequest(gpus_each=0)).resources()
     assert (resources.workers, resources.cpus_each) == (1, 64)
