@@ -13,8 +13,8 @@ $(INSTALLED): pyproject.toml constraints.txt
 	touch $@
 
 demo: $(INSTALLED)
-	$(BIN)/python -m orchestrator.sweep demo --space quick --time-budget 2m
-	$(BIN)/python -m orchestrator.ensemble demo
+	$(BIN)/orchestrator sweep demo --space quick --time-budget 2m
+	$(BIN)/orchestrator ensemble demo
 
 test: $(INSTALLED)
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
@@ -43,10 +43,10 @@ results-methods: $(INSTALLED)
 	$(BIN)/python -m benchmarks.methods --data $(DATA) --workspace $(RUNS)/methods --trials 6
 
 $(RUNS)/student: $(RUNS)/120m/pcl_sub1.json
-	$(BIN)/python -m orchestrator.distill --workspace $(basename $<) -o $@
+	$(BIN)/orchestrator distill --workspace $(basename $<) -o $@
 
 $(RUNS)/onnx $(RUNS)/onnx-int8: $(RUNS)/goemotions.json
-	$(BIN)/python -m orchestrator.export train --workspace $(basename $<) -o $@ $(if $(findstring int8,$(@F)),--int8)
+	$(BIN)/orchestrator export train --workspace $(basename $<) -o $@ $(if $(findstring int8,$(@F)),--int8)
 
 results-claims: $(INSTALLED)
 	for claim in losses heads solid; do \

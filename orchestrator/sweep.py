@@ -18,7 +18,7 @@ DEFAULT_BUDGET = 30 * 60
 
 
 def parser() -> Parser:
-    parser = Parser("sweep", __doc__)
+    parser = Parser("sweep", __doc__, IF_STOPPED)
     parser.add_argument("task", metavar="TASK", help=TASK_HELP)
     parser.add_argument(
         "--space",
@@ -83,4 +83,4 @@ def main(arguments: Namespace) -> None:
 
 
 if __name__ == "__main__":
-    run(parser(), main, IF_STOPPED)
+    run(parser(), main)

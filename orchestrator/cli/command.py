@@ -78,9 +78,10 @@ def stoppable(message: str) -> Iterator[None]:
 
 
 class Parser(argparse.ArgumentParser):
-    def __init__(self, command: str, description: str | None) -> None:
+    def __init__(self, command: str, description: str | None, if_stopped: str = "Stopped.") -> None:
+        self.if_stopped = if_stopped
         # An abbreviated flag would stop working when a later release adds a similar one.
-        super().__init__(f"python -m orchestrator.{command}", description=description, allow_abbrev=False)
+        super().__init__(f"orchestrator {command}", description=description, allow_abbrev=False)
         self.add_argument(
             "--workspace",
             type=path,
@@ -119,7 +120,7 @@ def _default_workspace() -> Path:
 def command_line(command: str, workspace: Path, *arguments: str) -> str:
     """A command that can be pasted as it is."""
     where = [] if workspace == _default_workspace() else ["--workspace", str(workspace)]
-    return shlex.join(["python", "-m", f"orchestrator.{command}", *arguments, *where])
+    return shlex.join(["orchestrator", command, *arguments, *where])
 
 
 def path(text: str) -> Path:
@@ -142,12 +143,14 @@ def at_least(least: int) -> Callable[[str], int]:
     return whole_number
 
 
-def run(parser: Parser, main: Callable[[argparse.Namespace], None], if_stopped: str = "Stopped.") -> NoReturn:
-    arguments = parser.parse_args()
+def run(
+    parser: Parser, main: Callable[[argparse.Namespace], None], given: list[str] | None = None
+) -> NoReturn:
+    arguments = parser.parse_args(given)
     # A label that the terminal's encoding lacks is no reason to stop.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
-        with stoppable(if_stopped):
+        with stoppable(parser.if_stopped):
             main(arguments)
     except UserError as error:
         _leave(2, f"error: {error}")

@@ -83,7 +83,7 @@ def check_learnt_from(file: str, workspace: Workspace, task: str, sweep: Path) -
     given = _given(file)
     if old and current and (old.targets != current.targets or not _may_be(file, given, old)):
         raise UserError(
-            f"The ensemble of {task!r} has learnt {old}. Run `python -m orchestrator.ensemble {task}` "
+            f"The ensemble of {task!r} has learnt {old}. Run `orchestrator ensemble {task}` "
             f"for one of {file}, or give {task} if you mean the earlier one."
         )
 

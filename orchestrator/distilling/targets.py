@@ -38,7 +38,7 @@ def teachers_sweep(workspace: Workspace, folder: Path) -> Sweep:
     task = Manifest.read(folder).task
     raise UserError(
         f"The sweep behind the ensemble of {task!r} cannot be found. "
-        f"Run `python -m orchestrator.ensemble {task}` again."
+        f"Run `orchestrator ensemble {task}` again."
     )
 
 

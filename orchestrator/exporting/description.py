@@ -87,7 +87,7 @@ class Description:
         if not is_export(folder):
             raise UserError(
                 f"{folder} is not an export: it has no {DESCRIPTION}. "
-                "Give the folder that `python -m orchestrator.export` wrote."
+                "Give the folder that `orchestrator export` wrote."
             )
         stored = read_json(path, EXPORT_AGAIN)
         with reading(path, EXPORT_AGAIN):

@@ -76,7 +76,7 @@ class Labeller(ABC):
         """`advance` hears how many more texts are done."""
 
     def predict(self, texts: Iterable[str] | pd.DataFrame, ungated: bool = False) -> pd.DataFrame:
-        """A row for each text, in order, with the columns of `python -m orchestrator.predict`."""
+        """A row for each text, in order, with the columns of `orchestrator predict`."""
         if isinstance(texts, pd.DataFrame):
             texts = self._texts_of(texts)
         listed = [texts] if isinstance(texts, str) else list(texts)

@@ -209,7 +209,7 @@ class Workspace:
             others = f" It has sweeps of: {', '.join(swept)}." if swept else ""
             raise UserError(
                 f"Nothing has been swept{f' for {task!r}' if task else ''} yet in {self.root}.{others} "
-                f"Run `python -m orchestrator.sweep {task or 'TASK'}` first, or give --workspace."
+                f"Run `orchestrator sweep {task or 'TASK'}` first, or give --workspace."
             )
         return Sweep(folder)
 
@@ -262,7 +262,7 @@ class Workspace:
         """The current sweep's if it has one, or else the task's latest. `tell` hears which it is."""
         if not (ensembles := self.ensembles_of(task)):
             self.current_sweep(task)
-            raise UserError(f"{task!r} has no ensemble yet. Run `python -m orchestrator.ensemble {task}`.")
+            raise UserError(f"{task!r} has no ensemble yet. Run `orchestrator ensemble {task}`.")
         current = self._current_folder(task)
         for folder in ensembles:
             if (sweep := self.sweep_behind(folder)) and sweep == current:
@@ -273,7 +273,7 @@ class Workspace:
                 tell(f"Using the latest ensemble of {task!r}: {folder}")
                 return folder
         tell(f"Using the ensemble of an earlier sweep of {task!r}: {ensembles[0]}")
-        tell(f"The newer sweep has no ensemble yet: `python -m orchestrator.ensemble {task}` builds one.")
+        tell(f"The newer sweep has no ensemble yet: `orchestrator ensemble {task}` builds one.")
         return ensembles[0]
 
     @contextmanager

@@ -9,7 +9,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
 REFUSAL = (
-    "This needs the token that `python -m orchestrator.ui` printed when it last started. Open its link, "
+    "This needs the token that `orchestrator ui` printed when it last started. Open its link, "
     "or in a script send the header `Authorization: Bearer TOKEN`.\n"
 )
 
