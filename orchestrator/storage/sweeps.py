@@ -12,6 +12,7 @@ import numpy as np
 from filelock import FileLock
 from numpy.typing import NDArray
 
+from orchestrator import plugins
 from orchestrator.rows import Corpus, Rows, joined
 from orchestrator.storage.files import (
     DamagedError,
@@ -55,6 +56,7 @@ class Sweep:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        plugins.allow(self.code_folder)
         with reading(folder / "sweep.json", SAME_SWEEP_AGAIN):
             stored = read_json(folder / "sweep.json", SAME_SWEEP_AGAIN)
             # That of the workspace when it was begun, which says how its rows were read.
@@ -97,7 +99,13 @@ class Sweep:
                 _refresh_rows(place / name, given)
         sweep = cls(folder)
         sweep.store_heldout(corpus.heldout)
+        plugins.store((target.metric for target in corpus.targets), sweep.code_folder)
         return sweep
+
+    @property
+    def code_folder(self) -> Path:
+        """Copies of the plug-ins that the task and its spaces have named."""
+        return self.folder / "code"
 
     @property
     def study_file(self) -> Path:

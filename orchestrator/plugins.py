@@ -1,0 +1,188 @@
+"""Finding a loss, head, pooling or metric by its name, or as `module:object` in the user's own code.
+
+A user's file is copied and known by a digest of its content, as `module:object@digest`. So workers and saved
+ensembles run exactly the code that was swept, and an edit makes a new recipe instead of changing an old one.
+"""
+
+import inspect
+import re
+import sys
+import sysconfig
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache
+from importlib import import_module
+from importlib.machinery import PathFinder
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from orchestrator.errors import UserError, suggest
+from orchestrator.storage.files import atomic, digest, remove
+
+NAME = re.compile(r"(?P<module>\w+(?:\.\w+)*):(?P<object>\w+)(?:@(?P<digest>[0-9a-f]{16}))?")
+
+# By path from the folder that they are imported from.
+Sources = dict[str, bytes]
+
+# The folders of copies that this process may import from.
+_allowed: dict[Path, None] = {}
+_sources: dict[str, Sources] = {}
+_modules: dict[tuple[str, str], ModuleType] = {}
+
+
+def is_plugin(name: str) -> bool:
+    return ":" in name
+
+
+def unpinned(name: str) -> str:
+    """As the user wrote it."""
+    return name.partition("@")[0]
+
+
+def pin(name: str, built_in: Mapping[str, Any], folder: Path) -> str:
+    """Checks a name from a file in `folder`, and gives the one to store.
+
+    The module is looked for there, in the working directory, and on Python's path. An installed one is not
+    copied, and keeps its name.
+    """
+    if not is_plugin(name):
+        find(name, built_in)
+        return name
+    name, module = unpinned(name), _parsed(name)["module"]
+    places = [folder, Path.cwd(), *(Path(each) for each in sys.path if not _is_library(each))]
+    top = module.partition(".")[0]
+    if top != __package__ and (home := next((each for each in places if _holds(each, top)), None)):
+        with _explained(name):
+            imported, sources = _import_apart(module, home.resolve())
+        key = _digest(sources)
+        _sources[key], _modules[module, key] = sources, imported
+        name = f"{name}@{key}"
+    find(name, built_in)
+    return name
+
+
+def find(name: str, built_in: Mapping[str, Any]) -> Any:
+    if not is_plugin(name):
+        if name not in built_in:
+            raise UserError(f"{name!r} is unknown. {suggest(name, built_in)} Or name yours as module:object.")
+        return built_in[name]
+    module, attribute, key = _parsed(name).groups()
+    with _explained(name):
+        if key and (module, key) not in _modules:
+            _modules[module, key], _ = _import_apart(module, _copy_of(name, key))
+        imported = _modules[module, key] if key else import_module(module)
+    if not callable(found := getattr(imported, attribute, None)):
+        own = [known for known, each in vars(imported).items() if getattr(each, "__module__", None) == module]
+        hint = suggest(attribute, own) if own else ""
+        raise UserError(f"{module} has no function or class {attribute!r}. {hint}".strip())
+    return found
+
+
+@cache
+def parameters_of(plugin: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    """What a plug-in declares: its keyword-only parameters."""
+    parameters = inspect.signature(plugin, eval_str=True).parameters
+    return {name: each for name, each in parameters.items() if each.kind is each.KEYWORD_ONLY}
+
+
+def allow(folder: Path) -> None:
+    """Lets `find` import the copies that `store` put in `folder`. Nothing is imported yet."""
+    _allowed[folder] = None
+
+
+def store(names: Iterable[str], folder: Path) -> None:
+    """Copies the code of those that are pinned. It is not imported."""
+    for name in filter(is_plugin, names):
+        if (key := _parsed(name)["digest"]) and _digest(_read(folder / key)) != key:
+            sources = _sources.get(key) or _read(_copy_of(name, key))
+            remove(folder / key)
+            with atomic(folder / key) as temporary:
+                for path, content in sources.items():
+                    (temporary / path).parent.mkdir(parents=True, exist_ok=True)
+                    (temporary / path).write_bytes(content)
+
+
+def _parsed(name: str) -> re.Match[str]:
+    if (match := NAME.fullmatch(name)) is None:
+        raise UserError(f"{name!r} is not module:object. For `dice` in losses.py, write losses:dice.")
+    return match
+
+
+def _is_library(path: str) -> bool:
+    installed = {"site-packages", "dist-packages"} & set(Path(path).parts)
+    return bool(installed) or path.startswith(sysconfig.get_path("stdlib"))
+
+
+def _holds(folder: Path, top: str) -> bool:
+    spec = PathFinder.find_spec(top, [str(folder)])
+    # Any folder passes for a namespace package.
+    return spec is not None and (spec.origin is not None or any((folder / top).glob("*.py")))
+
+
+def _import_apart(module: str, folder: Path) -> tuple[ModuleType, Sources]:
+    """With the files of `folder` that it imported. None stays in `sys.modules`, so versions never mix."""
+    top = module.partition(".")[0]
+    hidden = {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] == top}
+    before, writes_no_bytecode = set(sys.modules), sys.dont_write_bytecode
+    sys.path.insert(0, str(folder))
+    sys.path_importer_cache.pop(str(folder), None)
+    sys.dont_write_bytecode = True
+    try:
+        imported = import_module(module)
+    finally:
+        sys.path.remove(str(folder))
+        sys.dont_write_bytecode = writes_no_bytecode
+        new = {name: name.partition(".")[0] for name in sys.modules.keys() - before}
+        tops = {top for top in new.values() if top in new and _holds(folder, top)}
+        own = [sys.modules.pop(name) for name, top in new.items() if top in tops]
+        sys.modules.update(hidden)
+    files = sorted(Path(file) for each in own if (file := getattr(each, "__file__", None)))
+    local = (file for file in files if file.is_relative_to(folder) and file.suffix == ".py")
+    return imported, {file.relative_to(folder).as_posix(): file.read_bytes() for file in local}
+
+
+def _copy_of(name: str, key: str) -> Path:
+    copies = [folder / key for folder in _allowed if (folder / key).is_dir()]
+    if whole := next((copy for copy in copies if _digest(_read(copy)) == key), None):
+        return whole
+    state = f"in {copies[0]} has been changed" if copies else "is missing"
+    raise UserError(
+        f"The stored copy of {unpinned(name)} {state}. Put it back, or run `sweep` and `ensemble` again."
+    )
+
+
+def _read(copy: Path) -> Sources:
+    return {path.relative_to(copy).as_posix(): path.read_bytes() for path in copy.rglob("*.py")}
+
+
+def _digest(sources: Sources) -> str:
+    return digest(*(part for path in sorted(sources) for part in (path, sources[path])))
+
+
+@contextmanager
+def _explained(name: str) -> Iterator[None]:
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:  # The user's code may raise anything.
+        module = _parsed(name)["module"]
+        absent = isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}.")
+        where = "beside the file that names it or in the working directory, or install it"
+        remedy = f" Put {module.replace('.', '/')}.py {where}." * absent
+        raise UserError(f"{unpinned(name)} cannot be imported: {describe_failure(error)}.{remedy}") from error
+
+
+def describe_failure(error: Exception) -> str:
+    """With the last line of the user's own code that it passed through."""
+    package = str(Path(__file__).parent)
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [
+        each
+        for each in frames
+        if not (_is_library(each.filename) or each.filename.startswith((package, "<")))
+    ]
+    place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
+    return f"{type(error).__name__}: {str(error).strip().rstrip('.')}{place}"
