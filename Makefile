@@ -25,7 +25,7 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# One target for each table of docs/results.md. DATA holds the corpora, and RUNS gets the workspaces.
+# The targets that docs/results.md describes. DATA holds the corpora, and RUNS gets the workspaces.
 DATA ?= data
 RUNS ?= runs/results
 MEASURE = $(BIN)/python -m benchmarks.default_run

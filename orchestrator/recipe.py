@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 @dataclass(frozen=True)
 class Recipe:
-    """docs/search-spaces.md describes each field. A stored recipe that lacks a field takes its default."""
+    """docs/search.md describes each field. A stored recipe that lacks a field takes its default."""
 
     encoder: str
     tuned_layers: int | Literal["all"] = "all"

@@ -56,7 +56,7 @@ class Result:
         ]
 
     def to_json(self) -> dict[str, Any]:
-        """docs/commands.md names these keys, so they stay."""
+        """docs/reference.md names these keys, so they stay."""
         trials = (self.choice.candidates[member.trial] for member in self.choice.members)
         return {
             "task": self.task,

@@ -1,4 +1,4 @@
-"""An export's folder, and the JSON file that describes its graph. docs/shipping.md has the format."""
+"""An export's folder, and the JSON file that describes its graph. docs/serving.md has the format."""
 
 from dataclasses import asdict, dataclass
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The saved ensemble's folder. docs/formats.md describes it."""
+"""The saved ensemble's folder. docs/reference.md describes it."""
 
 from dataclasses import asdict, dataclass
 from pathlib import Path

@@ -20,7 +20,7 @@ from orchestrator.recipe import Recipe
 from orchestrator.serving.ensemble import Ensemble
 from tests.shipping.ensembles import TEXTS, write_ensemble
 
-MANUAL = Path(__file__).parents[2] / "docs" / "shipping.md"
+MANUAL = Path(__file__).parents[2] / "docs" / "serving.md"
 
 
 def exported(ensemble, folder, precision="fp32"):

@@ -1,4 +1,4 @@
-"""How large a table may be where it is held in memory. docs/tables.md states these."""
+"""How large a table may be where it is held in memory. docs/data.md states these."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
