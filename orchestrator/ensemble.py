@@ -2,6 +2,7 @@
 
 import sys
 from argparse import Namespace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -120,6 +121,7 @@ def _build(arguments: Namespace, workspace: "Workspace", sweep: "Sweep", call: "
 def _read_heldout_again(sweep: "Sweep", call: "LastCall", data: Path) -> None:
     from orchestrator.corpus.folds import hold_out
     from orchestrator.corpus.load import load_task, read_corpus
+    from orchestrator.plugins import is_plugin
     from orchestrator.storage.files import DamagedError
     from orchestrator.storage.sweeps import SWEEP_AGAIN, data_hash
 
@@ -127,6 +129,10 @@ def _read_heldout_again(sweep: "Sweep", call: "LastCall", data: Path) -> None:
         task = load_task(call.source)
     except UserError as error:
         raise DamagedError(Path(call.source), SWEEP_AGAIN) from error
+    # The metrics are the sweep's own copies, whatever has become of the user's files.
+    pinned = {target.name: {"metric": target.metric} for target in sweep.targets if is_plugin(target.metric)}
+    targets = {name: spec.model_copy(update=pinned.get(name)) for name, spec in task.spec.targets.items()}
+    task = replace(task, spec=task.spec.model_copy(update={"targets": targets}))
     corpus = hold_out(read_corpus(task, data, call.weak, as_format_1=sweep.format == 1), task)
     if data_hash(corpus) != sweep.design.data_hash:
         raise UserError(

@@ -5,6 +5,7 @@ A matrix has a row per text and the targets' columns side by side: one column fo
 NaN marks a label that is missing or does not apply, and a column that a model does not predict.
 """
 
+import json
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
@@ -17,8 +18,6 @@ Indices = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 
 Kind = Literal["binary", "multiclass", "multilabel"]
-# "f1" is the F1 of a binary target's second label; "macro_f1" the mean over all labels.
-Metric = Literal["f1", "macro_f1"]
 
 
 @dataclass(frozen=True)
@@ -26,7 +25,8 @@ class Target:
     name: str
     kind: Kind
     labels: tuple[str, ...]
-    metric: Metric = "macro_f1"
+    # A name in `metrics.METRICS`, or a pinned `module:object`.
+    metric: str = "macro_f1"
     # A child applies only to rows whose (single-label) parent has one of the labels in `when`.
     parent: str | None = None
     when: tuple[str, ...] = ()
@@ -34,6 +34,8 @@ class Target:
     auxiliary: bool = False
     # In a category tree: for each of a multi-class child's labels, the parent's labels that it is under.
     under: tuple[tuple[str, ...], ...] = ()
+    # The metric's keyword arguments as JSON text, which keeps a target hashable.
+    metric_parameters: str = "{}"
 
     @property
     def width(self) -> int:
@@ -77,15 +79,19 @@ class Targets:
         return np.asarray((parent.per_label(labels[:, self.columns(parent)])[:, wanted] == 1).any(axis=1))
 
     def to_json(self) -> list[dict[str, Any]]:
-        # A sweep is named after a hash of this, so a task with no tree keeps its name.
+        # A sweep is named after a hash of this, so a task with no tree and no parameters keeps its name.
+        stored = (asdict(each) | {"metric_parameters": json.loads(each.metric_parameters)} for each in self)
+        optional = "under", "metric_parameters"
         return [
-            {key: value for key, value in asdict(each).items() if key != "under" or value} for each in self
+            {key: value for key, value in each.items() if key not in optional or value} for each in stored
         ]
 
     @classmethod
     def from_json(cls, stored: list[dict[str, Any]]) -> "Targets":
         def target(fields: dict[str, Any]) -> Target:
             tuples = {key: tuple(fields[key]) for key in ("labels", "when")}
-            return Target(**{**fields, **tuples, "under": tuple(map(tuple, fields.get("under", ())))})
+            under = tuple(map(tuple, fields.get("under", ())))
+            parameters = json.dumps(fields.get("metric_parameters", {}), sort_keys=True)
+            return Target(**{**fields, **tuples, "under": under, "metric_parameters": parameters})
 
         return cls(tuple(map(target, stored)))

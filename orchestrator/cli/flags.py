@@ -107,8 +107,16 @@ def add_table_flags(parser: ArgumentParser) -> None:
     )
     for flag, metavar, text in (
         ("--kind", "KIND", "binary, multiclass or multilabel (default: from the rows)"),
-        ("--metric", "METRIC", "macro_f1 (the default), or f1 of a binary target's positive class"),
-        ("--positive", "LABEL", "the class that f1 is of; implies f1 (default: 1, yes, true, or the rarer)"),
+        (
+            "--metric",
+            "METRIC",
+            "macro_f1 (default), f1, micro_f1, weighted_f1, accuracy, mcc, or module:object",
+        ),
+        (
+            "--positive",
+            "LABEL",
+            "a binary target's positive class; alone, implies f1 (default: 1, yes, true, or the rarer)",
+        ),
         ("--separator", "TEXT", "what joins a cell's labels (default: what the rows show)"),
         ("--missing", "CELL", "a spelling of 'no label', such as NULL, or '' for an empty cell"),
         ("--blank", "LABEL", "the class of an empty cell; among joined labels, none"),

@@ -16,7 +16,9 @@ def state_of(trial: Trial) -> str:
 
 def ranked(trials: Sequence[Trial]) -> list[Trial]:
     """Complete trials first: a score on fewer folds is not comparable."""
-    return sorted(trials, key=lambda t: (state_of(t) != "complete", -(t.score or 0), t.number))
+    return sorted(
+        trials, key=lambda t: (state_of(t) != "complete", t.score is None, -(t.score or 0), t.number)
+    )
 
 
 def print_trials(output: Output, title: str, trials: Sequence[Trial], folds: int) -> None:

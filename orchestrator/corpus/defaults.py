@@ -24,6 +24,7 @@ from orchestrator.corpus.readers.splits import split_column
 from orchestrator.corpus.readers.table import locate
 from orchestrator.corpus.task import TargetSpec, Task, label_key
 from orchestrator.errors import UserError, quoted
+from orchestrator.plugins import is_plugin
 
 # A child that is this much rarer under one of its parent's labels than under another is there by mistake.
 STRAY = 0.1
@@ -44,7 +45,9 @@ def with_defaults(task: Task, train: Table, data: Path) -> Task:
             spec = with_separator(task, name, spec, train, notes)
         if spec.label_names:
             spec = _with_first_number(name, spec, train, notes)
-        if spec.metric == "f1" and not (spec.positive or spec.multilabel or task.spec.targets[name].labels):
+        # A user's metric may be of the positive class too, which must not be left to the alphabet.
+        one_sided = spec.metric == "f1" or is_plugin(spec.scored_by)
+        if one_sided and not (spec.positive or spec.multilabel or task.spec.targets[name].labels):
             spec = _with_positive(task, name, spec, train, notes)
         if spec.parent and targets[spec.parent].multilabel:
             raise UserError(f"{name}'s parent {spec.parent!r} is multi-label. It must have one label a row.")
@@ -130,7 +133,7 @@ def _with_first_number(name: str, spec: TargetSpec, train: Table, notes: list[st
 
 
 def _with_blank(name: str, spec: TargetSpec, train: Table, notes: list[str]) -> TargetSpec:
-    """Ticks and blanks with no 0 anywhere: a blank is the negative, or there would be none to learn from."""
+    """Check marks and blanks with no 0 anywhere: a blank is the negative, or there would be none."""
     if spec.blank or spec.label_names or (spec.multilabel and not spec.columns):
         return spec
     ticks = ticks_in((cell for each in spec.label_columns(name) for cell in train.column(each)), spec.missing)
@@ -142,7 +145,7 @@ def _with_blank(name: str, spec: TargetSpec, train: Table, notes: list[str]) -> 
         blanks = [TICKS[tick] for tick in ticks]
     if not ticks or len(blanks) != 1:
         return spec
-    notes.append(f"{name} has only ticks and blanks, so a blank is a negative, not a missing label.")
+    notes.append(f"{name} has only check marks and blanks, so a blank is a negative, not a missing label.")
     return spec.model_copy(update={"blank": blanks[0]})
 
 

@@ -13,7 +13,7 @@ from orchestrator.corpus.io.headers import ID_NAMES, TEXT_NAMES, column_key
 from orchestrator.corpus.io.tables import Table, columns_of, read_table
 from orchestrator.corpus.labels.cells import FLAGS, ticks_in
 from orchestrator.corpus.load import load_task
-from orchestrator.corpus.task import TABLE_KEYS, TEXT_FILE_KEYS, Task, TaskSpec, label_key
+from orchestrator.corpus.task import OWN_METRIC, TABLE_KEYS, TEXT_FILE_KEYS, Task, TaskSpec, label_key
 from orchestrator.corpus.task_names import (
     named_like_a_table,
     named_like_a_task_file,
@@ -21,7 +21,9 @@ from orchestrator.corpus.task_names import (
     table_task_name,
 )
 from orchestrator.errors import UserError, first_few, suggest
-from orchestrator.targets import Kind, Metric
+from orchestrator.metrics import METRICS
+from orchestrator.plugins import NAME
+from orchestrator.targets import Kind
 from orchestrator.yaml_files import built_in_files, validated
 
 Keys = dict[str, Any]
@@ -29,7 +31,7 @@ Keys = dict[str, Any]
 JOINT_NAME = "labels"
 # Two 0/1 columns are as likely two questions; more are nearly always one set of tags.
 LEAST_JOINT = 3
-CHOICES = {"kind": get_args(Kind), "metric": get_args(Metric)}
+CHOICES = {"kind": get_args(Kind), "metric": tuple(METRICS)}
 
 
 @dataclass(frozen=True)
@@ -136,12 +138,13 @@ def _settings(key: str, values: Sequence[str], targets: dict[str, Keys]) -> Iter
 def _checked(key: str, value: str) -> str:
     if key == "label_names":
         return str(existing_file(Path(value).expanduser()))
-    if key not in CHOICES:
+    if key not in CHOICES or (key == "metric" and NAME.fullmatch(value)):
         return value
     for choice in CHOICES[key]:
         if value.casefold().replace("-", "").replace("_", "") == choice.replace("_", ""):
             return str(choice)
-    raise UserError(f"{_flag(key)} cannot be {value!r}. Choose from: {', '.join(CHOICES[key])}.")
+    own = f" {OWN_METRIC}" * (key == "metric")
+    raise UserError(f"{_flag(key)} cannot be {value!r}. Choose from: {', '.join(CHOICES[key])}.{own}")
 
 
 def _add_parent(text: str, targets: dict[str, Keys]) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 from orchestrator.corpus.copies import EMPTY, has_copy_in, is_empty, text_keys
 from orchestrator.corpus.labels.matrix import excluded
 from orchestrator.errors import counted, first_few, quoted
+from orchestrator.metrics import metric_title
 from orchestrator.rows import Corpus, Rows
 from orchestrator.targets import Indices, Matrix, Target, Targets
 
@@ -44,7 +45,7 @@ def target_lines(targets: Targets) -> list[str]:
 def _traits(target: Target) -> str:
     noun = "labels" if target.kind == "multilabel" else "classes"
     size = "" if target.kind == "binary" else f", {len(target.labels):,} {noun}"
-    metric = f"F1 of {quoted(target.labels[-1])}" if target.metric == "f1" else "macro-F1"
+    metric = f"F1 of {quoted(target.labels[-1])}" if target.metric == "f1" else metric_title(target)
     traits = [
         f"{KIND_WORDS[target.kind]}{size} ({first_few(target.labels, 8)})",
         "auxiliary" if target.auxiliary else f"scored by {metric}",

@@ -10,12 +10,14 @@ from typing import Annotated, Any, Self
 import yaml
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
+from orchestrator import plugins
 from orchestrator.corpus.cleaning import STEPS
 from orchestrator.corpus.io.grid import Layout, parse_character, parse_encoding, parse_quotechar
 from orchestrator.corpus.task_names import named_like_a_task_file
 from orchestrator.errors import UserError, suggest
+from orchestrator.metrics import METRICS
 from orchestrator.storage.files import atomic
-from orchestrator.targets import Kind, Metric
+from orchestrator.targets import Kind
 from orchestrator.yaml_files import VERSION, AsWritten
 
 Name = Annotated[str, Field(min_length=1)]
@@ -23,6 +25,7 @@ Name = Annotated[str, Field(min_length=1)]
 _ONE_OR_MORE = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 Names = Annotated[tuple[Name, ...], _ONE_OR_MORE]
 Cells = Annotated[tuple[str, ...], _ONE_OR_MORE]
+OWN_METRIC = "Or name yours as module:object, such as mine:cost for `cost` in mine.py."
 
 
 def label_key(label: str) -> str:
@@ -57,13 +60,14 @@ class TargetSpec(_Section):
     labels: Names = ()
     # A file with a name a line, for cells that hold the names' numbers.
     label_names: Name | None = None
-    metric: Metric | None = None
+    metric: Name | None = None
+    metric_parameters: dict[Name, Any] = Field(default_factory=dict)
     positive: Name | None = None
     column: Name | None = None
     columns: Names = ()
     separator: Name | None = None
     missing: Cells = ()
-    # The label that an empty cell stands for, as in a column of ticks. Among joined labels, `none`.
+    # The label that an empty cell stands for, as in a column of check marks. Among joined labels, `none`.
     blank: Name | None = None
     parent: Name | None = None
     when: Names = ()
@@ -75,8 +79,16 @@ class TargetSpec(_Section):
         return self.kind == "multilabel" or bool(self.columns or (self.separator and not self.kind))
 
     @property
-    def scored_by(self) -> Metric:
+    def scored_by(self) -> str:
         return self.metric or ("f1" if self.positive else "macro_f1")
+
+    @field_validator("metric")
+    @classmethod
+    def _may_be_a_metric(cls, name: str | None) -> str | None:
+        """By its spelling alone: loading a task file imports nothing."""
+        if name is None or name in METRICS or plugins.NAME.fullmatch(name):
+            return name
+        raise ValueError(f"there is no metric {name!r}. {suggest(name, METRICS)} {OWN_METRIC}")
 
     @model_validator(mode="before")
     @classmethod
@@ -145,6 +157,8 @@ class TaskSpec(_Section):
     escapechar: Annotated[str, AfterValidator(parse_character)] | None = None
     cleaning: Names = ()
     normalise: bool = True
+    # Where a metric's module is looked for first, if not beside this file.
+    metric_folder: Name | None = None
     targets: dict[Name, TargetSpec] = Field(min_length=1)
 
     @property
@@ -208,6 +222,10 @@ class Task:
     # What was decided where the user said nothing, a sentence each.
     notes: tuple[str, ...] = ()
 
+    @property
+    def metric_folder(self) -> Path:
+        return self.path.parent / Path(self.spec.metric_folder or "").expanduser()
+
     def setting(self, key: str, value: str, target: str | None = None) -> str:
         """How this task's user would write a setting, for messages."""
         if not self.from_flags:
@@ -245,10 +263,23 @@ def task_file_text(task: Task, folder: Path) -> str:
     for target in keys["targets"].values():
         if "label_names" in target:
             target["label_names"] = moved(target["label_names"])
+    keys.pop("metric_folder", None)
+    if (home := _metric_home(task)) and home != folder.resolve():
+        keys["metric_folder"] = str(home)
     if len(task.spec.text) == 1:
         keys["text"] = task.spec.text[0]
     content = {"version": VERSION, "name": task.name, **keys}
     return yaml.dump(content, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=110)
+
+
+def _metric_home(task: Task) -> Path | None:
+    """The folder that has the module of a metric of the user's own, unless it is installed."""
+    names = filter(plugins.is_plugin, (target.scored_by for target in task.spec.targets.values()))
+    tops = [re.split("[.:]", name)[0] for name in names]
+    for place in (task.metric_folder, Path.cwd()):
+        if any((place / f"{top}.py").is_file() or any((place / top).glob("*.py")) for top in tops):
+            return place.resolve()
+    return None
 
 
 def write_task_file(task: Task, path: Path) -> None:

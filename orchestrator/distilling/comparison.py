@@ -11,7 +11,7 @@ from orchestrator.exporting.comparison import sample_of_sweep, timed_vote
 from orchestrator.serving.ensemble import Ensemble
 from orchestrator.storage.sweeps import Sweep
 
-# Given a title and a number of rows, it yields a function that hears how many more are done.
+# Given a title and a number of rows, it yields a function that is called with how many more are done.
 Bar = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
 
 
@@ -27,9 +27,9 @@ class StudentComparison:
         return self.rows_per_second["student"] / self.rows_per_second["ensemble"]
 
     def score_kept(self, split: str) -> float | None:
-        """The student's share of the ensemble's mean score."""
+        """The student's share of the ensemble's mean score, if that is above zero."""
         means = {name: fmean(m.score for m in own.values()) for name, own in self.heldout[split].items()}
-        return means["student"] / means["ensemble"] if means["ensemble"] else None
+        return means["student"] / means["ensemble"] if means["ensemble"] > 0 else None
 
 
 def compare(sweep: Sweep, teacher: Path, student: Path, bar: Bar) -> StudentComparison:

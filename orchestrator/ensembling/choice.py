@@ -10,7 +10,7 @@ from orchestrator.storage.sweeps import Sweep
 from orchestrator.targets import Indices, Mask, Matrix
 from orchestrator.voting.cross_fitting import parts_of
 from orchestrator.voting.intervals import paired_draws
-from orchestrator.voting.metrics import Scores, mean_score, score_targets
+from orchestrator.voting.metrics import MEAN_F1, Scores, mean_score, score_scale, score_targets
 from orchestrator.voting.selection import Member, Rule, Selector
 
 # The plain TF-IDF model's number among the encoders' rivals.
@@ -48,6 +48,7 @@ def choose(sweep: Sweep, rule: Rule, with_tfidf: bool = True) -> MemberChoice:
     """A listed system and the `top` trials are taken as they are, so TF-IDF never joins them."""
     design, targets, tfidf = sweep.design, sweep.targets, Tfidf(sweep)
     rule = replace(rule, threshold=design.threshold, everyone=design.system is not None and rule.top is None)
+    rule.check(targets)
     single = replace(rule, top=1, everyone=False)
     trials, notes = trial_candidates(sweep)
     others = tfidf.candidates() if with_tfidf and design.system is None and rule.top is None else []
@@ -56,6 +57,8 @@ def choose(sweep: Sweep, rule: Rule, with_tfidf: bool = True) -> MemberChoice:
         raise UserError(
             f"Every complete trial of {sweep.task!r} has collapsed: it gives all rows one answer. "
             "Sweep more trials, or use a search space with more epochs or a higher learning rate."
+            + " The metric may also favour one answer, as accuracy does where a class is rare."
+            * any(target.metric not in MEAN_F1 for target in targets.scored)
         )
     validated, baseline = sweep.validated, tfidf.baseline_out_of_fold()
     truth, parts = sweep.train.labels[validated], parts_of(sweep.folds[validated])
@@ -78,7 +81,7 @@ def choose(sweep: Sweep, rule: Rule, with_tfidf: bool = True) -> MemberChoice:
     decisions = {**dict(zip(systems, decided, strict=True)), "tfidf": baseline}
     estimates = {name: score_targets(targets, truth, matrix) for name, matrix in decisions.items()}
     best, estimate = candidates[best_single[0].trial], mean_score(estimates["best_trial"])
-    if len(best_single) == 1 and best.score - estimate >= WORTH_EXPLAINING:
+    if len(best_single) == 1 and best.score - estimate >= WORTH_EXPLAINING * score_scale(targets, truth):
         notes.append(
             f"The score of {best.name}, {best.score:.3f}, is the best of {len(candidates)}, partly by luck. "
             f"The best single trial's estimate, {estimate:.3f}, picks it without the rows that score it."

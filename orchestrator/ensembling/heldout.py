@@ -1,6 +1,7 @@
 """Scoring the saved ensemble, and what it is compared with, on the held-out splits."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from statistics import fmean
 
@@ -11,6 +12,7 @@ from orchestrator.ensembling.candidates import Tfidf
 from orchestrator.ensembling.choice import MemberChoice
 from orchestrator.ensembling.shift import shift_warnings
 from orchestrator.errors import DataWarning
+from orchestrator.metrics import MetricError
 from orchestrator.rows import Rows
 from orchestrator.serving.ensemble import Answers, Ensemble, ballots
 from orchestrator.storage.sweeps import Sweep
@@ -47,7 +49,7 @@ class Breakdown(Measured):
     rows: int
     labels: dict[str, LabelScores]
     left_out: tuple[str, ...]
-    # None unless a parent's vote gates the target.
+    # None unless a parent's vote gates the target, and the metric can score rows with no label.
     end_to_end: ScoreOnRows | None
     # None unless some of its rows are copies of training rows.
     without_copies: ScoreOnRows | None
@@ -152,12 +154,15 @@ def break_down(
     rows = _scored_rows(targets, truth, decisions)
     fresh = None
     if copies is not None and copies.any():
-        fresh = _on_rows(targets, truth[~copies], decisions[~copies], seed)
+        # A user's metric may have no value on the few rows that are left.
+        with suppress(MetricError):
+            fresh = _on_rows(targets, truth[~copies], decisions[~copies], seed)
     breakdowns = {}
     for name, scores in score_targets(targets, truth, decisions).items():
         gated = None
         if is_gated(targets, targets[name]):
-            gated = _on_rows(*end_to_end(targets, targets[name], truth, decisions), seed).get(name)
+            with suppress(MetricError):
+                gated = _on_rows(*end_to_end(targets, targets[name], truth, decisions), seed).get(name)
         rest = None if fresh is None else fresh.get(name, ScoreOnRows(0))
         breakdowns[name] = Breakdown(
             **asdict(measured[name]),

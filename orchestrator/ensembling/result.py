@@ -9,6 +9,8 @@ from typing import Any
 from orchestrator.ensembling.choice import MemberChoice
 from orchestrator.ensembling.heldout import Breakdown, Measured, ScoreOnRows, SplitResult, break_down
 from orchestrator.errors import DataWarning, counted, first_few
+from orchestrator.metrics import metric_setting, metric_title
+from orchestrator.plugins import is_plugin
 from orchestrator.targets import Target, Targets
 from orchestrator.voting.hierarchy import is_gated
 
@@ -63,6 +65,7 @@ class Result:
             "path": str(self.path),
             "warnings": [asdict(warning) for warning in self.warnings],
             "members": [{"trial": t.number, "score": t.score, "recipe": t.recipe.settings()} for t in trials],
+            "metrics": {target.name: metric_setting(target) for target in self.targets.scored},
             "estimate": {name: own.score for name, own in self.estimate.items()},
             "estimate_details": {
                 name: {key: value for key, value in _as_json(own).items() if key in _OF_THE_ESTIMATE}
@@ -115,14 +118,15 @@ def _overlap(split: str, outcome: SplitResult) -> Iterator[DataWarning]:
 
 
 def metric_name(target: Target) -> str:
-    return f"F1 of {target.labels[1]}" if target.metric == "f1" else "macro-F1"
+    return f"F1 of {target.labels[1]}" if target.metric == "f1" else metric_title(target)
 
 
 def measure_names(target: Target) -> tuple[str, str, str]:
     """A mean over the labels must not pass for the rare label's own figure."""
     if target.metric == "f1":
         return "Precision", "Recall", "F1"
-    return "Mean precision", "Mean recall", "Macro-F1"
+    title = metric_title(target)
+    return "Mean precision", "Mean recall", title if is_plugin(title) else title[0].upper() + title[1:]
 
 
 def basis(targets: Targets, target: Target, own: Breakdown) -> str:

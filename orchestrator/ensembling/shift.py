@@ -4,17 +4,17 @@ from collections import Counter
 from collections.abc import Container, Iterator, Sequence
 
 import numpy as np
-from scipy import sparse
 
 from orchestrator.corpus.checks.contrasts import Contrast, g_statistic, strengths
 from orchestrator.corpus.checks.form import WORD, Feature, Form, matching, sample
 from orchestrator.corpus.checks.shortcuts import find_shortcuts
 from orchestrator.errors import DataWarning, counted, first_few
+from orchestrator.metrics import METRICS
 from orchestrator.rows import Rows, TrainingTable
 from orchestrator.serving.label_shift import LabelCounter
 from orchestrator.targets import Indices, Mask, Matrix, Targets
-from orchestrator.voting.intervals import Draws, interval, paired_draws
-from orchestrator.voting.metrics import Outcomes, f1, outcomes, score_targets
+from orchestrator.voting.intervals import draws_of_size, interval, paired_draws
+from orchestrator.voting.metrics import Outcomes, outcomes, score_scale, score_targets
 
 # The least strength of a feature that is named.
 NOTICEABLE = 0.2
@@ -158,7 +158,7 @@ def _new_words(sets: list[set[str]], is_held: Mask) -> Iterator[str]:
 def _label_shares(targets: Targets, train: Rows, heldout: Rows) -> Iterator[str]:
     counter = LabelCounter(targets, TrainingTable().with_labels(train.labels))
     counter.add(heldout.labels)
-    # Less than `predict` asks for: these labels are given, and F1 follows a rare class's share closely.
+    # Less than `predict` asks for: these labels are given, and a score follows a rare class's share closely.
     moved = [(target, moves) for target in targets.scored if (moves := counter.moves(target, 0.2))]
     for target, moves in moved[:2]:
         yield f"the shares of {target.name} ({first_few(map(str, moves), 3)} in training)"
@@ -221,7 +221,7 @@ def _far_scores(
 
     scores = score_targets(targets, *held)
     narrowed = [each for each in targets if each.kind == "multilabel" and each.name in scores]
-    narrowed = [each for each in narrowed if scores[each.name].left_out]
+    narrowed = [each for each in narrowed if each.metric == "macro_f1" and scores[each.name].left_out]
     if narrowed:
         # The labels that a split lacks are rare and score low, so its mean is compared without them.
         trained = trained[0].copy(), trained[1]
@@ -232,36 +232,26 @@ def _far_scores(
     before, after = sampled(*trained), sampled(*held)
     for name in (name for name in after if name in before):
         estimate, score = estimates[name].score, scores[name].score
-        if -SMALLEST_GAP <= score - estimate <= SMALLEST_GAP + VOTE_GAIN:
+        scale = score_scale(targets, held[0], targets[name])
+        gap, gain = SMALLEST_GAP * scale, VOTE_GAIN * scale
+        if -gap <= score - estimate <= gap + gain:
             continue
         validated, rows = (int(each[name].scored_rows.sum()) for each in (before, after))
         # What splits of this size score when they are like the training rows. Small ones score lower on
         # average where classes are many, and a perfect estimate has no spread of its own.
-        alike = _draws(before[name], rows, generator)
-        variance = max(alike.var(), _draws(after[name], rows, generator).var())
-        margin = max(SMALLEST_GAP, STANDARD_ERRORS * np.sqrt(variance + alike.var() * rows / validated))
-        low, high = min(estimate, alike.mean()) - margin, max(estimate, alike.mean()) + margin + VOTE_GAIN
+        alike = draws_of_size(before[name], rows, generator, _RESAMPLES)
+        variance = max(alike.var(), draws_of_size(after[name], rows, generator, _RESAMPLES).var())
+        margin = max(gap, STANDARD_ERRORS * np.sqrt(variance + alike.var() * rows / validated))
+        low, high = min(estimate, alike.mean()) - margin, max(estimate, alike.mean()) + margin + gain
         if not low <= score <= high:
+            if (metric := targets[name].metric) in METRICS:
+                low, high = max(low, -1 if metric == "mcc" else 0), min(high, 1)
             clause = (
                 f"{name} scores {score:.3f}, far {'below' if score < low else 'above'} the estimate of "
                 f"{estimate:.3f}{' on the same labels' * (targets[name] in narrowed)} "
-                f"(expected: {max(low, 0):.3f} to {min(high, 1):.3f})"
+                f"(expected: {low:.3f} to {high:.3f})"
             )
             yield clause, bool(score < low)
-
-
-def _draws(outcome: Outcomes, size: int, generator: np.random.Generator) -> Draws:
-    """Scores of resamples of another size than the rows' own."""
-    actual, chosen = (
-        mask[outcome.headline][:, outcome.scored_rows] for mask in (outcome.actual, outcome.chosen)
-    )
-    units = sparse.csr_array(np.concatenate([actual & chosen, chosen, actual])).astype(np.float64)
-    rows = actual.shape[1]
-    totals = [
-        units @ np.bincount(generator.integers(rows, size=size), minlength=rows) for _ in range(_RESAMPLES)
-    ]
-    hits, predicted, support = np.split(np.stack(totals, axis=1), 3)
-    return outcome.mean(f1(hits, predicted, support), predicted + support)
 
 
 def _behind_tfidf(targets: Targets, truth: Matrix, ours: Matrix, theirs: Matrix, seed: int) -> Iterator[str]:

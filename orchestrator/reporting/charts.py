@@ -59,9 +59,9 @@ def sizes_chart(sizes: Sizes) -> str:
         axes.plot(
             sizes.saved.cost or 0, sizes.saved.score, "o", color=ORANGE, fillstyle="none", markersize=12
         )
-        cheapest, dearest = min(*costs, sizes.saved.cost or 0), max(*costs, sizes.saved.cost or 0)
-        span = max(dearest - cheapest, 0.15)
-        axes.set_xlim(cheapest - 0.1 * span, cheapest + 1.3 * span)
+        lowest, highest = min(*costs, sizes.saved.cost or 0), max(*costs, sizes.saved.cost or 0)
+        span = max(highest - lowest, 0.15)
+        axes.set_xlim(lowest - 0.1 * span, lowest + 1.3 * span)
         # Points that all but coincide share one caption.
         named: dict[tuple[float, float], list[str]] = {}
         reach = span / 12, (high - low + 2 * margin) / 16

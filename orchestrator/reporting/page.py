@@ -9,6 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from orchestrator.ensembling.result import SYSTEMS, Result, basis, measure_names, remarks
 from orchestrator.errors import counted
+from orchestrator.metrics import metric_title
 from orchestrator.reporting.charts import MEMBER_COLOURS, as_image, sizes_chart
 from orchestrator.reporting.evidence import RIVALS, gather_evidence
 from orchestrator.reporting.labels import label_tables, likely_label_errors
@@ -68,6 +69,7 @@ def _templates() -> Environment:
     templates.globals |= {
         "basis": basis,
         "measure_names": measure_names,
+        "metric_title": metric_title,
         "remarks": remarks,
         "SYSTEMS": SYSTEMS,
         "RIVALS": RIVALS,

@@ -9,6 +9,7 @@ from matplotlib.font_manager import FontProperties, findfont, get_font
 
 from orchestrator.ensembling.heldout import SplitResult
 from orchestrator.ensembling.result import SYSTEMS, Result
+from orchestrator.metrics import metric_title
 from orchestrator.reporting.labels import MOST_CLASSES
 from orchestrator.targets import Target, Targets
 from orchestrator.voting.metrics import confusion
@@ -28,6 +29,7 @@ def plots(result: Result) -> Iterator[tuple[str, Figure]]:
         ):
             target = result.targets[name]
             _systems(left, outcome, name)
+            left.set_xlabel(_drawable(metric_title(target), "score"), parse_math=False)
             title = _drawable(name, f"Target {result.targets.scored.index(target) + 1}")
             left.set_title(
                 f"{title} on {_drawable(split, 'this split')}, with 95% intervals", parse_math=False
@@ -63,7 +65,6 @@ def _systems(axes: Axes, outcome: SplitResult, target: str) -> None:
                 axes.hlines(place, measured.low, measured.high, color="tab:blue")
     axes.set_yticks(range(len(SYSTEMS)), SYSTEMS.values())
     axes.invert_yaxis()
-    axes.set_xlabel("score")
 
 
 def _labels(axes: Axes, outcome: SplitResult, target: Target) -> None:
@@ -76,7 +77,7 @@ def _labels(axes: Axes, outcome: SplitResult, target: Target) -> None:
         range(len(commonest)), ticks, parse_math=False, fontsize=min(10, 180 / max(len(ticks), 1))
     )
     axes.invert_yaxis()
-    axes.set(xlim=(0, 1), xlabel="F1 of the hard vote")
+    axes.set(xlim=(0, 1), xlabel="each label's F1 in the hard vote")
 
 
 def _confusion(axes: Axes, outcome: SplitResult, targets: Targets, target: Target) -> None:

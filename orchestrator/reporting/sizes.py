@@ -14,7 +14,7 @@ from orchestrator.search.jobs import LAYER_WEIGHTS
 from orchestrator.storage.sweeps import Sweep
 from orchestrator.storage.workspace import Workspace
 from orchestrator.targets import Targets
-from orchestrator.voting.metrics import mean_score, score_targets
+from orchestrator.voting.metrics import mean_score, score_scale, score_targets
 from orchestrator.voting.selection import SHORTLIST, Member, growth
 
 BYTES_PER_TOKEN = 4
@@ -94,11 +94,12 @@ class Sizes:
     steps: list[Size]
     # How many rows the members were picked on, if not on all.
     sample: int | None
+    negligible: float = NEGLIGIBLE
 
     @property
     def hint(self) -> str:
         first, best = self.steps[0], max(self.steps, key=lambda step: step.score)
-        enough = next(step for step in self.steps if step.score >= best.score - NEGLIGIBLE)
+        enough = next(step for step in self.steps if step.score >= best.score - self.negligible)
         if enough is first:
             return f"Out of fold, more members add next to nothing: {self.flag} 1 scores {first.score:.3f}."
         price = "" if enough.cost is None else f", for {times(enough.cost)} the best single trial's cost"
@@ -136,4 +137,5 @@ def ensemble_sizes(targets: Targets, choice: MemberChoice, works: Mapping[int, W
             for step in growth(targets, choice.truth, probabilities, choice.parts, rule, most_rows)
         ]
     saved = size(None, choice.members, mean_score(choice.estimates["hard_vote"]))
-    return Sizes("--top" if ranked else "--max-members", saved, steps, most_rows if sampled else None)
+    flag, negligible = "--top" if ranked else "--max-members", NEGLIGIBLE * score_scale(targets, choice.truth)
+    return Sizes(flag, saved, steps, most_rows if sampled else None, negligible)

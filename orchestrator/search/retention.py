@@ -61,7 +61,7 @@ class Retention:
                 if units := [unit for unit in group if unit in answered]:
                     needed = cover(units, all_scores)
                     lists.append(needed + [s for s in rank(units, all_scores) if s not in needed][:others])
-            # Every contest's best before any contest's second.
+            # Every selection group's best before any group's second.
             placed = sorted((pair for each in lists for pair in enumerate(each)), key=lambda pair: pair[0])
             shortlisted |= dict.fromkeys(trial_scores for _, trial_scores in placed)
         return list(shortlisted)

@@ -15,7 +15,7 @@ from orchestrator.tracking.experiment import Experiment, Point, safe_name
 from orchestrator.tracking.models import local_folder, log_model
 from orchestrator.tracking.ownership import writing
 from orchestrator.tracking.store import cause_of, left_behind, long_waits, named_server, short_waits
-from orchestrator.tracking.trials import fill_in
+from orchestrator.tracking.trials import fill_in, metric_names
 
 if TYPE_CHECKING:
     from orchestrator.ensembling.result import Result
@@ -69,13 +69,15 @@ def fill_in_ensembles(workspace: Workspace, sweep: Sweep, but: Path | None = Non
         if folder == but or folder.name in recorded or not (behind := workspace.sweep_behind(folder)):
             continue
         try:
-            Manifest.read(folder)
+            targets = Manifest.read(folder).targets
             scores, experiment = read_json(folder / SCORES), Experiment(workspace, Sweep(behind))
         except UserError:
             # The commands that use it say what is wrong with it.
             continue
         report = workspace.report_file(sweep.task, folder)
-        with _run(experiment, folder, scores, {}, report if report.exists() else None) as run:
+        with _run(
+            experiment, folder, scores, metric_names(targets), report if report.exists() else None
+        ) as run:
             log_model(experiment, run, folder, None)
 
 
@@ -89,6 +91,7 @@ def _record(experiment: Experiment, result: "Result", report: Path | None, regis
         "selection": "listed" if rule.everyone else f"top {rule.top}" if rule.top else "greedy",
         "max_members": rule.max_members,
         "per": rule.per,
+        **metric_names(result.targets),
     }
     with _run(experiment, result.path, result.stored_json(), parameters, report) as run:
         with long_waits():

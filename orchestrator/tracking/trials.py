@@ -9,9 +9,11 @@ from dataclasses import dataclass, field
 from filelock import Timeout
 from mlflow.entities import Run
 
+from orchestrator.metrics import metric_setting
 from orchestrator.storage.records import FoldReport, Trial
 from orchestrator.storage.sweeps import Sweep
 from orchestrator.storage.workspace import Workspace
+from orchestrator.targets import Targets
 from orchestrator.tracking.experiment import Experiment, Point, milliseconds, safe_name, sweep_key
 from orchestrator.tracking.ownership import writing
 
@@ -146,7 +148,8 @@ class TrialRuns:
             self.client.delete_tag(run, name)
         if metrics and recorded.in_doubt:
             metrics, recorded.in_doubt = self.experiment.unlogged(run, metrics), False
-        parameters = {} if recorded.has_parameters else trial.recipe.settings() | self.experiment.provenance
+        settings = trial.recipe.settings() | self.experiment.provenance | metric_names(self.sweep.targets)
+        parameters = {} if recorded.has_parameters else settings
         # After the folds, since `folds_done` is what says that they were written.
         self.experiment.log(run, parameters, metrics, tags, at=ended)
         recorded.tags, recorded.score, recorded.has_parameters = tags, trial.score, True
@@ -194,6 +197,11 @@ def _tags(trial: Trial) -> dict[str, str]:
     if trial.collapsed:
         tags["collapsed"] = "true"
     return tags
+
+
+def metric_names(targets: Targets) -> dict[str, str]:
+    """Parameters that say what a run's scores are of."""
+    return {f"metric.{safe_name(target.name)}": metric_setting(target) for target in targets.scored}
 
 
 def _metrics(trial: Trial, reports: list[FoldReport], folds_recorded: int) -> list[Point]:

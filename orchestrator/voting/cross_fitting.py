@@ -10,9 +10,17 @@ from typing import Literal
 import numpy as np
 
 from orchestrator.errors import UserError
+from orchestrator.metrics import MetricError, ratio
 from orchestrator.targets import Indices, Mask, Matrix, Target, Targets
-from orchestrator.voting.metrics import Scores, f1, score_targets
-from orchestrator.voting.thresholds import UNTUNED, Vector, decide, option_counts, threshold_options
+from orchestrator.voting.metrics import BY_LABEL, MEAN_F1, Scores, f1, score_alone, score_targets
+from orchestrator.voting.thresholds import (
+    UNTUNED,
+    Vector,
+    decide,
+    option_counts,
+    option_decisions,
+    threshold_options,
+)
 from orchestrator.voting.votes import Ballot, hard_vote
 
 # The work grows with the square of this.
@@ -53,7 +61,7 @@ class Tuner:
         rows = self._all if rows is None else rows
         if self.fixed is not None:
             return np.full(self.targets.width, self.fixed, dtype=np.float32)
-        return self._best(rows, [self._counted(rows & ~part, part) for part in self._parts(rows)])
+        return self._best(rows, [(rows & ~part, part) for part in self._parts(rows)])
 
     def ballot(self, rows: Mask | None = None, columns: list[int] | slice = slice(None)) -> Ballot:
         """Its answers on `rows`, with each part's thresholds from the other parts of them."""
@@ -96,9 +104,9 @@ class Tuner:
                 yield self.thresholds(~part)
             else:
                 # Within an outer cross-fit, a third level of fits would double the work. The option is
-                # picked by the other parts' counts as they already are.
-                counts = [self._counted(rows & ~other, other) for other in parts if other is not part]
-                yield self._best(rows & ~part, counts)
+                # picked by the other parts' fits as they already are.
+                splits = [(rows & ~other, other) for other in parts if other is not part]
+                yield self._best(rows & ~part, splits)
 
     def _fitted(self, rows: Mask) -> list[Matrix]:
         if (key := key_of(rows)) not in self._options:
@@ -113,13 +121,32 @@ class Tuner:
     def _taken(self, rows: Mask) -> tuple[Matrix, Matrix]:
         return self.truth.compress(rows, axis=0), self.probabilities.compress(rows, axis=0)
 
-    def _best(self, rows: Mask, counts: list[list[Indices]]) -> Vector:
+    def _best(self, rows: Mask, splits: list[tuple[Mask, Mask]]) -> Vector:
+        """Each of `splits` is the rows that fit the options, and the rows that score them."""
         thresholds = np.full(self.targets.width, UNTUNED, dtype=np.float32)
-        by_target = zip(*counts, strict=True)
-        for target, options, own in zip(self.targets.scored, self._fitted(rows), by_target, strict=False):
+        if not splits:
+            return thresholds
+        for place, (target, options) in enumerate(zip(self.targets.scored, self._fitted(rows), strict=True)):
+            if target.metric in MEAN_F1:
+                counts = np.sum([self._counted(*split)[place] for split in splits], axis=0)
+                scores = f1(*counts).sum(axis=1)
+            else:
+                scores = np.array(list(self._option_scores(target, len(options), splits)))
             # The plainer option wins a tie.
-            thresholds[self.targets.columns(target)] = options[f1(*np.sum(own, axis=0)).sum(axis=1).argmax()]
+            thresholds[self.targets.columns(target)] = options[scores.argmax()]
         return thresholds
+
+    def _option_scores(self, target: Target, count: int, splits: list[tuple[Mask, Mask]]) -> Iterator[float]:
+        truth = np.concatenate([self.truth[scoring, self.targets.columns(target)] for _, scoring in splits])
+        parts = [(self.probabilities[scoring], self._fitted(fitting)) for fitting, scoring in splits]
+        for option in range(count):
+            decisions = np.concatenate(
+                [option_decisions(self.targets, target, *part, option) for part in parts]
+            )
+            try:
+                yield score_alone(target, truth, decisions)
+            except MetricError:
+                yield -np.inf
 
 
 def fit_thresholds(targets: Targets, truth: Matrix, probabilities: Matrix) -> Vector:
@@ -145,10 +172,11 @@ class ScoringUnit:
         return len(self.columns) / self.target.width
 
     def score(self, scores: Mapping[str, Scores]) -> float:
+        """Where the metric does not split by label, each label has the whole target's score."""
         found = scores.get(self.target.name)
         if found is None:
             return 0.0
-        if self.label is None:
+        if self.label is None or self.target.metric not in BY_LABEL:
             return found.score
         return found.per_label[self.label].f1 if self.label in found.per_label else 0.0
 
@@ -161,12 +189,12 @@ class ScoringUnit:
 class TrialScores:
     trial: int
     thresholds: Vector
-    # Cross-fitted. Only the questions that the trial predicts.
+    # Cross-fitted. Only the scoring units that the trial predicts.
     scores: dict[ScoringUnit, float]
 
 
 def selection_groups(targets: Targets, per: Per) -> list[list[ScoringUnit]]:
-    """The sets of questions that each get their own members, parents first."""
+    """The sets of scoring units that each get their own members, parents first."""
     by_target = [_units(targets, target) for target in targets.scored]
     every = [unit for units in by_target for unit in units]
     return {"task": [every], "target": by_target, "label": [[unit] for unit in every]}[per]
@@ -175,17 +203,33 @@ def selection_groups(targets: Targets, per: Per) -> list[list[ScoringUnit]]:
 def scores_of(trial: int, tuner: Tuner, rows: Mask | None = None) -> TrialScores:
     [units] = selection_groups(tuner.targets, "task")
     scores, absent = tuner.scores(rows), np.all(np.isnan(tuner.probabilities), axis=0)
-    own = {unit: unit.score(scores) for unit in units if not absent[unit.columns[0]]}
+    weights = _label_weights(tuner.targets, tuner.truth, rows)
+    own = {
+        unit: unit.score(scores) * weights[unit.columns[0]] for unit in units if not absent[unit.columns[0]]
+    }
     return TrialScores(trial, tuner.thresholds(rows), own)
 
 
+def _label_weights(targets: Targets, truth: Matrix, rows: Mask | None) -> list[float]:
+    """By column. They make the mean of a target's units its score."""
+    weights = np.ones(targets.width)
+    for target in targets.scored:
+        if target.kind == "multilabel" and target.metric == "weighted_f1":
+            columns = targets.columns(target)
+            support = (truth[slice(None) if rows is None else rows, columns] == 1).sum(axis=0)
+            weights[columns] = target.width * ratio(support, support.sum())
+    return list(map(float, weights))
+
+
 def cover(units: Sequence[ScoringUnit], all_scores: Sequence[TrialScores]) -> list[TrialScores]:
-    """The best trial, and as many more as it takes to give every question a voter."""
+    """The best trial, and as many more as it takes to give every scoring unit a voter."""
     chosen = []
     left = list(units)
+    # Where scores are below zero, predicting less must not count as an advantage.
+    floor = {unit: min([0.0, *(each.scores.get(unit, 0.0) for each in all_scores)]) for unit in units}
     while left:
         objective = {
-            trial_scores: sum(unit.weight * trial_scores.scores[unit] for unit in answered)
+            trial_scores: sum(unit.weight * (trial_scores.scores[unit] - floor[unit]) for unit in answered)
             for trial_scores in all_scores
             if (answered := [unit for unit in left if unit in trial_scores.scores])
         }
@@ -205,7 +249,7 @@ def rank(units: Sequence[ScoringUnit], all_scores: Sequence[TrialScores]) -> lis
     Each is judged by how far it falls short of the best on what it answers. That is the order of their
     scores when all answer everything, and otherwise gives no credit for picking an easy target.
     """
-    best = {unit: max(each.scores.get(unit, 0.0) for each in all_scores) for unit in units}
+    best = {unit: max(each.scores.get(unit, -np.inf) for each in all_scores) for unit in units}
     shortfalls = {
         trial_scores: sum(unit.weight * (best[unit] - trial_scores.scores[unit]) for unit in answered)
         / sum(unit.weight for unit in answered)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from orchestrator.metrics import ratio
 from orchestrator.targets import Mask, Matrix, Target, Targets
 from orchestrator.voting.hierarchy import excluded_rows
-from orchestrator.voting.metrics import ratio
 from orchestrator.voting.thresholds import Vector, decide
 from orchestrator.voting.votes import Ballot, gate, hard_vote, soft_vote
 
@@ -78,7 +78,7 @@ def _against_best_rival(strengths: Matrix) -> Matrix:
 class Dispute:
     row: int
     target: Target
-    # For a multi-label target, the label in question; `given` and `voted` are then 0 or 1.
+    # For a multi-label target, the disputed label; `given` and `voted` are then 0 or 1.
     label: str | None
     # Places in the target's labels.
     given: int
@@ -111,7 +111,7 @@ def disputes(targets: Targets, truth: Matrix, ballots: Sequence[Ballot]) -> list
 def _contradicted(
     target: Target, label: str | None, truth: Matrix, shares: Matrix, means: Matrix
 ) -> Iterator[Dispute]:
-    """The matrices have a column for each answer to one question."""
+    """The matrices have a column for each answer of one scoring unit."""
     rows = np.flatnonzero(~np.isnan(truth[:, 0] + shares[:, 0]))
     given, voted = truth[rows].argmax(axis=1), shares[rows].argmax(axis=1)
     support = np.maximum(np.bincount(given, minlength=truth.shape[1]), 1)

@@ -1,5 +1,7 @@
 """What a parent's vote rules out for its children, and children scored end to end."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from orchestrator.targets import Mask, Matrix, Target, Targets
@@ -46,7 +48,8 @@ def end_to_end(
     """A child as a multi-label target of its own, with its truth and decisions, to be scored like any other.
 
     A row that the ancestors rule out has none of its labels. So a row that their votes wrongly rule out
-    is a miss, and one that they wrongly let in is a false alarm.
+    is a miss, and one that they wrongly let in is a false alarm. Under MCC a single-label child
+    gains a class for such rows instead, since MCC pools a multi-label target's cells.
     """
     columns = targets.columns(target)
     scored = slice(1, 2) if target.kind == "binary" and target.metric == "f1" else slice(None)
@@ -55,8 +58,10 @@ def end_to_end(
         block = target.per_label(matrix[:, columns])[:, scored]
         return np.where(excluded_rows(targets, target, matrix)[:, None], np.float32(0), block)
 
-    return (
-        Targets((Target(target.name, "multilabel", target.labels[scored]),)),
-        gated(truth),
-        gated(decisions),
-    )
+    metric = "macro_f1" if target.metric == "f1" else target.metric
+    labels, blocks = target.labels[scored], [gated(truth), gated(decisions)]
+    alone = Target(target.name, "multilabel", labels, metric, metric_parameters=target.metric_parameters)
+    if metric == "mcc" and target.kind != "multilabel":
+        alone = replace(alone, kind="multiclass", labels=(*alone.labels, ""))
+        blocks = [np.column_stack([block, 1 - block.sum(axis=1)]) for block in blocks]
+    return Targets((alone,)), blocks[0], blocks[1]

@@ -1,14 +1,17 @@
 """How far a score, or the gap between two systems' scores, could move on another sample of the same size."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from orchestrator.targets import Mask, Matrix, Targets
-from orchestrator.voting.metrics import Outcomes, f1, outcomes
+from orchestrator.metrics import MetricError, evaluate
+from orchestrator.targets import Indices, Mask, Matrix, Targets
+from orchestrator.voting.metrics import MEAN_F1, Outcomes, f1, outcomes
 
 # A score on each resample of the rows.
 Draws = NDArray[np.float64]
@@ -21,7 +24,7 @@ _ROWS_PER_KIND = 8
 
 @dataclass(frozen=True)
 class Difference:
-    """One system's score less another's on the same rows, with its 95% interval and two-sided p-value."""
+    """One system's score minus another's on the same rows, with its 95% interval and two-sided p-value."""
 
     value: float
     low: float
@@ -71,29 +74,73 @@ def paired_test(observed: float, ours: Draws, theirs: Draws) -> Difference:
     return Difference(observed, *interval(gaps), min(1.0, 2 * int(smaller_tail) / (len(gaps) + 1)))
 
 
+def draws_of_size(outcome: Outcomes, size: int, generator: np.random.Generator, resamples: int) -> Draws:
+    """Scores of resamples of another size than the rows' own."""
+    places = np.flatnonzero(outcome.scored_rows)
+    units = sparse.csr_array(_counted(outcome)[:, places]).astype(np.float64)
+    draws = []
+    for _ in range(resamples):
+        drawn = np.bincount(generator.integers(len(places), size=size), minlength=len(places))
+        draws.append(_score(outcome, (units @ drawn)[:, None], partial(_rows, places, drawn[None])))
+    return np.concatenate(draws)
+
+
 def _counted(outcome: Outcomes) -> Mask:
-    """What F1 counts, as [hits, chosen and support of each label, rows]."""
+    """As [counts, rows]: each label's hits, chosen and support, and for any metric what is not scored."""
     actual, chosen = outcome.actual[outcome.headline], outcome.chosen[outcome.headline]
-    return np.concatenate([actual & chosen, chosen, actual])
+    counted = [actual & chosen, chosen, actual]
+    if outcome.target.metric not in MEAN_F1:
+        # Missing cells, not known ones, since they are sparse.
+        counted += [outcome.scored_rows & ~outcome.known, outcome.scored_rows[None]]
+    return np.concatenate(counted)
 
 
-def _score(outcome: Outcomes, totals: NDArray[np.float64]) -> Draws:
-    hits, chosen, support = np.split(totals, 3)
-    return outcome.mean(f1(hits, chosen, support), chosen + support)
+def _score(outcome: Outcomes, totals: NDArray[np.float64], rows_of: Callable[[int], Indices]) -> Draws:
+    """`totals` has a column for each resample, and `rows_of` gives a resample's rows."""
+    if outcome.target.metric in MEAN_F1:
+        hits, chosen, support = np.split(totals, 3)
+        return outcome.mean(f1(hits, chosen, support), chosen + support)
+
+    def score(sums: NDArray[np.float64], rows: Callable[[], Indices] | None) -> float:
+        counts = sums[:-1].reshape(4, -1).copy()
+        counts[3] = sums[-1] - counts[3]
+        return evaluate(outcome.target, outcome.predictions(counts, rows))
+
+    draws = np.full(totals.shape[1], np.nan)
+    for place in np.flatnonzero(totals[-1]).tolist():
+        with suppress(MetricError):
+            draws[place] = score(totals[:, place], partial(rows_of, place))
+    # A resample of very few rows may have no score, as kappa has none for one class. It stands as the sample.
+    if (undefined := np.isnan(draws)).any():
+        draws[undefined] = score(_counted(outcome).sum(axis=1), None)
+    return draws
+
+
+def _rows(places: Indices, drawn: Indices, resample: int) -> Indices:
+    return np.repeat(places, drawn[resample])
 
 
 def _resample(scored: list[Outcomes], rows: Mask | slice, seed: int, resamples: int) -> list[Draws]:
     blocks = [_counted(outcome)[:, rows] for outcome in scored]
     ends = np.cumsum([len(block) for block in blocks])[:-1]
+    places = np.arange(len(scored[0].scored_rows))[rows]
     batches = [
-        list(map(_score, scored, np.split(totals, ends)))
-        for totals in _totals(np.concatenate(blocks), np.random.default_rng(seed), resamples)
+        [
+            _score(outcome, own, partial(_rows, places[units], drawn))
+            for outcome, own in zip(scored, np.split(totals, ends), strict=True)
+        ]
+        for totals, units, drawn in _totals(np.concatenate(blocks), np.random.default_rng(seed), resamples)
     ]
     return list(np.concatenate(batches, axis=1))
 
 
-def _totals(counted: Mask, generator: np.random.Generator, resamples: int) -> Iterator[NDArray[np.float64]]:
-    """The sums of `counted` over resampled rows, as [counts, resamples], a batch at a time."""
+def _totals(
+    counted: Mask, generator: np.random.Generator, resamples: int
+) -> Iterator[tuple[NDArray[np.float64], Indices | slice, Indices]]:
+    """The sums of `counted` over resampled rows, as [counts, resamples], a batch at a time.
+
+    With the rows that stand for each kind, and how often each resample has them.
+    """
     rows = counted.shape[1]
     packed = np.ascontiguousarray(np.packbits(counted, axis=0).T)
     _, first, sizes = np.unique(packed.view(f"V{packed.shape[1]}"), return_index=True, return_counts=True)
@@ -109,4 +156,4 @@ def _totals(counted: Mask, generator: np.random.Generator, resamples: int) -> It
         else:
             picks = generator.integers(rows, size=(size, rows))
             drawn = np.stack([np.bincount(each, minlength=rows) for each in picks])
-        yield units @ drawn.T
+        yield units @ drawn.T, first if by_kind else slice(None), drawn

@@ -1,14 +1,23 @@
-"""Precision, recall and F1, from counts: selection scores thousands of votes."""
+"""What is scored of each target, and its scores, from counts: selection scores thousands of votes."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from statistics import fmean
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from orchestrator import plugins
+from orchestrator.metrics import LabelArrays, MetricError, Predictions, evaluate, ratio
 from orchestrator.targets import Indices, Mask, Matrix, Target, Targets
 from orchestrator.voting.hierarchy import excluded_rows
+
+# Plain means of labels' F1, whose thresholds and resamples are worked out from counts, many at once.
+MEAN_F1 = ("f1", "macro_f1")
+# Sums with a term for each label of a multi-label target, so that each label may have its own members.
+BY_LABEL = ("macro_f1", "weighted_f1")
 
 
 @dataclass(frozen=True)
@@ -21,7 +30,7 @@ class LabelScores:
 
 @dataclass(frozen=True)
 class Scores:
-    """Those of the second label where the metric is `f1`, else means over the labels."""
+    """`score` is the metric. Precision and recall are the second label's under `f1`, and else means."""
 
     precision: float
     recall: float
@@ -39,11 +48,12 @@ class Outcomes:
     labels: tuple[str, ...]
     actual: Mask
     chosen: Mask
+    known: Mask
     scored_rows: Mask
 
     @property
     def headline(self) -> slice:
-        """The labels whose mean is the target's score."""
+        """The labels whose precision, recall and F1 are averaged."""
         second_only = self.target.kind == "binary" and self.target.metric == "f1"
         return slice(1, 2) if second_only else slice(None)
 
@@ -52,10 +62,33 @@ class Outcomes:
         # A label that is neither given nor chosen says nothing about the model.
         return ratio(values.sum(axis=0), (occurrences > 0).sum(axis=0))
 
+    def predictions(
+        self, counts: NDArray[Any], rows: Callable[[], Indices] | None = None, given_only: bool = False
+    ) -> Predictions:
+        """What a metric reads: all of the target's labels, on the scored ones of `rows` or of all rows."""
 
-def ratio(part: ArrayLike, whole: ArrayLike) -> NDArray[np.float64]:
-    """A ratio of counts, with 0/0 as 0 like scikit-learn's `zero_division=0`."""
-    return np.asarray(np.divide(part, np.maximum(whole, 1)), dtype=np.float64)
+        def label_arrays() -> LabelArrays:
+            taken = np.arange(len(self.scored_rows)) if rows is None else rows()
+            taken = taken[self.scored_rows[taken]]
+            given, predicted = self._label_arrays
+            return given[taken], predicted[taken]
+
+        return Predictions(self.target, self._of_every_label(counts), label_arrays, given_only)
+
+    @cached_property
+    def _label_arrays(self) -> LabelArrays:
+        given, predicted = (self._of_every_label(mask.T) for mask in (self.actual, self.chosen))
+        if self.target.kind == "multilabel":
+            return np.ascontiguousarray(given), np.ascontiguousarray(predicted)
+        return given.argmax(axis=1), predicted.argmax(axis=1)
+
+    def _of_every_label(self, values: NDArray[Any]) -> NDArray[Any]:
+        """With a column of zeros for each label that is not scored."""
+        if len(self.labels) == len(self.target.labels):
+            return values
+        whole, scored = np.zeros((len(values), len(self.target.labels)), values.dtype), set(self.labels)
+        whole[:, [label in scored for label in self.target.labels]] = values
+        return whole
 
 
 def f1(hits: ArrayLike, chosen: ArrayLike, support: ArrayLike) -> NDArray[np.float64]:
@@ -77,7 +110,7 @@ def outcomes(targets: Targets, truth: Matrix, decisions: Matrix) -> Iterator[Out
         if target.kind == "multilabel":
             chosen &= ~excluded_rows(targets, target, decisions)
         labels = tuple(label for label, keep in zip(target.labels, kept, strict=True) if keep)
-        yield Outcomes(target, labels, actual[kept], chosen[kept], known.any(axis=0))
+        yield Outcomes(target, labels, actual[kept], chosen[kept], known[kept], known.any(axis=0))
 
 
 def score_targets(
@@ -97,6 +130,31 @@ def mean_score(scores: Mapping[str, Scores]) -> float:
     return sum(each.score for each in scores.values()) / max(len(scores), 1)
 
 
+def score_alone(target: Target, truth_block: Matrix, decision_block: Matrix) -> float:
+    """One target's score among rivals, from its own columns and with no parent's vote."""
+    alone = Targets((replace(target, parent=None, auxiliary=False),))
+    return mean_score(score_targets(alone, truth_block, decision_block, given_only=True))
+
+
+def score_scale(targets: Targets, truth: Matrix, only: Target | None = None) -> float:
+    """What a margin that is set for scores from 0 to 1 is multiplied by, as a mean over the targets.
+
+    For a user's metric, which may be a cost in any unit, it is the gap between all right and all wrong.
+    """
+
+    def scale(target: Target) -> float:
+        if not plugins.is_plugin(target.metric):
+            return 1.0
+        right = truth[:, targets.columns(target)]
+        wrong = np.roll(right, 1, axis=1) if target.kind == "multiclass" else 1 - right
+        try:
+            return abs(score_alone(target, right, right) - score_alone(target, right, wrong)) or 1.0
+        except MetricError:
+            return 1.0
+
+    return fmean(map(scale, [only] if only else targets.scored))
+
+
 def confusion(target: Target, truth_block: Matrix, decision_block: Matrix) -> Indices:
     """Counts for a single-label target: a row per true label, a column per decision."""
     if target.kind == "multilabel":
@@ -106,16 +164,16 @@ def confusion(target: Target, truth_block: Matrix, decision_block: Matrix) -> In
 
 
 def _scores(outcome: Outcomes, given_only: bool) -> Scores:
-    hits, chosen, support = (
-        np.array([np.count_nonzero(label) for label in mask])
-        for mask in (outcome.actual & outcome.chosen, outcome.chosen, outcome.actual)
-    )
+    masks = outcome.actual & outcome.chosen, outcome.chosen, outcome.actual, outcome.known
+    counts = np.array([[np.count_nonzero(label) for label in mask] for mask in masks])
+    hits, chosen, support, _ = counts
     table = np.stack([ratio(hits, chosen), ratio(hits, support), f1(hits, chosen, support)], axis=1)
     per_label = {
         label: LabelScores(float(row[0]), float(row[1]), float(row[2]), int(count))
         for label, row, count in zip(outcome.labels, table, support, strict=True)
     }
     headline, occurrences = outcome.headline, support if given_only else chosen + support
-    precision, recall, score = outcome.mean(table[headline], occurrences[headline]).tolist()
+    precision, recall, _ = outcome.mean(table[headline], occurrences[headline]).tolist()
+    score = evaluate(outcome.target, outcome.predictions(counts, given_only=given_only))
     absent = tuple(label for label, count in zip(outcome.labels, occurrences, strict=True) if not count)
     return Scores(precision, recall, score, per_label, absent if headline == slice(None) else ())

@@ -9,6 +9,7 @@ from operator import add
 import numpy as np
 
 from orchestrator.errors import UserError
+from orchestrator.metrics import metric_title
 from orchestrator.targets import Indices, Mask, Matrix, Targets
 from orchestrator.voting.cross_fitting import (
     Per,
@@ -22,7 +23,7 @@ from orchestrator.voting.cross_fitting import (
     selection_groups,
 )
 from orchestrator.voting.hierarchy import excluded_rows
-from orchestrator.voting.metrics import mean_score, score_targets
+from orchestrator.voting.metrics import BY_LABEL, mean_score, score_targets
 from orchestrator.voting.thresholds import Vector
 from orchestrator.voting.votes import Ballot, Tally, Vote, hard_vote, soft_vote
 
@@ -60,6 +61,14 @@ class Rule:
             if count is not None and count < 1:
                 raise UserError(f"{flag} is {count}, but a vote needs a member. Give 1 or more.")
 
+    def check(self, targets: Targets) -> None:
+        for target in targets.scored:
+            if self.per == "label" and target.kind == "multilabel" and target.metric not in BY_LABEL:
+                raise UserError(
+                    f"--per label needs a metric that splits by label ({' or '.join(BY_LABEL)}), but "
+                    f"{target.name} is scored by {metric_title(target)}. Use --per target."
+                )
+
 
 @dataclass(frozen=True, eq=False)
 class Selector:
@@ -84,6 +93,7 @@ class Selector:
 
     def members(self, rule: Rule, rows: Mask | None = None) -> tuple[Member, ...]:
         """The ensemble that `rule` makes, on `rows` alone if given."""
+        rule.check(self.targets)
         seen = np.ones(len(self.truth), dtype=bool) if rows is None else rows
         # By number, so that the earlier trial wins a tie.
         tuners = {trial: self.tuner(trial, rule.threshold) for trial in sorted(self.candidates)}
@@ -206,14 +216,14 @@ class _Selection:
     def _narrow(
         self, units: list[ScoringUnit], entrants: list[TrialScores], earlier: list[Member]
     ) -> tuple[Targets, Matrix, dict[TrialScores, Tally]]:
-        """The targets, truth and ballots of a task that asks only `units`."""
+        """The targets, truth and ballots of a task that has only `units`."""
         asked = list(dict.fromkeys(unit.target for unit in units))
         names = {target.name for target in asked}
         narrowed = tuple(
             replace(
                 target,
                 parent=target.parent if target.parent in names else None,
-                labels=tuple(q.label for q in units if q.target == target and q.label is not None)
+                labels=tuple(u.label for u in units if u.target == target and u.label is not None)
                 or target.labels,
             )
             for target in asked

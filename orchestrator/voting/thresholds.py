@@ -4,20 +4,15 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, logit
 
+from orchestrator.metrics import Floats
 from orchestrator.targets import Indices, Mask, Matrix, Target, Targets
 from orchestrator.voting.hierarchy import excluded_rows
-from orchestrator.voting.metrics import f1
-
-Floats = NDArray[np.float64]
+from orchestrator.voting.metrics import MEAN_F1, f1
+from orchestrator.voting.threshold_search import HALF_WAY_ROWS, LARGEST_OFFSET, ROUNDS, searched_options
 
 # A class's threshold as powers of its mean probability and of its number of rows. These lift rare classes
 # and undo a model's bias with next to nothing fitted, so they are safe on a few rows.
 _POWERS = ((0.5, 0), (1, -0.5))
-# A class with this many rows moves half of the way to its own best threshold.
-_HALF_WAY_ROWS = 30
-_ROUNDS = 2
-# One saturated probability must not drag a threshold to zero or infinity.
-_LARGEST_OFFSET = float(np.log(1000))
 
 Vector = NDArray[np.float32]
 
@@ -40,7 +35,7 @@ def class_options(classes: Indices, probabilities: Matrix) -> Floats:
         means = np.maximum(probabilities.mean(axis=0, dtype=np.float64), 1e-30)
         shared = np.array(_POWERS) @ np.log([means[present], support[present]])
         # A class with no rows gets the highest threshold.
-        offsets[1:-1, present] = np.maximum(shared - shared.max(axis=1, keepdims=True), -2 * _LARGEST_OFFSET)
+        offsets[1:-1, present] = np.maximum(shared - shared.max(axis=1, keepdims=True), -2 * LARGEST_OFFSET)
         offsets[-1] = _ascend(classes, probabilities, support)
     thresholds = np.exp(offsets)
     return np.asarray(thresholds / thresholds.mean(axis=1, keepdims=True))
@@ -70,7 +65,7 @@ def _ascend(classes: Indices, probabilities: Matrix, support: Indices) -> Floats
         winners[rows] = labels
         count(rows, 1)
 
-    for _ in range(_ROUNDS):
+    for _ in range(ROUNDS):
         for label, rows in contended.items():
             # `label` stands aside, and takes each row back where its offset is below the row's margin.
             held = rows[winners[rows] == label]
@@ -82,14 +77,14 @@ def _ascend(classes: Indices, probabilities: Matrix, support: Indices) -> Floats
             order = np.argsort(-margins)
             gains = _gains(label, rivals[order], classes[rows[order]], hits, chosen, support)
             if (best := _best_offset(margins[order], gains)) is not None:
-                offsets[label] = best * support[label] / (support[label] + _HALF_WAY_ROWS)
+                offsets[label] = best * support[label] / (support[label] + HALF_WAY_ROWS)
             give(rows[margins > offsets[label]], label)
     return offsets.astype(np.float64)
 
 
 def _best_offset(margins: Matrix, gains: Floats) -> float | None:
     """For falling margins: 0 if that is as good as any cut, and None if they are all alike."""
-    edges = margins.clip(-_LARGEST_OFFSET, _LARGEST_OFFSET)
+    edges = margins.clip(-LARGEST_OFFSET, LARGEST_OFFSET)
     cuts = np.flatnonzero(edges[:-1] > edges[1:])
     if not len(cuts):
         return None
@@ -135,13 +130,17 @@ def threshold_options(targets: Targets, truth: Matrix, probabilities: Matrix) ->
     for target in targets.scored:
         columns = targets.columns(target)
         gold, block = truth[:, columns], probabilities[:, columns]
+        excluded = _excluded(targets, target, probabilities, options)
         if target.kind == "multiclass":
             own = UNTUNED * class_options(*_known_classes(gold, block))
         else:
             macro = target.kind == "binary" and target.metric == "macro_f1"
-            excluded = _excluded(targets, target, probabilities, options)
             pairs = zip(np.ascontiguousarray(gold.T), np.ascontiguousarray(block.T), strict=True)
             own = np.stack([_cut_options(*pair, macro, excluded) for pair in pairs], axis=1)
+        if target.metric not in MEAN_F1:
+            # F1's options are cheap and steady, so they stay as rivals and as places to start from.
+            starts = np.vstack([np.full(target.width, UNTUNED), own[1:]])
+            own = searched_options(target, gold, block, excluded, starts)
         options.append(own.astype(np.float32))
     return options
 
@@ -171,6 +170,16 @@ def option_counts(
             found = [[each.sum(axis=1) for each in (yes & said, said, yes)] for yes, said in answers]
         counts.append(np.stack(found, axis=1))
     return counts
+
+
+def option_decisions(
+    targets: Targets, target: Target, probabilities: Matrix, options: list[Matrix], option: int
+) -> Matrix:
+    """The target's columns as they are scored, under one of its options."""
+    own = options[targets.scored.index(target)][option]
+    decisions = _decide_block(target, probabilities[:, targets.columns(target)], own)
+    decisions[_excluded(targets, target, probabilities, options)] *= 0
+    return decisions
 
 
 def _decide_block(target: Target, block: Matrix, thresholds: Vector) -> Matrix:

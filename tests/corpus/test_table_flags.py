@@ -206,7 +206,7 @@ def test_numbered_labels_in_a_file_with_no_header():
         (LEVELS, "--label aim --metric f1", "for a binary target, but aim is multiclass"),
         (LEVELS, "--label aim --kind binary", "or leave out --kind binary"),
         (LEVELS, "--label aim --kind aym=binary", "no target 'aym'. Did you mean 'aim'"),
-        (LEVELS, "--label aim --metric accuracy", "Choose from: f1, macro_f1"),
+        (LEVELS, "--label aim --metric auc", "Choose from: f1, macro_f1"),
         (LEVELS, "--label rude --positive yess", "rude has no label 'yess'"),
         (LEVELS, "--label aim --parent aim=rude", "'rude' is given by no --label"),
         (LEVELS, "--label aim --label rude --parent aim=rude", "set --missing aim=NULL"),

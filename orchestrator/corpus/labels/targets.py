@@ -8,6 +8,7 @@ import numpy as np
 
 from orchestrator.corpus.io.tables import Table
 from orchestrator.corpus.labels.cells import as_number, has_lists, names_in
+from orchestrator.corpus.labels.metric import with_metric
 from orchestrator.corpus.task import TargetSpec, Task, label_key
 from orchestrator.errors import UserError, counted, first_few, quoted, suggest
 from orchestrator.targets import Kind, Matrix, Target, Targets
@@ -35,7 +36,8 @@ def build_targets(task: Task, train: Table | None) -> Targets:
             labels = (*(label for label in labels if label != positive), positive)
         lacks = f"{task.path}: targets.{name}.when: " * (not task.from_flags) + f"{spec.parent} has no label"
         when = tuple(_label_called(label, built[str(spec.parent)].labels, lacks) for label in spec.when)
-        built[name] = Target(name, kind, labels, spec.scored_by, spec.parent, when, spec.auxiliary)
+        target = Target(name, kind, labels, parent=spec.parent, when=when, auxiliary=spec.auxiliary)
+        built[name] = with_metric(task, target)
     return Targets(tuple(built.values()))
 
 
@@ -105,7 +107,7 @@ def _kind(task: Task, name: str, labels: tuple[str, ...]) -> Kind:
     if kind != "binary" and (spec.positive or spec.metric == "f1"):
         raise UserError(
             f"The metric f1 and a positive label are for a binary target, but {name} is {kind}: {listed}. "
-            "Without them it is scored by macro_f1."
+            f"Without them it is scored by {'macro_f1' if spec.scored_by == 'f1' else spec.scored_by}."
         )
     return kind
 
