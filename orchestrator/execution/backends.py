@@ -229,7 +229,7 @@ class RayBackend(Protocol):
 def ray_backend(
     address: str | None, request: ResourceRequest, scratch: Path, warn: Callable[[str], None]
 ) -> Iterator[RayBackend]:
-    """Refuses wishes that cannot be met. `scratch` is for Ray's files, in the workspace."""
+    """Refuses a resource request that cannot be met. `scratch` is for Ray's files, in the workspace."""
     if address is None:
         yield LocalRay(request)
     else:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-SECONDS_PER_LOOK = 1.0
+POLL_SECONDS = 1.0
 
 
 @contextlib.contextmanager
@@ -32,11 +32,11 @@ def _watch(scratch: Path) -> None:
     ended = False
     while not ended:
         # The pipe closes when the parent leaves the block or dies.
-        ended = bool(select.select([sys.stdin], [], [], SECONDS_PER_LOOK)[0])
+        ended = bool(select.select([sys.stdin], [], [], POLL_SECONDS)[0])
         started = {process for process in started if process.is_running()}
         if ended:
             started.update(_at_home_in(scratch))
-        # An orphan is no longer the parent's descendant, but may have started others since the last look.
+        # An orphan is no longer the parent's descendant, but may have started others since the last poll.
         for root in [parent, *started] if ended else [parent]:
             with contextlib.suppress(psutil.Error):
                 started.update(
@@ -51,7 +51,7 @@ def _watch(scratch: Path) -> None:
 
 
 def _at_home_in(scratch: Path) -> Iterator[psutil.Process]:
-    """Finds those that were started, and orphaned, since the last look. Only they have this HOME."""
+    """Finds those that were started, and orphaned, since the last poll. Only they have this HOME."""
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error):
             if Path(process.environ().get("HOME", "")).parent == scratch:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import ray
 from ray import tune
@@ -19,15 +19,18 @@ from orchestrator.execution.job_queue import JOB_QUEUE, Activity, JobQueue
 from orchestrator.execution.worker import await_files
 from orchestrator.execution.worker_pool import NODE_LABEL, Nodes, WorkerPool
 from orchestrator.search.jobs import ChunkJob, FoldJob, Job, TrialJobs
-from orchestrator.search.planner import Assignment, Planner
 from orchestrator.search.scoring import with_next_fold
 from orchestrator.storage.records import Trial
 from orchestrator.storage.sweeps import Sweep
 
+# Each trial's process loads this module, and would spend seconds on the planner's torch and Optuna.
+if TYPE_CHECKING:
+    from orchestrator.search.planner import Assignment, Planner
+
 _sweep = lru_cache(maxsize=1)(Sweep)
 
-SECONDS_PER_LOOK = 0.5
-# What Ray raises while it starts a dead board again.
+POLL_SECONDS = 0.5
+# What Ray raises while it starts a dead job queue again.
 QUEUE_UNAVAILABLE = ray.exceptions.ActorUnavailableError
 
 
@@ -76,12 +79,14 @@ class _OutOfTime(BaseException):
 
 
 class Tuning:
-    def __init__(self, planner: Planner, nodes: Nodes, deadline: float, warn: Callable[[str], None]) -> None:
+    def __init__(
+        self, planner: "Planner", nodes: Nodes, deadline: float, warn: Callable[[str], None]
+    ) -> None:
         """Starts the workers, which get ready in the background. `deadline` is by `time.monotonic`."""
         self.planner, self.scratch, self.deadline = planner, nodes.scratch, deadline
         # All but the workers stay with the driver, so another node's death takes nothing else with it.
         self.here = {NODE_LABEL: ray.get_runtime_context().get_node_id()}
-        # A new board is empty. Its death ends the trials' calls, and they post their jobs again.
+        # A new queue is empty. Its death ends the trials' calls, and they post their jobs again.
         job_queue = ray.remote(JobQueue).options(
             name=JOB_QUEUE, num_cpus=0, label_selector=self.here, max_restarts=-1
         )
@@ -90,7 +95,7 @@ class Tuning:
         self.pool.tend()
 
     def run(
-        self, first: Assignment, on_trial: Callable[[Trial], None], on_activity: Callable[[Activity], None]
+        self, first: "Assignment", on_trial: Callable[[Trial], None], on_activity: Callable[[Activity], None]
     ) -> None:
         """Returns when no trial is called for or the time is up."""
 
@@ -101,11 +106,11 @@ class Tuning:
             on_trial(trial)
             return trial
 
-        def look() -> None:
+        def poll() -> None:
             if time.monotonic() >= self.deadline:
                 raise _OutOfTime
             with contextlib.suppress(QUEUE_UNAVAILABLE, ray.exceptions.GetTimeoutError):
-                activity = ray.get(self.job_queue.activity.remote(), timeout=SECONDS_PER_LOOK)
+                activity = ray.get(self.job_queue.activity.remote(), timeout=POLL_SECONDS)
                 if activity.disk_full:
                     raise OSError(errno.ENOSPC, activity.disk_full)
                 self.planner.throughput = activity.throughput
@@ -128,7 +133,7 @@ class Tuning:
             run_config=tune.RunConfig(
                 name="tune",
                 storage_path=str(self.scratch),
-                callbacks=[_Every(look)],
+                callbacks=[_Every(poll)],
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
                 verbose=0,
             ),
@@ -153,7 +158,7 @@ class _DriverOnly:
 
 class _PlannerSearch(_DriverOnly, Searcher):
     def __init__(
-        self, planner: Planner, first: Assignment, deadline: float, record: Callable[[Trial], Trial]
+        self, planner: "Planner", first: "Assignment", deadline: float, record: Callable[[Trial], Trial]
     ) -> None:
         super().__init__(metric="score", mode="max")
         self.planner, self.deadline, self.record = planner, deadline, record
@@ -193,11 +198,11 @@ class _PlannerScheduler(_DriverOnly, FIFOScheduler):
 
 
 class _Every(_DriverOnly, tune.Callback):
-    def __init__(self, look: Callable[[], None]) -> None:
-        self.look = look
+    def __init__(self, poll: Callable[[], None]) -> None:
+        self.poll = poll
         self.due = 0.0
 
     def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
         if time.monotonic() >= self.due:
-            self.look()
-            self.due = time.monotonic() + SECONDS_PER_LOOK
+            self.poll()
+            self.due = time.monotonic() + POLL_SECONDS

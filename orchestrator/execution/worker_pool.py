@@ -72,18 +72,18 @@ class CheckedNodes(Nodes):
         self._wanted = wanted
         give_up = time.monotonic() + SECONDS_FOR_FIRST_CHECK
         while True:
-            if faults := self._hear(self.alive(), seconds=0.5):
+            if faults := self._collect_faults(self.alive(), seconds=0.5):
                 raise UserError("\n".join(faults))
             if not self._asked or time.monotonic() > give_up:
                 return
 
     def usable(self) -> dict[str, Machine]:
         alive = self.alive()
-        for fault in self._hear(alive, seconds=0):
+        for fault in self._collect_faults(alive, seconds=0):
             self._warn(f"A node that joined gets no work. {fault}")
         return {node: machine for node, machine in alive.items() if node in self._fit}
 
-    def _hear(self, alive: dict[str, Machine], seconds: float) -> list[str]:
+    def _collect_faults(self, alive: dict[str, Machine], seconds: float) -> list[str]:
         for node in alive.keys() - self._seen:
             self._seen.add(node)
             if self._wanted(alive[node]):
