@@ -16,8 +16,9 @@ demo: $(INSTALLED)
 	$(BIN)/orchestrator sweep demo --space quick --time-budget 2m
 	$(BIN)/orchestrator ensemble demo
 
+# In the files' own order, the long sweeps of tests/commands come first and no worker idles at the end.
 test: $(INSTALLED)
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -1,4 +1,6 @@
+import gc
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -11,6 +13,8 @@ os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ["OMP_NUM_THREADS"] = "1"
 for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "ORCHESTRATOR_WORKSPACE", "ORCHESTRATOR_DATA"):
     os.environ.pop(name, None)
+# At the default of 700, the collector keeps walking the millions of objects that the libraries import.
+gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session")
@@ -41,3 +45,27 @@ def made_up_data(tmp_path_factory):
     write_pcl(folder / "pcl")
     write_olid(folder / "olid")
     return folder
+
+
+@pytest.fixture(scope="session")
+def empty_database(tmp_path_factory):
+    """MLflow's, to be copied, since making one takes seconds."""
+    from orchestrator.storage.workspace import Workspace
+    from orchestrator.tracking.database import prepare_database
+
+    workspace = Workspace(tmp_path_factory.mktemp("empty"))
+    prepare_database(workspace)
+    return workspace.mlflow_database
+
+
+@pytest.fixture(scope="session")
+def with_database(empty_database):
+    """Given a workspace's folder, puts an empty MLflow database in it unless it has one, and returns it."""
+
+    def provide(root):
+        root.mkdir(parents=True, exist_ok=True)
+        if not (root / empty_database.name).exists():
+            shutil.copy(empty_database, root)
+        return root
+
+    return provide

@@ -22,8 +22,9 @@ from orchestrator.search.space_files import load_space
 from orchestrator.storage.workspace import Workspace, sqlite_url
 from orchestrator.tracking.store import tracking_uri
 from orchestrator.tracking.trials import fill_in
+from tests.commands.conftest import here, without_ray  # noqa: F401
 from tests.disk.workspaces import sweep_here, write_table
-from tests.sweeping import ONE_CORE, command, prepare, run_trials
+from tests.sweeping import prepare, run_trials
 
 FIXTURES = Path(__file__).parent / "fixtures"
 # Those that a user may rely on. How a trial is scored may improve.
@@ -197,23 +198,27 @@ def test_runs_keep_their_notes_when_their_trials_are_scored_again(stored):
     assert after.data.metrics["score"] == pytest.approx(trial.score - 0.1)
 
 
-def test_a_sweep_with_copies_keeps_its_hold_out_and_a_new_one_does_not_inherit_it(stored):
+@pytest.mark.usefixtures("without_ray")
+def test_a_sweep_with_copies_keeps_its_hold_out_and_a_new_one_does_not_inherit_it(stored, here):  # noqa: F811
     workspace = Workspace(stored / "workspace")
     old, _ = workspace.latest_sweep("tickets")
     held = old.heldout()["test"].texts
     table = [stored / "tickets.csv", "--text", "body", "--label", "queue", "--id", "post_id", "--folds", 3]
     where = ["--workspace", workspace.root]
 
-    said = command("sweep", *table, "--space", stored / "space.yaml", "--trials", 2, *where).stdout
+    def sweep(space, trials):
+        done = here("sweep", *table, "--space", stored / space, "--trials", trials, *where)
+        assert "Traceback" not in done.stdout + done.stderr
+        return done.stdout
+
+    said = sweep("space.yaml", 2)
     assert format_1.NOTE in said and "Carrying on" in said
     carried, _ = workspace.latest_sweep("tickets")
     assert (carried.folder, carried.cleaning, carried.heldout()["test"].texts) == (old.folder, (), held)
 
     space = yaml.safe_load((stored / "space.yaml").read_text())
     (stored / "fixed.yaml").write_text(yaml.safe_dump({**space, "threshold": 0.5}))
-    said = command(
-        "sweep", *table, "--space", stored / "fixed.yaml", "--trials", 1, *where, env=ONE_CORE
-    ).stdout
+    said = sweep("fixed.yaml", 1)
     new, _ = workspace.latest_sweep("tickets")
     assert format_1.NOTE not in said and new.cleaning == ("normalise",)
     assert set(workspace.sweep_folders("tickets")) == {old.folder, new.folder}

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from orchestrator.cli.command import run
+from tests.sweeping import run_trials
 
 
 @pytest.fixture
@@ -25,3 +26,9 @@ def here(capfd, monkeypatch):
         return SimpleNamespace(stdout=stdout, stderr=stderr)
 
     return call
+
+
+@pytest.fixture
+def without_ray(monkeypatch):
+    """`sweep` does its jobs in this process, for tests of what comes before and after them."""
+    monkeypatch.setattr("orchestrator.sweep.search", lambda planner, *_, **__: run_trials(planner))

@@ -17,7 +17,8 @@ from tests.commands.watching import PATIENCE, Watched, folds_in
 from tests.sweeping import LEARNS, command, command_line, json_of, write_space
 
 PRIVATE_MOUNTS = ["unshare", "--map-root-user", "--mount"]
-OF_A_SWEEP = ("RayTrainWorker", "TrainController", "TrialActor", "ray::Board", "Synchronization", "Cleaner")
+JOB_QUEUE = "ray::JobQueue"
+OF_A_SWEEP = ("RayTrainWorker", "TrainController", "TrialActor", JOB_QUEUE, "Synchronization", "Cleaner")
 
 
 def arguments_for(folder, encoder, data):
@@ -40,9 +41,9 @@ def hiding(workspace):
 
 
 @pytest.fixture(scope="module")
-def run(tmp_path_factory, tiny, made_up_data):
+def run(tmp_path_factory, tiny, made_up_data, with_database):
     folder = tmp_path_factory.mktemp("cluster")
-    workspace, seen = folder / "runs", SimpleNamespace(refusal=None)
+    workspace, seen = with_database(folder / "runs"), SimpleNamespace(refusal=None)
     arguments = [*arguments_for(folder, tiny["bert"], made_up_data), "--gpus-per-worker", 0.5]
 
     def worked(node):
@@ -65,8 +66,8 @@ def run(tmp_path_factory, tiny, made_up_data):
 
             late, without_gpu = cluster.add(cpus=1, gpus=1), cluster.add(cpus=1)
             stranger = hiding(workspace) and cluster.add(cpus=1, gpus=1, wrapper=hiding(workspace))
-            for process in head.processes("ray::Board"):
-                process.kill()
+            [job_queue] = head.processes(JOB_QUEUE)
+            job_queue.kill()
             unfinished = len(trials())
             sweep.until(lambda: worked(late) and (not stranger or "gets no work" in sweep.output))
             sweep.until(lambda: all(trial.state in ("complete", "pruned") for trial in trials()[:unfinished]))

@@ -1,5 +1,6 @@
 """A disk that fills up under a running sweep."""
 
+import os
 import shlex
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from tests.sweeping import LEARNS, ONE_CORE, command_line, write_space
 # The filler takes all the room once the first fold is stored.
 SCRIPT = """
 mount -t tmpfs -o size=32m none disk || exit
+cp -r runs disk
 (until ls disk/runs/tasks/*/sweeps/*/trials/*/fold-* >/dev/null 2>&1; do sleep 0.1; done
  cat /dev/zero >disk/filler 2>/dev/null) &
 timeout 300 {sweep}; echo "sweep: $?"
@@ -35,11 +37,12 @@ run(Parser("noisy", ""), main)
 """
 
 
-def test_the_sweep_stops_with_a_message_and_fails_no_trial(tmp_path, tiny, made_up_data):
+def test_the_sweep_stops_with_a_message_and_fails_no_trial(tmp_path, tiny, made_up_data, with_database):
     private = ["unshare", "--map-root-user", "--mount"]
     if sys.platform != "linux" or subprocess.run([*private, "true"], capture_output=True).returncode:
         pytest.skip("this user may not mount a small file system")
     (tmp_path / "disk").mkdir()
+    with_database(tmp_path / "runs")
     # Folds long enough that the worker is the first to find the disk full.
     space = write_space(tmp_path, LEARNS | {"encoder": tiny["bert"], "rows_per_epoch": 1600})
     commands = {
@@ -64,5 +67,8 @@ def test_the_sweep_stops_with_a_message_and_fails_no_trial(tmp_path, tiny, made_
 
 
 def test_a_full_log_does_not_swallow_the_message(tmp_path):
-    done = subprocess.run([sys.executable, "-E", "-c", NOISY], cwd=tmp_path, capture_output=True, text=True)
+    # An unbuffered line would fail in `print`, and not when the log is flushed.
+    buffered = os.environ | {"PYTHONUNBUFFERED": ""}
+    line = [sys.executable, "-c", NOISY]
+    done = subprocess.run(line, cwd=tmp_path, env=buffered, capture_output=True, text=True)
     assert done.returncode == 2 and "The disk is full" in done.stderr and not done.stdout

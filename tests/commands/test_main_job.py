@@ -1,11 +1,11 @@
-"""Sweep, ensemble, predict and the UI, as a user runs them: through real Ray, Optuna and MLflow."""
+"""Sweep, ensemble and predict, as a user runs them: through real Ray, Optuna and MLflow."""
 
 import json
 import os
 import re
 import shutil
-import socket
-import urllib.request
+from contextlib import redirect_stderr, redirect_stdout
+from io import StringIO
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,11 +13,13 @@ import pandas as pd
 import pytest
 from sklearn.metrics import f1_score
 
+from orchestrator import ensemble
 from orchestrator.corpus.load import load_corpus
+from orchestrator.execution.backends import LocalRay
 from orchestrator.storage.workspace import Workspace
 from orchestrator.tracking.store import tracking_uri
-from tests.commands.watching import Watched
-from tests.sweeping import LEARNS, command, json_of, write_space
+from tests.commands.watching import CloselyWatched
+from tests.sweeping import LEARNS, command, write_space
 
 TRIALS = 10
 
@@ -49,7 +51,8 @@ def job(tmp_path_factory, tiny, made_up_data):
     temporary = folder / ("long-" * 30)
     temporary.mkdir()
     environment = os.environ | {"HOME": str(home), "TMPDIR": str(temporary)}
-    with Watched("sweep", *arguments, "--workspace", workspace.name, cwd=folder, env=environment) as sweep:
+    where = ("--workspace", workspace.name)
+    with CloselyWatched("sweep", *arguments, *where, cwd=folder, env=environment) as sweep:
         sweep.until(lambda: any("RayTrainWorker" in title for title in sweep.titles))
         niceness = {each.nice() for each in sweep.left_behind() if each.name().startswith("ray::RayTrain")}
         assert sweep.finish() == 0, sweep.output
@@ -59,7 +62,11 @@ def job(tmp_path_factory, tiny, made_up_data):
             "watched": sweep,
             "nice": niceness,
         }
-    result = json_of("ensemble", "--workspace", workspace)
+    # `train` runs it as a process of its own, in test_own_table.py.
+    with redirect_stdout(StringIO()) as printed, redirect_stderr(StringIO()) as said:
+        ensemble.main(ensemble.parser().parse_args(["--json", "--workspace", str(workspace)]))
+    assert "Traceback" not in said.getvalue()
+    result = json.loads(printed.getvalue())
     return SimpleNamespace(workspace=workspace, home=home, arguments=arguments, result=result, **seen)
 
 
@@ -134,10 +141,12 @@ def test_mlflow_has_the_ensemble(job, runs):
     assert "report.html" in {each.path for each in client.list_artifacts(run.info.run_id)}
 
 
-def test_the_same_command_again_trains_and_records_nothing_new(job, runs):
+def test_the_same_command_again_trains_and_records_nothing_new(job, runs, here, monkeypatch):
+    monkeypatch.setattr(LocalRay, "running", lambda *_: pytest.fail("Ray was started"))
     before = len(runs[1]("fold"))
-    again = command("sweep", *job.arguments, "--workspace", job.workspace)
+    again = here("sweep", *job.arguments, "--workspace", job.workspace)
     assert " folds, score " not in again.stdout and len(runs[1]("fold")) == before
+    assert "Trials: " in again.stdout and "Traceback" not in again.stdout + again.stderr
 
 
 def test_the_scores(job):
@@ -198,20 +207,3 @@ def test_predict_never_overwrites_its_input(job, here, tmp_path):
         "predict", "pcl_sub1", source, "-o", tmp_path / "pipe", "--workspace", job.workspace, expect=2
     )
     assert "plain file" in refused.stderr and (tmp_path / "pipe").is_fifo()
-
-
-def test_the_ui_serves_the_workspace_on_loopback(job):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    address = f"http://127.0.0.1:{port}/api/2.0/mlflow/experiments/get-by-name?experiment_name=pcl_sub1"
-
-    with Watched("ui", "--port", port, "--workspace", job.workspace) as ui:
-        ui.until(lambda: "Ctrl-C" in ui.output)
-        token = re.search(r"token=(\w+)", ui.output)[1]
-        request = urllib.request.Request(address, headers={"Authorization": f"Bearer {token}"})
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as answer:
-            tags = json.load(answer)["experiment"]["tags"]
-        assert {"key": "mlflow.experimentKind", "value": "custom_model_development"} in tags
-        ui.process.terminate()
-        ui.finish()
-        assert not ui.beyond_loopback() and not ui.left_behind()

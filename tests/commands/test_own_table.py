@@ -29,8 +29,8 @@ def tickets(rows, seed):
 
 
 @pytest.fixture(scope="module")
-def job(tmp_path_factory, tiny):
-    workspace = tmp_path_factory.mktemp("own") / "runs"
+def job(tmp_path_factory, tiny, with_database):
+    workspace = with_database(tmp_path_factory.mktemp("own") / "runs")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("LOKY_MAX_CPU_COUNT", "1")
         model = train(

@@ -1,7 +1,7 @@
 """Every published system from its space to its predictions, with a tiny encoder."""
 
 import json
-from functools import cache
+from types import SimpleNamespace
 from zipfile import ZipFile
 
 import pandas as pd
@@ -12,7 +12,7 @@ from orchestrator.search.space_files import load_space
 from orchestrator.serving.manifest import Manifest
 from orchestrator.storage.workspace import Workspace
 from tests.corpus.layouts import PCL_TEST_ROWS
-from tests.sweeping import ONE_CORE, command, plan_space, run_trials
+from tests.sweeping import ONE_CORE, command
 
 # Space to task, encoder, members, and models for each member.
 SYSTEMS = {
@@ -35,32 +35,33 @@ SCORED = {
 }
 WEAK = {"ntu_mtl": "paper", "ntu_hmtl": "balanced"}
 
-
 # Starting Ray is most of a sweep's cost, so the others' jobs are done in this process.
-THROUGH_RAY = ("lastresort_sep", "ntu_hmtl")
+THROUGH_RAY = "lastresort_sep"
 
 
 @pytest.fixture(scope="module")
-def swept(tmp_path_factory, tiny, made_up_data):
-    """Given a space, the workspace that it was swept in."""
-    root = tmp_path_factory.mktemp("papers")
+def shared(tmp_path_factory):
+    return SimpleNamespace(root=tmp_path_factory.mktemp("papers"), built={})
 
-    @cache
-    def sweep(space):
-        task, encoder, *_ = SYSTEMS[space]
-        workspace, weak = root / ("both" if "_ens" in space else space), WEAK.get(space)
-        if space in THROUGH_RAY:
-            arguments = ["--model", tiny[encoder], "--data", made_up_data, "--workspace", workspace]
-            arguments += ["--weak", weak] if weak else []
-            printed = command("sweep", task, "--space", space, *arguments, env=ONE_CORE).stdout
-            assert ("Weak subtask_c: IND" in printed) == bool(weak)
-        else:
-            run_trials(
-                plan_space(workspace, task, made_up_data, load_space(space, [tiny[encoder]]), weak=weak)
-            )
-        return workspace
 
-    return sweep
+@pytest.fixture
+def built(shared, tiny, made_up_data, with_database, here, without_ray):
+    """Given a space, the workspace that it was swept in and what `ensemble` printed."""
+
+    def build(space):
+        if space not in shared.built:
+            task, encoder, *_ = SYSTEMS[space]
+            workspace = with_database(shared.root / ("both" if "_ens" in space else space))
+            line = ["sweep", task, "--space", space, "--model", tiny[encoder], "--data", made_up_data]
+            line += ["--workspace", workspace, *(["--weak", WEAK[space]] if space in WEAK else [])]
+            swept = command(*line, env=ONE_CORE) if space == THROUGH_RAY else here(*line)
+            assert ("Weak subtask_c: IND" in swept.stdout) == (space in WEAK)
+            assert "Traceback" not in swept.stdout + swept.stderr
+            printed = here("ensemble", task, "--json", "--workspace", workspace).stdout
+            shared.built[space] = workspace, json.loads(printed)
+        return shared.built[space]
+
+    return build
 
 
 def test_no_listed_space_is_left_out():
@@ -69,10 +70,9 @@ def test_no_listed_space_is_left_out():
 
 
 @pytest.mark.parametrize("space", SYSTEMS)
-def test_it_runs_end_to_end(swept, here, tmp_path, space):
+def test_it_runs_end_to_end(built, here, tmp_path, space):
     task, _, members, models = SYSTEMS[space]
-    workspace = swept(space)
-    result = json.loads(here("ensemble", task, "--json", "--workspace", workspace).stdout)
+    workspace, result = built(space)
     assert {split: set(scores) for split, scores in result["heldout"].items()} == SCORED[task]
     manifest = Manifest.read(Workspace(workspace).latest_ensemble(task))
     assert len(manifest.members) == members
@@ -98,19 +98,17 @@ def test_it_runs_end_to_end(swept, here, tmp_path, space):
     assert labels["id"].tolist() == [1, 2] and labels.notna().all(axis=None)
 
 
-def test_the_pcl_submission(swept, here, tmp_path):
-    workspace = swept("lastresort_ens")
-    assert swept("lastresort_ens_wrs") == workspace
-    for task in ("pcl_sub1", "pcl_sub2"):
-        here("ensemble", task, "--workspace", workspace)
+def test_the_pcl_submission(built, here, tmp_path):
+    workspace, _ = built("lastresort_ens")
+    assert built("lastresort_ens_wrs")[0] == workspace
     here("submit", "pcl_sub1", "-o", tmp_path, "--workspace", workspace)
     with ZipFile(tmp_path / "pcl_submission.zip") as archive:
         shapes = [pd.read_csv(archive.open(name), header=None).shape for name in ("task1.txt", "task2.txt")]
     assert shapes == [(PCL_TEST_ROWS, 1), (PCL_TEST_ROWS, 7)]
 
 
-def test_the_offenseval_submissions(swept, here, tmp_path):
-    workspace = swept("ntu_single")
+def test_the_offenseval_submissions(built, here, tmp_path):
+    workspace, _ = built("ntu_single")
     here("ensemble", "--per", "target", "--workspace", workspace)
     here("submit", "olid", "-o", tmp_path, "--workspace", workspace)
     assert len(list(tmp_path.iterdir())) == 6

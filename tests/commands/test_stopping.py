@@ -1,6 +1,7 @@
 """Sweeps that are interrupted, run out of time or fail."""
 
 import contextlib
+import json
 import os
 import signal
 import subprocess
@@ -11,7 +12,7 @@ import psutil
 from orchestrator.storage.workspace import Workspace
 from orchestrator.tracking.store import tracking_uri
 from tests.commands.watching import Watched, folds_in
-from tests.sweeping import LEARNS, ONE_CORE, command, do, json_of, plan, run_trials, write_space
+from tests.sweeping import LEARNS, ONE_CORE, command, do, plan, run_trials, write_space
 from tests.tracking.servers import assert_complete_record
 
 
@@ -33,13 +34,15 @@ def arguments_for(folder, data, parameters, **others):
     )
 
 
-def test_ctrl_c_and_kills_cost_no_finished_fold_and_change_no_score(tmp_path, tiny, made_up_data, here):
+def test_ctrl_c_and_kills_cost_no_finished_fold_and_change_no_score(
+    tmp_path, tiny, made_up_data, here, with_database
+):
     from mlflow import MlflowClient
 
     rates = {"low": 0.003, "high": 0.03}
     parameters = LEARNS | {"encoder": tiny["bert"], "tuned_layers": 0, "learning_rate": rates}
     parameters["rows_per_epoch"] = 800
-    workspace = tmp_path / "runs"
+    workspace = with_database(tmp_path / "runs")
     arguments = (*arguments_for(workspace, made_up_data, parameters), "--workers", 1, "--trials", 100)
     with Watched("sweep", *arguments, env=ONE_CORE, preexec_fn=as_in_a_terminal) as sweep:
         sweep.until(lambda: folds_in(workspace))
@@ -65,7 +68,8 @@ def test_ctrl_c_and_kills_cost_no_finished_fold_and_change_no_score(tmp_path, ti
     here("ensemble", "--workspace", workspace)
     assert_complete_record(MlflowClient(tracking_uri(Workspace(workspace))), stored)
     assert kept.items() <= folds_in(workspace).items()
-    assert "running" not in {each["state"] for each in json_of("status", "--workspace", workspace)["trials"]}
+    listed = json.loads(here("status", "--json", "--workspace", workspace).stdout)["trials"]
+    assert "running" not in {each["state"] for each in listed}
 
     undisturbed = run_trials(plan(tmp_path / "calm", "pcl_sub1", made_up_data, parameters, trials=2, folds=5))
     assert stored.trials()[:2] == undisturbed.sweep.trials()
@@ -94,17 +98,18 @@ with reaping(pathlib.Path({str(tmp_path)!r})):
         assert status == psutil.STATUS_ZOMBIE
 
 
-def test_a_budget_too_short_for_a_trial_says_what_would_do(tmp_path, tiny, made_up_data):
+def test_a_budget_too_short_for_a_trial_says_what_would_do(tmp_path, tiny, made_up_data, with_database):
     parameters = LEARNS | {"encoder": tiny["bert"], "epochs": 10_000, "rows_per_epoch": 10_000}
-    arguments = arguments_for(tmp_path, made_up_data, parameters)
+    arguments = arguments_for(with_database(tmp_path), made_up_data, parameters)
     with Watched("sweep", *arguments, "--time-budget", "35s", env=ONE_CORE) as sweep:
         assert sweep.finish() == 2, sweep.output
         assert "ended before one whole trial" in sweep.output and "--time-budget " in sweep.output
         assert not sweep.left_behind()
 
 
-def test_when_every_trial_fails_the_sweep_stops_with_the_cause(tmp_path, tiny, made_up_data):
+def test_when_every_trial_fails_the_sweep_stops_with_the_cause(tmp_path, tiny, made_up_data, with_database):
     parameters = LEARNS | {"encoder": tiny["bert"], "learning_rate": {"low": 1e30, "high": 1e32}}
-    stopped = command("sweep", *arguments_for(tmp_path, made_up_data, parameters), env=ONE_CORE, expect=1)
+    arguments = arguments_for(with_database(tmp_path), made_up_data, parameters)
+    stopped = command("sweep", *arguments, env=ONE_CORE, expect=1)
     assert "lower the learning rate" in stopped.stderr
     assert [trial.state for trial in Workspace(tmp_path).latest_sweep(None)[0].trials()] == ["fail"] * 4

@@ -22,14 +22,15 @@ def folds_in(workspace):
 
 
 class Watched:
+    """Notes the command's processes, and the addresses of their sockets."""
+
     def __init__(self, name, *arguments, **options):
         self._start(command_line(name, *arguments), **options)
 
     def _start(self, line, **options):
         self.file = tempfile.TemporaryFile("w+")  # noqa: SIM115
         self.process = psutil.Popen(line, stdout=self.file, stderr=subprocess.STDOUT, **options)
-        self.descendants, self.addresses, self.titles = set(), set(), set()
-        self.database_users = set()
+        self.descendants, self.addresses = set(), set()
 
     def __enter__(self):
         return self
@@ -82,6 +83,17 @@ class Watched:
         for connection in psutil.net_connections("inet"):
             if connection.pid in own:
                 self.addresses.update(end.ip for end in (connection.laddr, connection.raddr) if end)
+
+
+class CloselyWatched(Watched):
+    """Also notes the processes' titles and who opens a database, which takes a good part of a core."""
+
+    def __init__(self, name, *arguments, **options):
+        self.titles, self.database_users = set(), set()
+        super().__init__(name, *arguments, **options)
+
+    def _look(self):
+        super()._look()
         for process in (self.process, *self.descendants):
             with contextlib.suppress(psutil.Error):
                 self.titles.add(" ".join(process.cmdline()[:1]))

@@ -99,9 +99,10 @@ class User:
 
 
 @pytest.fixture(scope="module")
-def whole(tmp_path_factory, tiny):
+def whole(tmp_path_factory, tiny, with_database):
     """Two swept tasks, with their ensembles and an export, and a copy of it all."""
     home = tmp_path_factory.mktemp("damage") / "home"
+    with_database(home / "runs")
     users = {task: User(home, tiny["bert"], task) for task in KINDS}
     with pytest.MonkeyPatch.context() as patch:
         # So that a fold which `ensemble` trains again comes out the same.
@@ -119,7 +120,10 @@ def whole(tmp_path_factory, tiny):
 
 
 @pytest.fixture
-def stored(whole):
+def stored(whole, monkeypatch):
+    # Rendering the pictures reads no stored file, and is much of each `ensemble`'s time.
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+    monkeypatch.setattr("orchestrator.reporting.plots.plots", lambda _: [])
     shutil.rmtree(whole.home)
     subprocess.run(["cp", "-a", whole.home.with_name("copy"), whole.home], check=True)
     return whole

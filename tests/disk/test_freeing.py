@@ -38,8 +38,8 @@ for name, write in {
         filler.write_bytes(bytes(2**21))
     filler.open("r+b").truncate(filler.stat().st_size - 4096)
     try:
-        with atomic(workspace.root / name) as draft:
-            write(draft)
+        with atomic(workspace.root / name) as temporary:
+            write(temporary)
     except Exception as error:
         assert is_disk_full(error) and not (workspace.root / name).exists(), error
     else:
@@ -82,7 +82,7 @@ def test_freeing_keeps_what_cannot_be_computed_again_or_is_being_read(planned, c
     assert free("weights")["freed"] > 0 and not sweep.kept_weights(0) and sweep.out_of_fold(0, 2).size
 
 
-def test_a_sweep_deletes_dead_drafts_and_no_live_one(tmp_path):
+def test_a_sweep_deletes_dead_temporary_files_and_no_live_one(tmp_path):
     other = Workspace(tmp_path)
     with other.working("other"), atomic(other.tokens_file("key")) as live:
         live.touch()
@@ -117,7 +117,7 @@ def test_a_second_sweep_names_a_first_that_has_yet_to_sign(tmp_path, monkeypatch
         thread.join()
 
 
-def test_a_draft_is_flushed_before_its_rename_and_its_folder_after(tmp_path, monkeypatch):
+def test_a_temporary_file_is_flushed_before_its_rename_and_its_folder_after(tmp_path, monkeypatch):
     flushed, path = [], tmp_path / "fold"
     monkeypatch.setattr(os, "fsync", lambda file: flushed.append((os.fstat(file).st_ino, path.exists())))
     with atomic(path) as temporary:

@@ -79,7 +79,7 @@ def test_a_trial_that_is_best_at_one_label_keeps_its_weights(tmp_path):
 
 
 @pytest.mark.parametrize("state", ["waiting", "complete", "pruned", "fail"])
-def test_progress_stays_only_while_its_trial_waits(tmp_path, state):
+def test_a_checkpoint_stays_only_while_its_trial_waits(tmp_path, state):
     sweep = begin(tmp_path)
     trial = Trial(0, Recipe(""), "", None, state, (0.5,))
     sweep.save_trial(trial)

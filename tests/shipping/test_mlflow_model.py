@@ -79,13 +79,13 @@ def records(frame):
 
 
 @pytest.fixture(scope="module")
-def store(tmp_path_factory, mixed, tfidf_only):
+def store(tmp_path_factory, mixed, tfidf_only, with_database):
     """A workspace that was moved after two models were registered in it."""
     folder = tmp_path_factory.mktemp("store")
     # As `ensemble` saves them. A file of another mode is copied, and not linked.
     for path in mixed.rglob("*.safetensors"):
         path.chmod((mixed / "ensemble.json").stat().st_mode)
-    workspace, sweep = swept(folder / "before")
+    workspace, sweep = swept(with_database(folder / "before"))
     experiment = Experiment(workspace, sweep)
     uris = [logged(experiment, ensemble, "ticket queue") for ensemble in (tfidf_only, mixed, mixed)]
     assert uris == [f"models:/ticket queue/{number}" for number in (1, 2, 2)]

@@ -2,18 +2,8 @@ import shutil
 
 import pytest
 
-from orchestrator.storage.workspace import Workspace
-from orchestrator.tracking.database import prepare_database
 from tests.shipping.ensembles import swept
 from tests.tracking.servers import MlflowServer
-
-
-@pytest.fixture(scope="session")
-def empty_database(tmp_path_factory):
-    """To be copied, since making one takes seconds."""
-    workspace = Workspace(tmp_path_factory.mktemp("empty"))
-    prepare_database(workspace)
-    return workspace.mlflow_database
 
 
 @pytest.fixture

@@ -25,7 +25,7 @@ class Killed(BaseException):
 
 @contextmanager
 def killed_after(calls, names):
-    """Ends the block once that many calls of such names have returned, before their caller hears the reply.
+    """Ends the block once that many calls of such names have returned, before their caller gets the reply.
 
     The list that it yields is not empty if it did.
     """

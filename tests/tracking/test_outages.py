@@ -4,6 +4,7 @@ import os
 import shutil
 import sqlite3
 from contextlib import closing
+from functools import partial
 
 import pytest
 
@@ -99,7 +100,8 @@ def test_another_workspace_on_the_server_is_left_alone_even_under_the_same_path(
 def test_a_locked_database_loses_nothing(local, monkeypatch):
     workspace, sweep = local
     said = []
-    # Its first failure is enough, as each takes SQLite's five seconds.
+    # Each attempt would wait for the lock for five seconds, twice.
+    monkeypatch.setattr(sqlite3, "connect", partial(sqlite3.connect, timeout=0.2))
     monkeypatch.setattr(background, "FAILURES_UNSAID", 0)
     with closing(sqlite3.connect(workspace.mlflow_database)) as holder:
         holder.execute("BEGIN EXCLUSIVE")

@@ -24,7 +24,7 @@ JSON = {"Content-Type": "application/json"}
 
 @pytest.fixture(scope="module")
 def ui(tmp_path_factory, empty_database):
-    workspace, sweep = swept(tmp_path_factory.mktemp("ui"))
+    workspace, sweep = swept(tmp_path_factory.mktemp("ui") / "mes données 100%20 #?")
     store_trial(sweep, 0, "complete")
     workspace.mlflow_database.write_bytes(empty_database.read_bytes()[:10_000])
     with socket.create_server(("127.0.0.1", 0)) as free:
@@ -37,6 +37,7 @@ def ui(tmp_path_factory, empty_database):
         yield SimpleNamespace(watched=watched, port=port, token=token, sweep=sweep)
         watched.process.terminate()
         assert watched.finish() == 130 and watched.output.count(token) == 1, watched.output
+        assert watched.addresses and not watched.beyond_loopback() and not watched.left_behind()
 
 
 def ask(ui, path, headers=None, method="GET", body=None):
@@ -54,6 +55,12 @@ def test_nothing_is_served_without_the_token(ui):
         assert ask(ui, path, {"Authorization": f"Bearer {ui.token}"}).status == 200
     assert [ask(ui, f"/?token={token}").status for token in ("", "%C3%A9", "0" * 48)] == [403] * 3
     assert ask(ui, REGISTER, JSON, "POST", {"name": "theirs"}).status == 403
+
+
+def test_the_workspaces_experiment_opens_in_the_view_of_runs(ui):
+    answer = ask(ui, EXPERIMENT.replace("ajax-api", "api"), {"Authorization": f"Bearer {ui.token}"})
+    tags = json.loads(answer.text)["experiment"]["tags"]
+    assert {"key": "mlflow.experimentKind", "value": "custom_model_development"} in tags
 
 
 def test_the_link_leaves_a_cookie_that_serves_its_own_pages_alone(ui):
