@@ -30,6 +30,7 @@ from benchmarks.pcl_rows import read_split
 from orchestrator.models.encoders import Encoder
 from orchestrator.models.fetching import fetch_encoder
 from orchestrator.models.network import pretrained_network
+from orchestrator.models.tokenization import Window
 from orchestrator.models.tokens import Tokens, tokenize
 from orchestrator.recipe import Recipe
 from orchestrator.targets import Target, Targets
@@ -150,7 +151,7 @@ def prepare(folder: Path, model: str, data: Path | None, rows: int) -> tuple[Enc
     if data:
         encoder, split = fetch_encoder(MODELS[model], folder / "encoder"), read_split(data, "train")
         chosen = rng.permutation(len(split.texts))[:rows]
-        tokens = tokenize(encoder.load_tokenizer(), [split.texts[row] for row in chosen], MAX_TOKENS)
+        tokens = tokenize(encoder.load_tokenizer(), [split.texts[row] for row in chosen], Window(MAX_TOKENS))
         labels = np.array(split.labels)[chosen]
     else:
         encoder = fetch_encoder(random_encoder(folder / "random", *SHAPES[model]), folder / "encoder")

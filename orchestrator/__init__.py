@@ -13,11 +13,14 @@ if TYPE_CHECKING:
 __all__ = ["SweepError", "UserError", "load_ensemble", "train"]
 
 
-def load_ensemble(folder: str | os.PathLike[str]) -> "Labeller":
-    """Open a saved ensemble or its export. `predict(texts)` gives a DataFrame with a row for each text."""
+def load_ensemble(folder: str | os.PathLike[str], trust_code: bool = False) -> "Labeller":
+    """Open a saved ensemble or its export. `predict(texts)` gives a DataFrame with a row for each text.
+
+    `trust_code` lets an ensemble import the head or pooling that it was trained with as a plug-in.
+    """
     from orchestrator.shipped import open_folder
 
-    return open_folder(Path(folder).expanduser())
+    return open_folder(Path(folder).expanduser(), trust_code)
 
 
 def __getattr__(name: str) -> Any:

@@ -36,7 +36,9 @@ class Trained:
     # By target, from a label's key to the value that the DataFrame had for it.
     _values: dict[str, dict[str, Any]] = field(repr=False)
 
-    def predict(self, texts: Iterable[str] | pd.DataFrame, ungated: bool = False) -> pd.DataFrame:
+    def predict(
+        self, texts: Iterable[str | Sequence[str]] | pd.DataFrame, ungated: bool = False
+    ) -> pd.DataFrame:
         """As a loaded ensemble's, with labels of the type that they had in the DataFrame."""
         labels = self._ensemble.predict(texts, ungated)
         for name, values in self._values.items():
@@ -46,7 +48,8 @@ class Trained:
 
     @cached_property
     def _ensemble(self) -> Labeller:
-        return open_folder(self.path)
+        # The caller named any plug-in that it has.
+        return open_folder(self.path, trust_code=True)
 
 
 def train(

@@ -32,6 +32,7 @@ def parser() -> Parser:
     )
     parser.add_argument("--model", metavar="ID", help="the student's encoder (default: MiniLM)")
     parser.add_argument("--epochs", type=at_least(1), metavar="N", help="default: 2")
+    parser.add_trust()
     parser.add_json()
     add_layout_flags(parser)
     return parser
@@ -73,12 +74,20 @@ def _distill(
 
     check_output()
     manifest = Manifest.read(teacher)
-    wanted = Wanted(arguments.text, trained_on=manifest.text_columns, table=manifest.table)
+    manifest.allow_code(teacher, arguments.trust_code)
+    wanted = Wanted(
+        arguments.text, trained_on=manifest.text_columns, table=manifest.table, cleaning=manifest.cleaning
+    )
     files = [TextFile(file, wanted, layout_of(arguments)) for file in arguments.unlabelled]
 
     from orchestrator.cli.scoreboard import print_student
     from orchestrator.distilling.comparison import compare
-    from orchestrator.distilling.saving import save_as_ensemble, save_for_transformers
+    from orchestrator.distilling.saving import (
+        pipeline_notes,
+        save_as_ensemble,
+        save_for_transformers,
+        suits_transformers,
+    )
     from orchestrator.distilling.student import choose_student, train_student
     from orchestrator.distilling.targets import (
         labelled_targets,
@@ -102,21 +111,19 @@ def _distill(
     )
     if texts:
         with output.bar("Labelling the other texts", len(texts)) as advance:
-            transfer_set = joined(transfer_set, unlabelled_targets(Ensemble(teacher), texts, advance))
+            labelled = unlabelled_targets(Ensemble(teacher, arguments.trust_code), texts, advance)
+            transfer_set = joined(transfer_set, labelled)
     with output.meter("Training the student") as show:
         recipe = replace(recipe, epochs=arguments.epochs or recipe.epochs)
         student = train_student(recipe, encoder, sweep, transfer_set, show)
     output.say(*student.notes)
 
-    for_pipeline = len(sweep.targets.scored) == 1
+    for_pipeline = suits_transformers(student, manifest)
     with staged(arguments.output, check_output) as temporary:
         save_as_ensemble(temporary, student, manifest)
         if for_pipeline:
             save_for_transformers(temporary, student, sweep.targets)
-    if for_pipeline and sweep.cleaning:
-        output.say(f"A pipeline leaves out the task's cleaning ({', '.join(sweep.cleaning)}): do that first.")
-    if for_pipeline and len(manifest.text_columns) > 1:
-        output.say(f"Give a pipeline these columns, a line each: {', '.join(manifest.text_columns)}.")
+    output.say(*pipeline_notes(student, manifest) * for_pipeline)
     comparison = compare(sweep, teacher, arguments.output, output.bar)
     print_student(output, sweep.targets, comparison)
     return comparison, for_pipeline

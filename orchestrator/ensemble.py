@@ -92,7 +92,8 @@ def _build(arguments: Namespace, workspace: "Workspace", sweep: "Sweep", call: "
     columns = call.text_column, *call.more_text_columns
     folder = save(workspace, sweep, choice, *columns, table=call.table, retrain=retrain, tell=progress.say)
     # The folder itself is scored, so the figures are those of what is shipped.
-    ensemble, heldout = Ensemble(folder), {}
+    # Its plug-ins are those that the sweep was given.
+    ensemble, heldout = Ensemble(folder, trust_code=True), {}
     for split, rows in splits.items():
         with progress.bar(f"Labelling the split {split}", len(rows)) as advance:
             heldout[split] = score_split(ensemble, sweep, choice, split, rows, advance)

@@ -33,7 +33,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def quoted(text: str, limit: int = 60) -> str:
-    return repr(text if len(text) <= limit else text[:limit] + "…")
+    return repr(text if len(text) <= limit else text[:limit] + "…").replace("\\u2029", " | ")
 
 
 def first_few(items: Iterable[str], limit: int = 5) -> str:

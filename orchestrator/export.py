@@ -29,6 +29,7 @@ def parser() -> Parser:
     parser.add_argument(
         "--text", action="append", default=[], metavar="COLUMN", help="the text column of --rows; repeats"
     )
+    parser.add_trust()
     parser.add_json()
     add_layout_flags(parser)
     return parser
@@ -58,9 +59,9 @@ def main(arguments: Namespace) -> None:
     from orchestrator.exporting.writing import write_export
 
     with staged(arguments.output, check_output) as temporary:
-        write_export(folder, temporary, precision)
+        write_export(folder, temporary, precision, arguments.trust_code)
         with output.bar("Labelling with the export, then the original", 2 * len(sample.texts)) as advance:
-            comparison = compare(folder, temporary, sample.texts, advance)
+            comparison = compare(folder, temporary, sample.texts, advance, arguments.trust_code)
     _print_comparison(output, comparison, sample, precision)
     following = command_line("predict", arguments.workspace, str(arguments.output), "FILE", "-o", "OUT.csv")
     output.say("", f"Saved in {arguments.output}", f"Next: `{following}`.")
@@ -78,8 +79,11 @@ def _sample(arguments: Namespace, folder: Path, output: "Output") -> "ComparedTe
     if is_export(folder):
         raise UserError(f"{folder} is an export already. Give the task or the saved ensemble it came from.")
     manifest = Manifest.read(folder)
+    manifest.allow_code(folder, arguments.trust_code)
     if arguments.rows:
-        wanted = Wanted(arguments.text, trained_on=manifest.text_columns, table=manifest.table)
+        wanted = Wanted(
+            arguments.text, trained_on=manifest.text_columns, table=manifest.table, cleaning=manifest.cleaning
+        )
         file = TextFile(arguments.rows, wanted, layout_of(arguments))
         output.say(*file.notes)
         return sample_of_file(file)

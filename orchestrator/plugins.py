@@ -92,19 +92,26 @@ def allow(folder: Path) -> None:
     _allowed[folder] = None
 
 
+def damaged_copies(names: Iterable[str], folder: Path) -> dict[Path, str]:
+    """Those that `folder` lacks, or that are not as they were stored, with a name for each."""
+    keys = {key: name for name in filter(is_plugin, names) if (key := _parsed(name)["digest"])}
+    return {folder / key: name for key, name in keys.items() if _digest(_read(folder / key)) != key}
+
+
 def store(names: Iterable[str], folder: Path) -> None:
     """Copies the code of those that are pinned. It is not imported."""
-    for name in filter(is_plugin, names):
-        if (key := _parsed(name)["digest"]) and _digest(_read(folder / key)) != key:
-            sources = _sources.get(key) or _read(_copy_of(name, key))
-            remove(folder / key)
-            with atomic(folder / key) as temporary:
-                for path, content in sources.items():
-                    (temporary / path).parent.mkdir(parents=True, exist_ok=True)
-                    (temporary / path).write_bytes(content)
+    for copy, name in damaged_copies(names, folder).items():
+        sources = _sources.get(copy.name) or _read(_copy_of(name, copy.name))
+        remove(copy)
+        with atomic(copy) as temporary:
+            for path, content in sources.items():
+                (temporary / path).parent.mkdir(parents=True, exist_ok=True)
+                (temporary / path).write_bytes(content)
 
 
 def _parsed(name: str) -> re.Match[str]:
+    if NAME.fullmatch(name) and ".py:" in name:
+        raise UserError(f"{name!r} names a file, not its module: write {name.replace('.py:', ':')}.")
     if (match := NAME.fullmatch(name)) is None:
         raise UserError(f"{name!r} is not module:object. For `dice` in losses.py, write losses:dice.")
     return match

@@ -32,6 +32,7 @@ def parser() -> Parser:
     )
     parser.add_argument("--keep-all", action="store_true", help="copy every input column")
     parser.add_argument("--ungated", action="store_true", help="answer a child whatever its parent's vote")
+    parser.add_trust()
     add_layout_flags(parser)
     return parser
 
@@ -50,6 +51,7 @@ def main(arguments: Namespace) -> None:
     from orchestrator.cli.spreadsheet import check_sheet
     from orchestrator.corpus.io.texts import TextFile, Wanted
     from orchestrator.exporting.destination import check_file, staged_file
+    from orchestrator.models.tokenization import cut_note
     from orchestrator.shipped import open_folder, read_manifest
 
     output = Output(sys.stderr)
@@ -63,11 +65,13 @@ def main(arguments: Namespace) -> None:
     check_suffix(arguments.output)
     check_output()
     columns = arguments.text, arguments.id, arguments.keep, arguments.keep_all
-    wanted = Wanted(*columns, trained_on=manifest.text_columns, table=manifest.table)
+    wanted = Wanted(
+        *columns, trained_on=manifest.text_columns, table=manifest.table, cleaning=manifest.cleaning
+    )
     file = TextFile(arguments.file, wanted, layout_of(arguments))
     output.say(*file.notes)
 
-    rows = LabelledRows(file, open_folder(folder), arguments.ungated, manifest.table)
+    rows = LabelledRows(file, open_folder(folder, arguments.trust_code), arguments.ungated, manifest.table)
     if arguments.output.suffix.lower() == XLSX:
         copied = ([row.id, *row.kept] for batch in file.batches() for row in batch)
         check_sheet(arguments.output, rows.header, file.count, copied)
@@ -84,6 +88,7 @@ def main(arguments: Namespace) -> None:
             f"Cells that a spreadsheet would run as a formula got an apostrophe in front: {guarded:,}. "
             "In .xlsx, .jsonl and .parquet none needs one."
         )
+    output.say(*(cut_note(count, window, "the model") for window, count in rows.cut.items()))
     output.say(f"Wrote {arguments.output}")
     output.say(*(f"Warning: {warning.message}" for warning in rows.counter.warnings()))
 

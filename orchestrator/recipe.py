@@ -1,8 +1,14 @@
 """Everything that decides one model."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Literal
+
+from orchestrator.plugins import is_plugin, unpinned
+
+# Which part of a text that is too long is read.
+Truncation = Literal["head", "head_and_tail"]
+SYMBOLS = {"alpha": "α", "gamma": "γ"}
 
 
 @dataclass(frozen=True)
@@ -13,13 +19,14 @@ class Recipe:
     tuned_layers: int | Literal["all"] = "all"
     trunk_share: float | None = None
     max_tokens: int = 256
+    # As recipes were before they could say. A search space gives new ones "head_and_tail".
+    truncation: Truncation = "head"
+    prefix: str | None = None
     pooling: str = "first"
     auxiliary: bool = False
     head: str = "mtl"
     dropout: float = 0.1
     loss: str = "plain"
-    alpha: float = 0.25
-    gamma: float = 2.0
     soft_labels: bool = False
     only: str | None = None
     rows: Literal["all", "positive"] = "all"
@@ -33,6 +40,19 @@ class Recipe:
     head_learning_rate: float | None = None
     weight_decay: float = 0.01
     schedule: Literal["linear", "constant"] = "linear"
+    # The parameters that its pooling, head and loss declare, sorted by name.
+    arguments: tuple[tuple[str, Any], ...] = ()
+
+    @classmethod
+    def of(cls, encoder: str, **settings: Any) -> "Recipe":
+        """The reverse of `settings`."""
+        arguments = sorted((name, each) for name, each in settings.items() if name not in FIELDS)
+        own = {name: each for name, each in settings.items() if name in FIELDS}
+        return cls(encoder, **own, arguments=tuple(pair for pair in arguments if pair[1] is not None))
+
+    @property
+    def plugins(self) -> list[str]:
+        return list(filter(is_plugin, (self.pooling, self.head, self.loss)))
 
     def drawn_per_epoch(self, training_rows: int) -> int:
         return training_rows if self.rows_per_epoch == "all" else self.rows_per_epoch
@@ -53,24 +73,29 @@ class Recipe:
         )
 
     def settings(self) -> dict[str, Any]:
-        """The fields that take effect, as stored and shown."""
-        fields = asdict(self)
-        return {
-            name: value for name, value in fields.items() if value is not None and takes_effect(name, fields)
-        }
+        """The fields and arguments that take effect, as stored and shown."""
+        own = {name: getattr(self, name) for name in FIELDS}
+        if self.truncation == "head":
+            del own["truncation"]
+        kept = {name: each for name, each in own.items() if each is not None and takes_effect(name, own)}
+        return kept | dict(self.arguments)
 
     def brief(self) -> str:
         """The fields that most often tell two trials apart."""
         layers = {"all": "all layers", 0: "head only", 1: "1 layer"}.get(self.tuned_layers)
         rows = "" if self.rows_per_epoch == "all" else f" of {self.rows_per_epoch}"
         sampler = f"WRS {self.balance:g}" if self.sampler == "weighted" else self.sampler
+        arguments = [
+            f"{SYMBOLS.get(name, name)} {f'{each:g}' if isinstance(each, float) else each}"
+            for name, each in self.arguments
+        ]
         parts = [
             self.only and f"only {self.only}",
-            Path(self.encoder).name,
+            Path(self.encoder if Path(self.encoder).is_absolute() else unpinned(self.encoder)).name,
             layers or f"{self.tuned_layers} layers",
-            self.pooling,
-            self.head != Recipe.head and self.head,
-            f"focal α {self.alpha:g} γ {self.gamma:g}" if self.loss == "focal" else f"{self.loss} loss",
+            unpinned(self.pooling),
+            self.head != Recipe.head and unpinned(self.head),
+            " ".join([unpinned(self.loss), *(arguments or ["loss"])]),
             self.sampler != Recipe.sampler and sampler,
             self.soft_labels and "soft",
             self.auxiliary and "aux",
@@ -79,6 +104,9 @@ class Recipe:
             f"{self.epochs} epoch{'s' * (self.epochs > 1)}{rows}",
         ]
         return ", ".join(part for part in parts if part)
+
+
+FIELDS = tuple(field.name for field in fields(Recipe) if field.name != "arguments")
 
 
 @dataclass(frozen=True)
@@ -100,8 +128,6 @@ class NgramRecipe:
 
 def takes_effect(field: str, others: dict[str, Any]) -> bool:
     """Whether `field` matters, given the fields that come before it in a recipe."""
-    if field in ("alpha", "gamma"):
-        return others.get("loss", Recipe.loss) == "focal"
     if field == "balance":
         return others.get("sampler", Recipe.sampler) == "weighted"
     if field == "trunk_share":
@@ -110,23 +136,3 @@ def takes_effect(field: str, others: dict[str, Any]) -> bool:
         layers = others.get("tuned_layers", Recipe.tuned_layers)
         return bool(layers != "all" and layers > (others.get("pooling", Recipe.pooling) == "first"))
     return True
-
-
-@dataclass(frozen=True)
-class Split:
-    """How an encoder's layers are used: `frozen` in the trunk, `tuned` above it, the rest dropped."""
-
-    frozen: int
-    tuned: int
-
-    @classmethod
-    def of(cls, recipe: Recipe, layers: int, splittable: bool) -> "Split":
-        if recipe.tuned_layers == "all" or recipe.tuned_layers >= layers or not splittable:
-            return cls(frozen=0, tuned=layers)
-        wanted = layers if recipe.trunk_share is None else max(1, round(recipe.trunk_share * layers))
-        return cls(frozen=min(wanted, layers - recipe.tuned_layers), tuned=recipe.tuned_layers)
-
-    def tuned_passes(self, recipe: Recipe, tokens: float) -> float:
-        """Tuned layers times tokens, for a text of this length. The last may run at the first token alone."""
-        at_first_token = bool(self.frozen and self.tuned) and recipe.pooling == "first"
-        return self.tuned * tokens - at_first_token * (tokens - 1)

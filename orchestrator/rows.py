@@ -9,9 +9,19 @@ import numpy as np
 
 from orchestrator.targets import Indices, Mask, Matrix, Targets
 
+# Between a row's text columns. It is Unicode's paragraph separator, which counts as white space.
+COLUMN_BREAK = "\u2029"
+
+
+def pair_texts(cells: Sequence[str]) -> str:
+    """A row's text columns as one string that keeps them apart, for an encoder to read as a pair."""
+    return (
+        cells[0] if len(cells) == 1 else COLUMN_BREAK.join(cell.replace(COLUMN_BREAK, "\n") for cell in cells)
+    )
+
 
 def join_texts(cells: Sequence[str]) -> str:
-    """A row's text columns as the one text that a model reads, in training and at prediction."""
+    """A row's text columns as lines of one text, which is what a model of release 1 reads."""
     return cells[0] if len(cells) == 1 else "\n".join(cell for cell in cells if cell.strip())
 
 
@@ -66,8 +76,6 @@ class TrainingTable:
     """What a saved model remembers of the table that it learnt from, to read and check new ones by."""
 
     id_column: str | None = None
-    # The text columns in the order in which the user named them, if the model reads them in another.
-    given_columns: tuple[str, ...] = ()
     # For each column of the label matrix, the share of its labelled rows that are positive, and their count.
     label_shares: tuple[float, ...] = ()
     labelled_rows: tuple[int, ...] = ()
@@ -79,8 +87,8 @@ class TrainingTable:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "TrainingTable":
-        tuples = {key: tuple(each) for key, each in stored.items() if isinstance(each, list)}
-        return cls(**{**stored, **tuples})
+        shares, counts = (tuple(stored.get(key, ())) for key in ("label_shares", "labelled_rows"))
+        return cls(stored.get("id_column"), shares, counts)
 
 
 @dataclass(frozen=True)
@@ -106,7 +114,7 @@ class Corpus:
     weak: Rows | None = None
     # What the user should know about what was read, a sentence each.
     notes: tuple[str, ...] = ()
-    # What `join_texts` was given, in order.
+    # In the order in which a row's text holds them.
     text_columns: tuple[str, ...] = ("text",)
     table: TrainingTable = TrainingTable()
     # The counts are of the training rows as they were read, before any were held out.

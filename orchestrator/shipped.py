@@ -14,7 +14,7 @@ def read_manifest(folder: Path) -> Manifest | Description:
     return Description.read(folder) if is_export(folder) else Manifest.read(folder)
 
 
-def open_folder(folder: Path) -> "Labeller":
+def open_folder(folder: Path, trust_code: bool = False) -> "Labeller":
     # Imported here because each needs a slow library that the other does without.
     if is_export(folder):
         from orchestrator.exporting.ensemble import ExportedEnsemble
@@ -22,4 +22,4 @@ def open_folder(folder: Path) -> "Labeller":
         return ExportedEnsemble(folder)
     from orchestrator.serving.ensemble import Ensemble
 
-    return Ensemble(folder)
+    return Ensemble(folder, trust_code)

@@ -17,6 +17,7 @@ def parser() -> Parser:
     )
     parser.add_argument("--force", action="store_true", help="replace a file that is no earlier submission")
     parser.add_data()
+    parser.add_trust()
     return parser
 
 
@@ -48,7 +49,7 @@ def main(arguments: Namespace) -> None:
         from orchestrator.serving.ensemble import Ensemble
 
         with output.bar(f"Labelling a test file with {task}", len(texts)) as advance:
-            return Ensemble(ensembles[task]).vote(texts, advance).decisions
+            return Ensemble(ensembles[task], arguments.trust_code).vote(texts, advance).decisions
 
     # A rehearsal finds a missing file, ensemble or folder before any model runs.
     with tempfile.TemporaryDirectory() as rehearsal:

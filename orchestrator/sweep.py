@@ -26,8 +26,13 @@ def parser() -> Parser:
         help="default: gpu where there is one, else table, or cpu for a built-in corpus",
     )
     parser.add_argument(
-        "--model", action="append", default=[], metavar="ID", help="replaces the space's encoders; repeats"
+        "--model",
+        action="append",
+        default=[],
+        metavar="ID",
+        help="a Hugging Face model (ID or ID@REVISION) or a folder; replaces the space's encoders; repeats",
     )
+    parser.add_argument("--prefix", metavar="TEXT", help="put before each text, such as 'query: ' for e5")
     parser.add_argument(
         "--trials", type=at_least(1), metavar="N", help="the total of complete and pruned trials to reach"
     )

@@ -3,6 +3,7 @@ description: "LastResort, sub-task 2 (pcl_sub2): one multi-label model with weig
 threshold: 0.5
 parameters:
   encoder: FacebookAI/roberta-base
+  truncation: head
   tuned_layers: all
   pooling: first
   dropout: 0.3

@@ -4,6 +4,7 @@ split: single
 threshold: 0.5
 parameters:
   encoder: FacebookAI/roberta-base
+  truncation: head
   tuned_layers: all
   pooling: first
   dropout: 0.3

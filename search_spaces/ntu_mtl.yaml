@@ -6,6 +6,7 @@ parameters:
   encoder: google-bert/bert-large-cased-whole-word-masking
   tuned_layers: all
   max_tokens: 64
+  truncation: head
   pooling: first
   batch_size: 32
   learning_rate: 2.0e-7

@@ -1,7 +1,9 @@
 """Parsing a command line, and turning an error or a signal into a message and an exit code."""
 
 import argparse
+import atexit
 import errno
+import gc
 import os
 import shlex
 import signal
@@ -106,6 +108,11 @@ class Parser(argparse.ArgumentParser):
             help="also train on weakly labelled rows (SOLID, for olid), selected in this way",
         )
 
+    def add_trust(self) -> None:
+        self.add_argument(
+            "--trust-code", action="store_true", help="let the ensemble import its own head or pooling"
+        )
+
     def add_json(self) -> None:
         self.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
 
@@ -147,6 +154,9 @@ def run(
     parser: Parser, main: Callable[[argparse.Namespace], None], given: list[str] | None = None
 ) -> NoReturn:
     arguments = parser.parse_args(given)
+    # The collector would walk the libraries' objects again and again while they load, and once more at exit.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     # A label that the terminal's encoding lacks is no reason to stop.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from itertools import islice
@@ -14,6 +15,7 @@ from orchestrator.corpus.io.formats import PARQUET, UNSUPPORTED, open_grid
 from orchestrator.corpus.io.grid import PLAIN, Layout
 from orchestrator.corpus.io.texts import TextFile
 from orchestrator.errors import UserError
+from orchestrator.models.tokenization import Window
 from orchestrator.rows import TrainingTable
 from orchestrator.serving.label_shift import LabelCounter
 from orchestrator.serving.labeller import Labeller, as_frame, unused
@@ -27,6 +29,7 @@ class LabelledRows:
     def __init__(self, file: TextFile, ensemble: Labeller, ungated: bool, table: TrainingTable) -> None:
         self._file, self._ensemble, self._ungated = file, ensemble, ungated
         self.counter = LabelCounter(ensemble.manifest.targets, table)
+        self.cut = Counter[Window]()
         voted = self._vote([], lambda _: None).columns
         self._names = _input_names(file, voted)
         self.header = [*self._names, *voted]
@@ -48,6 +51,7 @@ class LabelledRows:
     def _vote(self, texts: list[str], advance: Callable[[int], None]) -> pd.DataFrame:
         vote = self._ensemble.vote(texts, advance)
         self.counter.add(vote.decisions)
+        self.cut += self._ensemble.count_cut(texts)
         return as_frame(self._ensemble.manifest.targets, vote, self._ungated)
 
 

@@ -64,7 +64,8 @@ def plan_sweep(
     stored = workspace.sweep_folders(name)
 
     own_table = source.task.spec.reader == "table"
-    space, about_space = choose_space(arguments.space, arguments.model, resources.gpus_each > 0, own_table)
+    gpu = resources.gpus_each > 0
+    space, about_space = choose_space(arguments.space, arguments.model, gpu, own_table, arguments.prefix)
     output.say(about_space, *["Only the first fold is validated on."] * space.single_split)
     seed, trials = arguments.seed, arguments.trials
     request = SweepRequest(arguments.folds, seed, resources, budget, arguments.all_rows, trials)
@@ -109,16 +110,7 @@ def _introduce(corpus: Corpus, folds: int, output: Output) -> None:
 
 def _remember(workspace: Workspace, source: LoadedTask, sweep: Sweep, weak: str | None) -> None:
     task_file = workspace.keep_task(sweep.task, partial(task_file_text, source.task))
-    (first, *more), table = source.corpus.text_columns, source.corpus.table
-    call = LastCall(
-        sweep.folder.name,
-        str(task_file),
-        str(source.data),
-        weak,
-        first,
-        time(),
-        more,
-        table.id_column,
-        table.given_columns,
-    )
+    first, *more = source.corpus.text_columns
+    id_column, data = source.corpus.table.id_column, str(source.data)
+    call = LastCall(sweep.folder.name, str(task_file), data, weak, first, time(), more, id_column)
     workspace.remember(sweep.task, call)

@@ -8,7 +8,10 @@ from functools import lru_cache
 import emoji
 
 from orchestrator.errors import UserError, suggest
+from orchestrator.rows import COLUMN_BREAK, join_texts, pair_texts
 
+# The first step of a task with several text columns. The others then apply to each column.
+BY_COLUMN = "by_column"
 # A keycap emoji starts with an ASCII character.
 _MAY_BE_EMOJI = re.compile(r"[0-9#*]?[^\x00-\x7f]+")
 # Control characters other than white space, and Unicode's default-ignorable ones less the two joiners.
@@ -49,7 +52,6 @@ def normalise(text: str) -> str:
 
 
 def normalise_lines(text: str) -> str:
-    """For several text columns, which line breaks tell apart."""
     return "\n".join(filter(None, map(normalise, text.split("\n"))))
 
 
@@ -61,10 +63,23 @@ STEPS: dict[str, Callable[[str], str]] = {
 }
 
 
+def is_paired(steps: Sequence[str]) -> bool:
+    """Whether the texts that these steps clean hold several columns, kept apart."""
+    return BY_COLUMN in steps
+
+
+def row_text(cells: Sequence[str], steps: Sequence[str]) -> str:
+    """A row's text columns as the one string that a model with these steps takes."""
+    return pair_texts(cells) if is_paired(steps) else join_texts(cells)
+
+
 def clean(texts: Sequence[str], steps: Sequence[str]) -> list[str]:
     cleaned = list(texts)
-    for step in steps:
+    for step in (step for step in steps if step != BY_COLUMN):
         if step not in STEPS:
             raise UserError(f"There is no cleaning step {step!r}. {suggest(step, STEPS)}")
-        cleaned = [STEPS[step](text) for text in cleaned]
+        if is_paired(steps):
+            cleaned = [COLUMN_BREAK.join(map(STEPS[step], text.split(COLUMN_BREAK))) for text in cleaned]
+        else:
+            cleaned = [STEPS[step](text) for text in cleaned]
     return cleaned

@@ -246,7 +246,7 @@ def hold_out(corpus: Corpus, task: Task) -> Corpus:
     for name, counts in label_counts(corpus.targets, test).items():
         if absent := [quoted(label) for label, count in counts.items() if not count]:
             binary = corpus.targets[name].kind == "binary"
-            effect = "test F1 is 0" if binary else "left out of the test macro-F1 unless predicted"
+            effect = "its test F1 is 0" if binary else "left out of the test means unless predicted"
             notes.append(f"{name}: too few rows to hold out any of {first_few(absent)} ({effect}).")
     parted = replace(
         corpus, train=corpus.train.take(~held), heldout={SPLIT: test}, notes=(*corpus.notes, *notes)

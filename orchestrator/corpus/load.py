@@ -7,8 +7,7 @@ import numpy as np
 
 from orchestrator.corpus import format_1
 from orchestrator.corpus.bundles import find_bundles
-from orchestrator.corpus.cleaning import NORMALISING
-from orchestrator.corpus.column_order import reading_order
+from orchestrator.corpus.cleaning import BY_COLUMN, NORMALISING, row_text
 from orchestrator.corpus.defaults import with_defaults
 from orchestrator.corpus.folds import hold_out
 from orchestrator.corpus.io.tables import Table
@@ -22,7 +21,7 @@ from orchestrator.corpus.task import Task, TaskSpec
 from orchestrator.corpus.task_names import safe_name
 from orchestrator.corpus.weak import add_weak_rows
 from orchestrator.errors import UserError, counted, suggest
-from orchestrator.rows import CopyCounts, Corpus, Rows, TrainingTable, join_texts
+from orchestrator.rows import CopyCounts, Corpus, Rows, TrainingTable
 from orchestrator.targets import Targets
 from orchestrator.yaml_files import find_yaml, load_yaml
 
@@ -62,23 +61,19 @@ def read_corpus(task: Task, data: Path, weak: str | None = None, as_format_1: bo
     task = with_defaults(task, splits.train, data)
     targets = build_targets(task, splits.train)
     notes = [*splits.notes, *task.notes]
-    table = TrainingTable(task.spec.id)
-    if not as_format_1 and (order := reading_order(task.spec.text, splits.train)) != task.spec.text:
-        notes.append(f"The texts are long, so the shortest column is read first: {', '.join(order)}.")
-        table = replace(table, given_columns=task.spec.text)
-        task = replace(task, spec=task.spec.model_copy(update={"text": order}))
-    train = _rows(task, targets, splits.train, notes)
+    spec, table = task.spec, TrainingTable(task.spec.id)
+    cleaning = spec.cleaning if as_format_1 else _cleaning(spec)
+    train = _rows(task, targets, splits.train, cleaning, notes)
     targets = with_trees(targets, train.labels, notes)
     train = replace(train, soft_labels=encode_grades(task, targets, splits.train, train.labels))
-    heldout = {split: _rows(task, targets, rows, notes) for split, rows in splits.heldout.items()}
+    heldout = {split: _rows(task, targets, rows, cleaning, notes) for split, rows in splits.heldout.items()}
     # To make room for the search for copies.
     del splits
-    spec = task.spec
-    corpus = Corpus(task.name, targets, train, heldout, spec.cleaning, None, tuple(notes), spec.text, table)
+    corpus = Corpus(task.name, targets, train, heldout, cleaning, None, tuple(notes), spec.text, table)
     if as_format_1:
         corpus = replace(corpus, train=replace(train, bundles=format_1.bundles(corpus)), as_format_1=True)
     else:
-        corpus = _with_bundles(replace(corpus, cleaning=_cleaning(spec)))
+        corpus = _with_bundles(corpus)
     if weak is None:
         return corpus
     return add_weak_rows(corpus, *WEAK_READERS[spec.reader](task, targets, data, weak))
@@ -86,9 +81,8 @@ def read_corpus(task: Task, data: Path, weak: str | None = None, as_format_1: bo
 
 def _cleaning(spec: TaskSpec) -> tuple[str, ...]:
     """Normalising comes last, since `emoji_to_words` needs the characters that join an emoji's parts."""
-    if not spec.normalise or set(spec.cleaning) & set(NORMALISING):
-        return spec.cleaning
-    return (*spec.cleaning, "normalise" if len(spec.text) == 1 else "normalise_lines")
+    wanted = spec.normalise and not set(spec.cleaning) & set(NORMALISING)
+    return (*[BY_COLUMN] * (len(spec.text) > 1), *spec.cleaning, *["normalise"] * wanted)
 
 
 def _with_bundles(corpus: Corpus) -> Corpus:
@@ -102,10 +96,10 @@ def _with_bundles(corpus: Corpus) -> Corpus:
     return replace(corpus, notes=(*corpus.notes, *quality_notes(corpus, conflicts, found.notes)))
 
 
-def _rows(task: Task, targets: Targets, table: Table, notes: list[str]) -> Rows:
+def _rows(task: Task, targets: Targets, table: Table, cleaning: tuple[str, ...], notes: list[str]) -> Rows:
     notes += table.notes
     parts = (map(prose, table.column(name)) for name in task.spec.text)
-    texts = tuple(map(join_texts, zip(*parts, strict=True)))
+    texts = tuple(row_text(cells, cleaning) for cells in zip(*parts, strict=True))
     if not any(map(str.strip, texts)):
         columns = " and ".join(task.spec.text)
         raise UserError(f"{columns} is empty in every row of {table.path}. Name the column of texts.")

@@ -41,7 +41,8 @@ def compare(sweep: Sweep, teacher: Path, student: Path, bar: Bar) -> StudentComp
     copies = {split: training_copies(sweep, rows.texts) for split, rows in splits.items()}
     seed, speeds = sweep.design.seed, {}
     for name, folder in {"student": student, "ensemble": teacher}.items():
-        model, seconds = Ensemble(folder), 0.0
+        # `distill` has refused a teacher whose code is not trusted.
+        model, seconds = Ensemble(folder, trust_code=True), 0.0
         with bar(f"Labelling with the {name}", count) as advance:
             for split, some in texts.items():
                 vote, speed = timed_vote(model, some, advance)

@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from orchestrator.corpus.cleaning import clean
-from orchestrator.errors import SweepError, UserError
+from orchestrator.corpus.cleaning import clean, is_paired
+from orchestrator.errors import SweepError
 from orchestrator.models.encoders import Encoder
-from orchestrator.models.fetching import fetch_encoder, preview_encoder
+from orchestrator.models.fetching import fetch_encoder
 from orchestrator.models.network import Network, pretrained_network
+from orchestrator.models.tokenization import cut_note
 from orchestrator.models.tokens import tokenize
 from orchestrator.recipe import Recipe
 from orchestrator.rows import Rows
@@ -40,6 +41,8 @@ class Student:
     encoder: Encoder
     network: Network
     thresholds: Vector
+    # How many of its texts were too long to be read whole.
+    cut: int
     # What the user should know about its training.
     notes: list[str]
 
@@ -49,14 +52,9 @@ def choose_student(
 ) -> tuple[Recipe, Encoder, list[str]]:
     space = load_space(SPACE, [model] if model else [])
     space, notes = in_language_of(workspace, space, sweep.train, sweep.cleaning)
-    recipe = space.first_recipe({})
-    folder = encoder_source(workspace, recipe.encoder)
-    if not preview_encoder(recipe.encoder, folder).splittable:
-        raise UserError(
-            f"{recipe.encoder} cannot be a student. Give --model a BERT, RoBERTa or XLM-RoBERTa encoder, "
-            "as MiniLM and DistilRoBERTa are."
-        )
-    return recipe, fetch_encoder(recipe.encoder, folder), notes
+    [name] = space.values("encoder")
+    encoder = fetch_encoder(name, encoder_source(workspace, name))
+    return space.knowing({name: encoder}).first_recipe({}), encoder, notes
 
 
 def train_student(
@@ -65,7 +63,8 @@ def train_student(
     """`show` hears the share done."""
     recipe = replace(recipe, rows_per_epoch=max(len(transfer_set), LEAST_ROWS_PER_EPOCH))
     texts = clean(transfer_set.texts, sweep.cleaning)
-    tokens = tokenize(encoder.load_tokenizer(), texts, encoder.max_tokens(recipe))
+    window = encoder.window(recipe, is_paired(sweep.cleaning))
+    tokens = tokenize(encoder.load_tokenizer(), texts, window)
     examples = Examples(tokens, transfer_set.labels, transfer_set.soft_labels, np.arange(len(transfer_set)))
     torch.manual_seed(sweep.design.seed)
     rng = np.random.default_rng(sweep.design.seed)
@@ -80,11 +79,7 @@ def train_student(
         cause = "Memory ran out" if isinstance(error, TooLargeError) else "The loss stopped being a number"
         raise SweepError(f"{cause} in the student's training. {SMALLER}") from error
     thresholds = fit_thresholds(sweep.targets, transfer_set.labels[rows], probabilities)
-    notes = []
-    if tokens.truncated:
-        notes.append(
-            f"The student cut {tokens.truncated:,} of the texts at {encoder.max_tokens(recipe)} tokens."
-        )
+    notes = [cut_note(tokens.truncated, window, "the student")] if tokens.truncated else []
     if is_collapsed(sweep.targets, probabilities, thresholds):
         notes.append(f"The student learnt nothing: it gives every row the same answer. {SMALLER}")
-    return Student(recipe, encoder, network.cpu(), thresholds, notes)
+    return Student(recipe, encoder, network.cpu(), thresholds, tokens.truncated, notes)

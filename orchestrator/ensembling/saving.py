@@ -7,11 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
+from orchestrator import plugins
 from orchestrator.ensembling.candidates import tfidf_folder
 from orchestrator.ensembling.choice import MemberChoice
 from orchestrator.errors import UserError
-from orchestrator.models.encoder_files import damaged_encoder_files
-from orchestrator.models.encoders import Encoder
+from orchestrator.models.backbones import copy_encoder
+from orchestrator.models.encoders import Encoder, damaged_encoder_files
 from orchestrator.recipe import NgramRecipe
 from orchestrator.rows import TrainingTable
 from orchestrator.serving.manifest import (
@@ -19,6 +20,7 @@ from orchestrator.serving.manifest import (
     Manifest,
     NgramMember,
     SavedMember,
+    code_folder,
     encoder_folder,
     vocabulary_file,
     weights_file,
@@ -70,9 +72,9 @@ def save(
         for index, key in enumerate(encoders):
             encoder = Encoder.read(workspace.encoder_folder(key))
             own = (saved for saved in manifest.members if saved.encoder == index)
-            encoder.copy(
-                encoder_folder(temporary, index), max(encoder.split(each.recipe).frozen for each in own)
-            )
+            depth = max(encoder.split(each.recipe).frozen for each in own)
+            copy_encoder(encoder, encoder_folder(temporary, index), depth)
+        plugins.store(manifest.code, code_folder(temporary))
         if manifest.ngram_members:
             link_or_copy(vocabulary_file(tfidf_folder(sweep)), vocabulary_file(temporary))
         if _damaged(manifest, folder):

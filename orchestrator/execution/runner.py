@@ -8,11 +8,13 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from orchestrator.models.bert import Bert
+from orchestrator.models.components import COMPONENTS
 from orchestrator.models.encoders import Encoder
 from orchestrator.models.network import pretrained_network
 from orchestrator.models.outputs import usable_rows
 from orchestrator.models.tokens import Tokens
+from orchestrator.plugins import unpinned
+from orchestrator.recipe import Recipe
 from orchestrator.search.jobs import ChunkJob, FoldJob, Job
 from orchestrator.storage.files import digest, is_disk_full
 from orchestrator.storage.records import FoldReport
@@ -20,16 +22,15 @@ from orchestrator.storage.sweeps import Sweep
 from orchestrator.storage.tensor_files import as_arrays, write_arrays
 from orchestrator.training.checkpoints import Checkpoint
 from orchestrator.training.devices import Hardware
-from orchestrator.training.fit import Examples, Inputs, fit, top_alone
+from orchestrator.training.fit import Examples, Inputs, fit
 from orchestrator.training.memory import MicroBatcher, explaining_memory
 from orchestrator.training.prediction import predict, workable
 from orchestrator.training.trunk import (
     KeptVectors,
     LiveStates,
     PooledStates,
+    Trunk,
     TrunkStates,
-    pool_rows,
-    write_chunk,
 )
 
 # A warm worker keeps what its next job is likely to need.
@@ -39,24 +40,24 @@ _pooled = KeptVectors()
 
 
 @lru_cache(maxsize=1)
-def _trunk(encoder: Path, depth: int) -> Bert:
-    return Encoder.read(encoder).trunk(depth)
+def _trunk(encoder: Path, depth: int, tokens: Path, hardware: Hardware) -> Trunk:
+    return Trunk(Encoder.read(encoder), depth, _tokens(tokens), hardware)
 
 
 def run_job(job: Job, hardware: Hardware, on_progress: Callable[[float], None]) -> None:
     """`on_progress` hears the share done, often, and may raise to stop."""
     with explaining_memory():
         if isinstance(job, ChunkJob):
-            trunk = _trunk(job.encoder, job.depth)
-            write_chunk(trunk, _tokens(job.tokens), job.chunk, job.trunk, hardware, on_progress)
+            _trunk(job.encoder, job.depth, job.tokens, hardware).write_chunk(
+                job.chunk, job.trunk, on_progress
+            )
         elif isinstance(job, FoldJob):
             _train_fold(job, hardware, on_progress)
 
 
 def _train_fold(job: FoldJob, hardware: Hardware, on_progress: Callable[[float], None]) -> None:
     sweep, recipe, encoder = _sweep(job.sweep), job.recipe, Encoder.read(job.encoder)
-    # From the recipe, not the trial's number: a fold is the same whenever and wherever it is trained.
-    seed = int(digest(sweep.design.seed, {**recipe.settings(), "encoder": None}, job.fold), 16)
+    seed = _seed(sweep.design.seed, recipe, job.fold)
     # Another torch may keep its generators' state in another form.
     identity = digest(seed, sweep.design.data_hash, encoder.revision, torch.__version__)
     checkpoint = Checkpoint(sweep.checkpoint_file(job.trial, job.fold), identity)
@@ -69,26 +70,14 @@ def _train_fold(job: FoldJob, hardware: Hardware, on_progress: Callable[[float],
     network = pretrained_network(recipe, sweep.targets, encoder)
     hardware = workable(hardware, network, examples)
     rng = np.random.default_rng(seed)
+    batcher = partial(MicroBatcher, job.micro_batches)
     if (first := recipe.for_head_start()) and encoder.split(recipe).frozen:
         # Too short to store: a fold that resumes does it again, and then takes the stored state.
-        with top_alone(network):
-            fit(
-                network,
-                first,
-                examples,
-                hardware,
-                rng,
-                lambda _: on_progress(0.0),
-                MicroBatcher(job.micro_batches),
-                None,
-            )
-    curve = fit(
-        network, recipe, examples, hardware, rng, on_progress, MicroBatcher(job.micro_batches), checkpoint
-    )
+        with network.top_alone():
+            fit(network, first, examples, hardware, rng, lambda _: on_progress(0.0), batcher(), None)
+    curve = fit(network, recipe, examples, hardware, rng, on_progress, batcher(), checkpoint)
     validation = sweep.validation_rows(job.fold)
-    probabilities = predict(
-        network, examples.inputs, validation, hardware, on_progress, MicroBatcher(job.micro_batches)
-    )
+    probabilities = predict(network, examples.inputs, validation, hardware, on_progress, batcher())
     seconds = checkpoint.seconds
     report = FoldReport(
         curve, time.time() - seconds, seconds, str(hardware), hardware.place, checkpoint.resumed_epochs
@@ -97,6 +86,16 @@ def _train_fold(job: FoldJob, hardware: Hardware, on_progress: Callable[[float],
     _replace_checkpoint(
         checkpoint, lambda: sweep.save_fold(job.trial, job.fold, report, probabilities, write)
     )
+
+
+def _seed(sweep_seed: int, recipe: Recipe, fold: int) -> int:
+    """From the recipe, not the trial's number: a fold is the same whenever and wherever it is trained.
+
+    Where an encoder or a plug-in is kept, and how a long text is cut, leave the draws as they are.
+    """
+    settings = {name: each for name, each in recipe.settings().items() if name != "truncation"}
+    names = {field: unpinned(settings[field]) for field in COMPONENTS}
+    return int(digest(sweep_seed, {**settings, **names, "encoder": None}, fold), 16)
 
 
 def _replace_checkpoint(checkpoint: Checkpoint, save_fold: Callable[[], None]) -> None:
@@ -114,24 +113,17 @@ def _replace_checkpoint(checkpoint: Checkpoint, save_fold: Callable[[], None]) -
 def _inputs(
     job: FoldJob, encoder: Encoder, hardware: Hardware, on_progress: Callable[[float], None]
 ) -> Inputs:
-    tokens, split, pooling = _tokens(job.tokens), encoder.split(job.recipe), job.recipe.pooling
-    trunk = partial(_trunk, job.encoder, split.frozen)
+    tokens, depth, pooling = _tokens(job.tokens), encoder.split(job.recipe).frozen, job.recipe.pooling
+    trunk = partial(_trunk, job.encoder, depth, job.tokens, hardware)
     try:
-        if not split.frozen:
+        if not depth:
             return tokens
-        if job.trunk is not None:
-            return (
-                TrunkStates(job.trunk, tokens)
-                if split.tuned
-                else PooledStates.read(job.trunk, tokens, pooling)
-            )
-        if split.tuned:
-            return LiveStates(trunk(), tokens, hardware)
-        pooled = _pooled.get(
-            (job.tokens, job.encoder, split.frozen, hardware),
-            lambda: pool_rows(trunk(), tokens, hardware, on_progress, MicroBatcher(job.micro_batches)),
-        )
-        return PooledStates(pooled[pooling])
+        if not encoder.reads_pooled(job.recipe):
+            return TrunkStates(job.trunk, tokens) if job.trunk else LiveStates(trunk())
+        if job.trunk:
+            return PooledStates.read(job.trunk, tokens, pooling)
+        batcher = MicroBatcher(job.micro_batches)
+        return PooledStates(_pooled.get(trunk.args, lambda: trunk().pool_all(on_progress, batcher))[pooling])
     finally:
         # Training needs the memory.
         _trunk.cache_clear()

@@ -64,7 +64,11 @@ class ExportComparison:
 
 
 def compare(
-    ensemble: Path, export: Path, texts: Sequence[str], advance: Callable[[int], None]
+    ensemble: Path,
+    export: Path,
+    texts: Sequence[str],
+    advance: Callable[[int], None],
+    trust_code: bool = False,
 ) -> ExportComparison:
     """`advance` hears of each text twice."""
     exported = ExportedEnsemble(export)
@@ -72,7 +76,7 @@ def compare(
     new, new_speed = timed_vote(exported, texts, advance)
     # So that the two are not in memory together.
     del exported
-    old, old_speed = timed_vote(Ensemble(ensemble), texts, advance)
+    old, old_speed = timed_vote(Ensemble(ensemble, trust_code), texts, advance)
     return ExportComparison(
         len(texts),
         agreement(targets, gate(targets, old.decisions), gate(targets, new.decisions)),

@@ -5,16 +5,19 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import UserError
+from orchestrator.models.tokenization import PairTemplate, Window
 from orchestrator.rows import TrainingTable
 from orchestrator.storage.files import check_format, damage_of, is_whole, read_json, reading, write_json
 from orchestrator.targets import Targets
 
-FORMAT = 2
+FORMAT = 3
 DESCRIPTION = "export.json"
 GRAPH = "model.onnx"
 WEIGHTS = "model.onnx.data"
 VOCABULARY = "tfidf.safetensors"
 FEATURE_IDS, FEATURE_VALUES = "feature_ids", "feature_values"
+# A `max_characters` that cuts no text, since its tail is read too.
+NO_LIMIT = 2**31 - 1
 EXPORT_AGAIN = "Copy the whole folder again, or run `export` again with a new folder for -o."
 OUTPUTS = {
     "decisions": "1 where the vote chose the column, else 0; NaN where the parent's vote leaves no label",
@@ -25,11 +28,13 @@ OUTPUTS = {
 
 @dataclass(frozen=True)
 class TokenInput:
-    """The texts as one tokenizer gives them, cut to one length."""
+    """The texts as one tokenizer gives them, for one window."""
 
     # A number, so that the JSON file can name no path outside the folder.
     number: int
-    max_characters: int
+    # None in format 1, whose tokenizer's own truncation says it all.
+    window: Window | None
+    pair: PairTemplate | None = None
 
     @property
     def ids(self) -> str:
@@ -40,11 +45,31 @@ class TokenInput:
         return f"attention_mask_{self.number}"
 
     @property
+    def segments(self) -> str:
+        return f"token_type_ids_{self.number}"
+
+    @property
     def tokenizer(self) -> str:
         return f"tokenizers/{self.number}.json"
 
     def to_json(self) -> dict[str, Any]:
-        return {**asdict(self), "tokenizer": self.tokenizer, "ids": self.ids, "mask": self.mask}
+        window = self.window
+        return {
+            **asdict(self),
+            "max_characters": window.max_characters if window and window.truncation == "head" else NO_LIMIT,
+            "tokenizer": self.tokenizer,
+            "ids": self.ids,
+            "mask": self.mask,
+            "segments": self.pair and self.segments,
+        }
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "TokenInput":
+        window, pair = stored.get("window"), stored.get("pair")
+        if pair:
+            start, separator, end = (tuple(pair[key]) for key in ("start", "separator", "end"))
+            pair = PairTemplate(start, separator, end, pair["first_segment"])
+        return cls(int(stored["number"]), window and Window(**window), pair)
 
 
 @dataclass(frozen=True)
@@ -98,7 +123,7 @@ class Description:
                 tuple(stored["cleaning"]),
                 tuple(stored["text_columns"]),
                 stored["precision"],
-                tuple(TokenInput(int(x["number"]), int(x["max_characters"])) for x in stored["token_inputs"]),
+                tuple(map(TokenInput.from_json, stored["token_inputs"])),
                 stored["feature_input"] is not None,
                 TrainingTable.from_json(stored["training_table"] if stored["format"] > 1 else {}),
             )

@@ -3,24 +3,32 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import onnx
 import torch
 from onnx import TensorProto
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 
+from orchestrator.corpus.cleaning import is_paired
 from orchestrator.errors import UserError
 from orchestrator.exporting.description import TokenInput
-from orchestrator.exporting.graph import Fp32
+from orchestrator.exporting.graph import Fp32, Graph, integers
 from orchestrator.exporting.tracing import place, trace
 from orchestrator.exporting.vote import Voter
+from orchestrator.models.backbones import backbone_of
+from orchestrator.models.batch import Batch
 from orchestrator.models.encoders import Encoder
 from orchestrator.models.network import Network, blank_network
-from orchestrator.models.tokens import CHARACTERS_PER_TOKEN
+from orchestrator.models.tokenization import PairTemplate, Window
 from orchestrator.serving.manifest import Manifest, SavedMember, encoder_folder, weights_file
 from orchestrator.storage.files import read_arrays
 from orchestrator.storage.tensor_files import as_arrays
+
+# The names in the graph of a batch's inputs, its mask and any segments.
+Values = tuple[str, ...]
 
 
 def add_encoder_members(
@@ -28,29 +36,53 @@ def add_encoder_members(
 ) -> tuple[tuple[TokenInput, ...], list[Voter]]:
     """Also writes the tokenizers."""
     graph, inputs, voters = precision.graph, [], []
-    readers: dict[tuple[Encoder, int], list[SavedMember]] = defaultdict(list)
+    readers: dict[tuple[Encoder, Window], list[SavedMember]] = defaultdict(list)
     for saved in manifest.members:
         encoder = Encoder.read(encoder_folder(ensemble, saved.encoder))
-        readers[encoder, encoder.max_tokens(saved.recipe)].append(saved)
-    for number, ((encoder, max_tokens), members) in enumerate(readers.items()):
-        tokens = TokenInput(number, max_tokens * CHARACTERS_PER_TOKEN)
+        readers[encoder, encoder.window(saved.recipe, is_paired(manifest.cleaning))].append(saved)
+    for number, ((encoder, window), members) in enumerate(readers.items()):
+        tokenizer = encoder.load_tokenizer()
+        tokens = TokenInput(number, window, PairTemplate.of(tokenizer) if window.paired else None)
         inputs.append(tokens)
-        _write_tokenizer(encoder, max_tokens, export / tokens.tokenizer)
-        shape = ["batch", f"length_{number}"]
-        ids = graph.input(tokens.ids, TensorProto.INT64, shape)
-        mask = graph.op("Cast", graph.input(tokens.mask, TensorProto.INT64, shape), to=TensorProto.BOOL)
+        _write_tokenizer(encoder, tokenizer, window, export / tokens.tokenizer)
+        given = _add_inputs(graph, tokens, window)
         depths = sorted({encoder.split(saved.recipe).frozen for saved in members} - {0})
-        below = {0: ids, **dict(_trunks(precision, encoder, depths, ids, mask))}
+        below = {0: given, **dict(_trunks(precision, encoder, depths, given))}
         for saved in members:
             depth = encoder.split(saved.recipe).frozen
             network = _Probabilities(blank_network(saved.recipe, manifest.targets, encoder))
-            traced = _traced(network, encoder, depth)
+            traced = _traced(network, encoder, depth, window.paired)
             for fold in saved.folds:
                 stored = read_arrays(weights_file(ensemble, saved.member.trial, fold))
                 weights = {f"network.{name}": weight for name, weight in stored.items()}
-                probabilities = place(traced, weights, precision, below[depth], mask)
+                probabilities = place(traced, weights, precision, *below[depth])
                 voters.append(Voter(saved.member, probabilities, network.columns))
     return tuple(inputs), voters
+
+
+def _add_inputs(graph: Graph, tokens: TokenInput, window: Window) -> Values:
+    names = [tokens.ids, tokens.mask, *[tokens.segments] * window.paired]
+    ids, mask, *segments = (
+        graph.input(name, TensorProto.INT64, ["batch", f"length_{tokens.number}"]) for name in names
+    )
+    if _graph_cuts(window):
+        op, most = graph.op, np.int64(window.max_tokens)
+        length = op("Min", op("Gather", op("Shape", ids), np.int64(1)), most)
+        places = op("Range", np.int64(0), length, np.int64(1))
+        skipped = op("Max", op("Sub", op("ReduceSum", mask, integers(1)), most), np.int64(0))
+        in_tail = op(
+            "Cast",
+            op("GreaterOrEqual", places, np.int64(window.head(window.max_tokens))),
+            to=TensorProto.INT64,
+        )
+        kept = op("Add", places, op("Mul", in_tail, skipped))
+        ids, mask = (op("GatherElements", each, kept, axis=1) for each in (ids, mask))
+    return ids, graph.op("Cast", mask, to=TensorProto.BOOL), *segments
+
+
+def _graph_cuts(window: Window) -> bool:
+    """The `tokenizers` library cannot keep both ends of a text, so the graph does."""
+    return window.truncation == "head_and_tail" and not window.paired
 
 
 class _Probabilities(nn.Module):
@@ -62,29 +94,29 @@ class _Probabilities(nn.Module):
         every = range(network.columns)
         self.columns = tuple(column for output in network.outputs for column in every[output.columns])
 
-    def forward(self, inputs: Tensor, mask: Tensor) -> Tensor:
+    def forward(self, batch: Batch) -> Tensor:
         blocks = [
             logits.softmax(-1) if output.target.kind == "multiclass" else logits.sigmoid()
-            for output, logits in zip(self.network.outputs, self.network(inputs, mask), strict=True)
+            for output, logits in zip(self.network.outputs, self.network(batch), strict=True)
         ]
         return torch.cat(blocks, dim=1)
 
 
 def _trunks(
-    precision: Fp32, encoder: Encoder, depths: Sequence[int], ids: str, mask: str
-) -> Iterator[tuple[int, str]]:
+    precision: Fp32, encoder: Encoder, depths: Sequence[int], given: Values
+) -> Iterator[tuple[int, Values]]:
     """The hidden states at each depth. A deeper trunk goes on from where the one below it ends."""
-    states, reached = ids, 0
+    backbone, reached = backbone_of(encoder), 0
     for depth in depths:
-        part = encoder.above(reached, depth - reached) if reached else encoder.trunk(depth)
-        states = place(_traced(part, encoder, reached), as_arrays(part.state_dict()), precision, states, mask)
-        reached = depth
-        yield depth, states
+        part = backbone.upper(reached, depth - reached, top=False) if reached else backbone.lower(depth)
+        traced = _traced(part, encoder, reached, paired=len(given) > 2)
+        given, reached = (place(traced, as_arrays(part.state_dict()), precision, *given), given[1]), depth
+        yield depth, given
 
 
-def _traced(module: nn.Module, encoder: Encoder, depth: int) -> onnx.GraphProto:
+def _traced(module: nn.Module, encoder: Encoder, depth: int, paired: bool) -> onnx.GraphProto:
     try:
-        return trace(module, encoder.width if depth else None)
+        return trace(module, encoder.width if depth else None, paired)
     except RuntimeError as error:
         raise UserError(
             f"The encoder {encoder.name!r} cannot be written as ONNX: {str(error).splitlines()[0]}\n"
@@ -92,16 +124,18 @@ def _traced(module: nn.Module, encoder: Encoder, depth: int) -> onnx.GraphProto:
         ) from error
 
 
-def _write_tokenizer(encoder: Encoder, max_tokens: int, path: Path) -> None:
+def _write_tokenizer(encoder: Encoder, original: Any, window: Window, path: Path) -> None:
     """With its truncation and padding set, so that the `tokenizers` library alone can run it."""
-    original = encoder.load_tokenizer()
     tokenizer = getattr(original, "backend_tokenizer", None)
     if not isinstance(tokenizer, Tokenizer):
         raise UserError(
             f"The tokenizer of {encoder.name!r} is written in Python, and has no form that can be exported. "
             "Use the saved ensemble as it is, or sweep with another --model."
         )
-    tokenizer.enable_truncation(max_tokens, direction=original.truncation_side)
+    if _graph_cuts(window):
+        tokenizer.no_truncation()
+    else:
+        tokenizer.enable_truncation(window.max_tokens, direction=original.truncation_side)
     pad_id = original.pad_token_id or 0
     tokenizer.enable_padding(pad_id=pad_id, pad_token=tokenizer.id_to_token(pad_id))
     path.parent.mkdir(exist_ok=True)

@@ -32,9 +32,9 @@ class ExportedEnsemble(Labeller):
         folder = folder.expanduser().resolve()
         self.manifest = Description.read(folder)
         self._session = open_session(folder / GRAPH)
-        self._readers: list[TokenReader | FeatureReader] = [
-            TokenReader(folder, each) for each in self.manifest.token_inputs
-        ]
+        readers = [TokenReader(folder, each.number) for each in self.manifest.token_inputs]
+        self.tokenizers = [reader.tokenizer for reader in readers]
+        self._readers: list[TokenReader | FeatureReader] = [*readers]
         if self.manifest.reads_features:
             self._readers.append(FeatureReader(folder))
 

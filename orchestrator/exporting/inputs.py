@@ -14,9 +14,10 @@ from orchestrator.exporting.description import (
     FEATURE_IDS,
     FEATURE_VALUES,
     VOCABULARY,
-    TokenInput,
+    Description,
 )
 from orchestrator.models.tfidf import Vocabulary
+from orchestrator.models.tokenization import Window, WindowTokenizer
 from orchestrator.storage.files import DamagedError
 from orchestrator.targets import Indices
 
@@ -35,30 +36,40 @@ class GraphInputs:
 
 
 class TokenReader:
-    def __init__(self, folder: Path, described: TokenInput) -> None:
-        self._described = described
+    def __init__(self, folder: Path, number: int = 0) -> None:
+        """`number` is that of an entry of the export's `token_inputs`."""
+        self._described = described = Description.read(folder).token_inputs[number]
         path = folder / described.tokenizer
         try:
-            self._tokenizer = Tokenizer.from_file(str(path))
+            cutting, whole = (Tokenizer.from_file(str(path)) for _ in range(2))
         except Exception as error:  # The library raises no narrower type.
             raise DamagedError(path, EXPORT_AGAIN) from error
-        self._pad_id = (self._tokenizer.padding or {}).get("pad_id", 0)
+        pad_id = (cutting.padding or {}).get("pad_id", 0)
+        window = described.window or Window((cutting.truncation or {})["max_length"])
+        cutting.no_padding()
+        whole.no_padding()
+        whole.no_truncation()
+
+        def encode(texts: list[str], special: bool, most: int | None) -> list[list[int]]:
+            rows = (cutting if most else whole).encode_batch_fast(texts, add_special_tokens=special)
+            return [row.ids for row in rows]
+
+        self.tokenizer = WindowTokenizer(encode, pad_id, window, described.pair)
 
     def read(self, texts: Sequence[str]) -> GraphInputs:
-        encoded = self._tokenizer.encode_batch_fast(
-            [text[: self._described.max_characters] for text in texts]
-        )
-        for row in encoded:
-            row.pad(1, pad_id=self._pad_id)
-        ids = np.array([row.ids for row in encoded], dtype=np.int64)
-        mask = np.array([row.attention_mask for row in encoded], dtype=np.int64)
-        # As in training, a text that has no token is read as one padding token.
-        mask[:, 0] = 1
-        lengths = mask.sum(axis=1)
+        encoded, described = list(self.tokenizer(texts)), self._described
+        lengths = np.array([len(row.ids) for row in encoded], dtype=np.int64)
+        boundaries = np.array([row.first_segment for row in encoded], dtype=np.int64)
 
         def batch(rows: Indices) -> dict[str, NDArray[Any]]:
-            cut = rows, slice(lengths[rows].max())
-            return {self._described.ids: ids[cut], self._described.mask: mask[cut]}
+            places = np.arange(lengths[rows].max())
+            mask = places < lengths[rows, None]
+            ids = np.full(mask.shape, self.tokenizer.pad_id, dtype=np.int64)
+            ids[mask] = [token for row in rows for token in encoded[row].ids]
+            arrays = {described.ids: ids, described.mask: mask.astype(np.int64)}
+            if described.pair:
+                arrays[described.segments] = (mask & (places >= boundaries[rows, None])).astype(np.int64)
+            return arrays
 
         return GraphInputs(lengths, batch)
 

@@ -7,46 +7,56 @@ from collections.abc import Mapping
 import onnx
 import torch
 from onnx import helper, numpy_helper
-from torch import nn
+from torch import Tensor, nn
 
 from orchestrator.exporting.graph import OPSET, Fp32, Weight
+from orchestrator.models.batch import Batch
 
-INPUTS = ("inputs", "mask")
+INPUTS = ("inputs", "mask", "segments")
 # A linear layer on a matrix, as torch writes it.
 LINEAR = {"alpha": 1, "beta": 1, "transB": 1}
 
 
-def trace(module: nn.Module, width: int | None) -> onnx.GraphProto:
-    """`module` takes a mask after hidden states of this width or, with no width, after token ids."""
+class _OnTensors(nn.Module):
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.module = module
+
+    def forward(self, inputs: Tensor, mask: Tensor, segments: Tensor | None = None) -> Tensor:
+        output: Tensor = self.module(Batch(inputs, mask, segments))
+        return output
+
+
+def trace(module: nn.Module, width: int | None, paired: bool = False) -> onnx.GraphProto:
+    """`module` takes a batch of hidden states of this width or, with no width, of token ids."""
     # With padding, since an encoder may leave out the mask of a batch that has none.
     mask = torch.arange(7) < torch.tensor([[7], [4], [2]])
-    inputs = torch.zeros_like(mask, dtype=torch.long) if width is None else torch.zeros(*mask.shape, width)
+    ids = torch.zeros_like(mask, dtype=torch.long)
+    given = (ids, mask, *[ids.clone()] * paired) if width is None else (torch.zeros(*mask.shape, width), mask)
     file = io.BytesIO()
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         # The TorchScript exporter, which can leave the weights as inputs under their own names.
         torch.onnx.export(
-            module.eval(),
-            (inputs, mask),
+            _OnTensors(module).eval(),
+            given,
             file,  # type: ignore[arg-type]
             dynamo=False,
             opset_version=OPSET,
             export_params=False,
             keep_initializers_as_inputs=True,
             do_constant_folding=False,
-            input_names=list(INPUTS),
-            dynamic_axes={name: {0: "batch", 1: "length"} for name in INPUTS},
+            input_names=list(INPUTS[: len(given)]),
+            dynamic_axes={name: {0: "batch", 1: "length"} for name in INPUTS[: len(given)]},
         )
     return onnx.load_from_string(file.getvalue()).graph
 
 
-def place(
-    traced: onnx.GraphProto, weights: Mapping[str, Weight], precision: Fp32, inputs: str, mask: str
-) -> str:
+def place(traced: onnx.GraphProto, weights: Mapping[str, Weight], precision: Fp32, *given: str) -> str:
     """Copies the traced nodes into the graph, and returns the name of their output."""
-    copy = _Copy(precision, dict(zip(INPUTS, (inputs, mask), strict=True)))
+    copy = _Copy(precision, dict(zip(INPUTS, given, strict=False)))
     for each in traced.input:
         if each.name not in INPUTS:
-            copy.weights[each.name] = weights[each.name]
+            copy.weights[each.name] = weights[each.name.removeprefix("module.")]
     for node in traced.node:
         copy.add(node)
     return copy.name(traced.output[0].name)

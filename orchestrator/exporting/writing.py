@@ -56,9 +56,10 @@ def _probabilities(graph: Graph, targets: Targets, logits: str) -> str:
     return graph.op("Concat", *blocks, axis=1)
 
 
-def write_export(ensemble: Path, export: Path, precision: str) -> None:
+def write_export(ensemble: Path, export: Path, precision: str, trust_code: bool = False) -> None:
     """`export` is an empty folder."""
     manifest = Manifest.read(ensemble)
+    manifest.allow_code(ensemble, trust_code)
     with (export / WEIGHTS).open("wb") as weights:
         graph = Graph(weights)
         stored = PRECISIONS[precision](graph)

@@ -1,10 +1,11 @@
-"""The encoders of BERT's family, with the weights' names that transformers gives them.
+"""The fast backbone for BERT's family, with the weights' names that transformers gives them.
 
-They compute what transformers computes. Written out here, they can be cut between layers, train faster on a
-CPU, and spare a worker the seconds that importing and building transformers' models takes.
+It computes what transformers computes. Written out here, it trains faster on a CPU, can run its last layer at
+the first token alone, and spares a worker the seconds that importing and building transformers' models takes.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,9 +14,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from orchestrator.models.batch import Batch
 from orchestrator.models.dropout import Dropout
-from orchestrator.storage.files import read_json
+from orchestrator.models.encoders import WEIGHTS, Encoder
+from orchestrator.models.pretrained import fill
+from orchestrator.storage.files import read_json, write_json
+from orchestrator.storage.tensor_files import as_arrays, write_arrays
 
+MODEL_TYPES = frozenset({"bert", "roberta", "xlm-roberta"})
 # A CPU's fused kernel has no dropout, and is no faster on texts this short.
 UNFUSED_ATTENTION = ("cpu",)
 # In fp32 torch multiplies with MKL, which is a fifth slower than oneDNN on Zen 4, and faster on Zen 3.
@@ -81,13 +87,15 @@ class Embeddings(nn.Module):
         self.LayerNorm = nn.LayerNorm(config.width, config.norm_epsilon)
         self.dropout = Dropout(config.dropout)
 
-    def forward(self, ids: Tensor) -> Tensor:
+    def forward(self, ids: Tensor, segments: Tensor | None) -> Tensor:
         if self.padding_id is None:
             positions = torch.arange(ids.shape[1], device=ids.device)
         else:
             counted = (ids != self.padding_id).long()
             positions = counted.cumsum(1) * counted + self.padding_id
-        words = self.word_embeddings(ids) + self.token_type_embeddings.weight[0]
+        types = self.token_type_embeddings
+        one_segment = segments is None or types.num_embeddings == 1
+        words = self.word_embeddings(ids) + (types.weight[0] if one_segment else types(segments))
         states: Tensor = self.dropout(self.LayerNorm(words + self.position_embeddings(positions)))
         return states
 
@@ -109,7 +117,7 @@ class _Attention(nn.Module):
             scores = torch.add(bias, query @ key.transpose(2, 3), alpha=self.head_width**-0.5)
             mixed = self.dropout(scores.softmax(-1).to(value.dtype)) @ value
         else:
-            dropped = self.dropout.share * self.training
+            dropped = self.dropout.p * self.training
             mixed = functional.scaled_dot_product_attention(query, key, value, bias, dropped)
         output: Tensor = mixed.transpose(1, 2).flatten(2)
         return output
@@ -172,8 +180,17 @@ class Layers(nn.Module):
         self.layers = nn.ModuleList(layers)
         self.first_token_only = first_token_only
 
-    def forward(self, states: Tensor, mask: Tensor) -> Tensor:
-        return _through(self.layers, states, mask, self.first_token_only)
+    def forward(self, batch: Batch) -> Tensor:
+        return _through(self.layers, batch.inputs, batch.mask, self.first_token_only)
+
+    @contextmanager
+    def cheap_part(self) -> Iterator[None]:
+        whole = self.layers
+        self.layers = whole[-1:] if self.first_token_only else whole[:0]
+        try:
+            yield
+        finally:
+            self.layers = whole
 
 
 class Bert(nn.Module):
@@ -181,12 +198,46 @@ class Bert(nn.Module):
 
     def __init__(self, config: BertConfig, layers: int, first_token_only: bool = False) -> None:
         super().__init__()
-        self.width, self.first_token_only = config.width, first_token_only
+        self.first_token_only = first_token_only
         encoder = nn.ModuleDict({"layer": nn.ModuleList(Layer(config) for _ in range(layers))})
         self.model: Any = nn.ModuleDict({"embeddings": Embeddings(config), "encoder": encoder})
 
-    def forward(self, ids: Tensor, mask: Tensor) -> Tensor:
-        return _through(self.model.encoder.layer, self.model.embeddings(ids), mask, self.first_token_only)
+    def forward(self, batch: Batch) -> Tensor:
+        states = self.model.embeddings(batch.inputs, batch.segments)
+        return _through(self.model.encoder.layer, states, batch.mask, self.first_token_only)
+
+
+class BertBackbone:
+    def __init__(self, encoder: Encoder) -> None:
+        self._encoder, self._config = encoder, BertConfig.read(encoder.folder)
+
+    def whole(self, first_token_only: bool = False, blank: bool = False) -> Bert:
+        model = Bert(self._config, self._encoder.layers, first_token_only)
+        if not blank:
+            self._fill(model.model, "")
+        return model
+
+    def lower(self, depth: int) -> Bert:
+        trunk = Bert(self._config, depth)
+        self._fill(trunk.model, "")
+        return trunk
+
+    def upper(
+        self, start: int, count: int, first_token_only: bool = False, blank: bool = False, top: bool = True
+    ) -> Layers:
+        layers = [Layer(self._config) for _ in range(count)]
+        for number, layer in enumerate([] if blank else layers, start):
+            self._fill(layer, f"encoder.layer.{number}.")
+        return Layers(layers, first_token_only)
+
+    def write_lower(self, folder: Path, depth: int) -> None:
+        config = folder / "config.json"
+        write_json(config, read_json(config) | {"num_hidden_layers": depth})
+        write_arrays(folder / WEIGHTS, as_arrays(self.lower(depth).model.state_dict()), {"format": "pt"})
+
+    def _fill(self, module: nn.Module, prefix: str) -> None:
+        tensors = module.state_dict(prefix=prefix)
+        fill(self._encoder.folder, ((tensor, [name]) for name, tensor in tensors.items()))
 
 
 def _through(layers: nn.ModuleList, states: Tensor, mask: Tensor, first_token_only: bool) -> Tensor:

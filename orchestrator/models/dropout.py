@@ -10,19 +10,15 @@ DRAWS = 2**22
 LONGEST_STRETCH = 3 * 2**20
 
 
-class Dropout(nn.Module):
+class Dropout(nn.Dropout):
     """torch draws a number for each element, which takes a CPU forty times as long as the product."""
 
-    def __init__(self, share: float) -> None:
-        super().__init__()
-        self.share = share
-
     def forward(self, values: Tensor) -> Tensor:
-        if not self.training or not self.share:
+        if not self.training or not self.p:
             return values
         if values.device.type != "cpu":
-            return nn.functional.dropout(values, self.share)
-        draws, count = _draws(self.share, values.dtype), values.numel()
+            return nn.functional.dropout(values, self.p)
+        draws, count = _draws(self.p, values.dtype), values.numel()
         sizes = [min(LONGEST_STRETCH, count - done) for done in range(0, count, LONGEST_STRETCH)]
         starts = torch.randint(DRAWS - LONGEST_STRETCH, (len(sizes),)).tolist()
         stretches = [draws[start : start + size] for start, size in zip(starts, sizes, strict=True)]

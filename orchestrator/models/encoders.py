@@ -1,28 +1,26 @@
-"""An encoder in a plain folder: loading it whole, or some of its layers."""
+"""An encoder in a plain folder: what is known of it without loading its weights, and with no torch."""
 
-import shutil
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-import torch
-from safetensors import safe_open
-from torch import nn
+from orchestrator.models.tokenization import Window
+from orchestrator.recipe import Recipe
+from orchestrator.storage.files import is_whole, read_json, reading, write_json
 
-from orchestrator.models.bert import Bert, BertConfig, Layer, Layers
-from orchestrator.models.encoder_files import DESCRIPTION, WEIGHTS
-from orchestrator.recipe import Recipe, Split
-from orchestrator.storage.files import read_json, reading, write_json
-from orchestrator.storage.tensor_files import as_arrays, write_arrays
-
+WEIGHTS = "model.safetensors"
+DESCRIPTION = "encoder.json"
 # For the workspace's copy. A saved model's is checked when its manifest is read.
 FETCH_AGAIN = "Run the task's `sweep` command again, which fetches it."
+# A layer of BERT's shape has this many times width² weights.
+BERT_LAYER_WEIGHTS = 12
 
 
 @cache
 def quiet_transformers() -> Any:
-    """Imported on first use: it takes seconds, and a head on a cached trunk does without it."""
+    """Imported on first use: it takes seconds, and BERT's family does without it."""
     import transformers
 
     transformers.logging.set_verbosity_error()
@@ -31,9 +29,33 @@ def quiet_transformers() -> Any:
 
 
 @dataclass(frozen=True)
-class Encoder:
-    """What is known about a fetched encoder without loading its weights."""
+class Split:
+    """How an encoder's layers are used: `frozen` in the trunk, `tuned` above it, the rest dropped."""
 
+    frozen: int
+    tuned: int
+    # Whether the last layer is computed at the first token alone.
+    first_token_only: bool = False
+
+    def tuned_passes(self, tokens: float) -> float:
+        """Tuned layers times tokens, for a text of this length."""
+        return self.tuned * tokens - bool(self.first_token_only and self.frozen and self.tuned) * (tokens - 1)
+
+
+@dataclass(frozen=True)
+class LayerLayout:
+    """Where a transformers model keeps its layers."""
+
+    # The name of their list among its modules.
+    path: str
+    # The modules that come after the last one, such as a final norm.
+    top: tuple[str, ...] = ()
+    # The length of the tuple that a layer returns, or 0 for a tensor.
+    outputs: int = 0
+
+
+@dataclass(frozen=True)
+class Encoder:
     folder: Path
     name: str
     # A digest of its weights, configuration and tokenizer.
@@ -42,78 +64,69 @@ class Encoder:
     width: int
     splittable: bool
     token_limit: int | None
+    # None for an encoder that is not splittable, or that `bert.py` implements.
+    layout: LayerLayout | None = None
+    # Whether a token sees only those before it. None where release 1 fetched it, and did not look.
+    causal: bool | None = None
+    # The weights of one layer, if they were counted.
+    counted_weights: int | None = None
+    # False where the states between layers grow too large for half precision, as T5's do.
+    fits_half_precision: bool = True
 
     @classmethod
     def read(cls, folder: Path) -> "Encoder":
-        return cls(folder, **read_json(folder / DESCRIPTION, FETCH_AGAIN))
-
-    def split(self, recipe: Recipe) -> Split:
-        return Split.of(recipe, self.layers, self.splittable)
-
-    def max_tokens(self, recipe: Recipe) -> int:
-        return min(recipe.max_tokens, self.token_limit or recipe.max_tokens)
-
-    def load_tokenizer(self) -> Any:
-        return quiet_transformers().AutoTokenizer.from_pretrained(self.folder, trust_remote_code=False)
-
-    def load_config(self) -> Any:
-        return quiet_transformers().AutoConfig.from_pretrained(self.folder, trust_remote_code=False)
-
-    def load_model(self) -> Any:
-        return load_pretrained(str(self.folder))
-
-    def blank_model(self) -> Any:
-        return quiet_transformers().AutoModel.from_config(
-            self.load_config(), dtype=torch.float32, trust_remote_code=False
-        )
-
-    def copy(self, folder: Path, layers: int) -> None:
-        """A copy that holds the weights of the lowest `layers` only, or no weights for 0."""
-        folder.mkdir(parents=True)
-        for path in self.folder.iterdir():
-            if path.is_file() and not path.match("model*.safetensors*"):
-                shutil.copyfile(path, folder / path.name)
-        if layers:
-            config = folder / "config.json"
-            write_json(config, read_json(config) | {"num_hidden_layers": layers})
-            write_arrays(folder / WEIGHTS, as_arrays(self.trunk(layers).model.state_dict()), {"format": "pt"})
-
-    def trunk(self, layers: int, first_token_only: bool = False, blank: bool = False) -> Bert:
-        """A splittable encoder's lowest `layers`. A `blank` one has no weights until some are loaded."""
-        trunk = Bert(BertConfig.read(self.folder), layers, first_token_only)
-        if not blank:
-            self._fill(trunk.model, "")
-        return trunk
-
-    def above(self, frozen: int, count: int, first_token_only: bool = False, blank: bool = False) -> Layers:
-        """The `count` layers that come after the lowest `frozen`."""
-        layers = [Layer(BertConfig.read(self.folder)) for _ in range(count)]
-        for number, layer in enumerate([] if blank else layers, frozen):
-            self._fill(layer, f"encoder.layer.{number}.")
-        return Layers(layers, first_token_only)
-
-    def _fill(self, module: nn.Module, prefix: str) -> None:
-        path = self.folder / WEIGHTS
-        with reading(path, FETCH_AGAIN), safe_open(path, "pt") as file:
-            stored = file.keys()
-            names = {_modern(name): name for name in stored}
-            for name, tensor in module.state_dict().items():
-                tensor.copy_(file.get_tensor(names[prefix + name]))
+        stored = read_json(folder / DESCRIPTION, FETCH_AGAIN)
+        with reading(folder / DESCRIPTION, FETCH_AGAIN):
+            if layout := stored.get("layout"):
+                stored["layout"] = LayerLayout(layout["path"], tuple(layout["top"]), layout["outputs"])
+            return cls(folder, **stored)
 
     def describe_in(self, folder: Path) -> None:
         write_json(folder / DESCRIPTION, {k: v for k, v in asdict(self).items() if k != "folder"})
 
+    @property
+    def is_bert(self) -> bool:
+        return self.splittable and self.layout is None
 
-def _modern(name: str) -> str:
-    """transformers saves an old checkpoint under the names that it came with."""
-    return name.replace("LayerNorm.gamma", "LayerNorm.weight").replace("LayerNorm.beta", "LayerNorm.bias")
+    @property
+    def layer_weights(self) -> int:
+        return self.counted_weights or BERT_LAYER_WEIGHTS * self.width**2
+
+    @property
+    def cached_poolings(self) -> tuple[str, ...]:
+        """Those that a trunk's cache holds ready. Any other reads every token's states."""
+        return ("last" if self.causal else "first", "mean")
+
+    def split(self, recipe: Recipe) -> Split:
+        shortcut = self.is_bert and recipe.pooling == "first"
+        if recipe.tuned_layers == "all" or recipe.tuned_layers >= self.layers or not self.splittable:
+            return Split(0, self.layers, shortcut)
+        share = recipe.trunk_share
+        wanted = self.layers if share is None else max(1, round(share * self.layers))
+        return Split(min(wanted, self.layers - recipe.tuned_layers), recipe.tuned_layers, shortcut)
+
+    def reads_pooled(self, recipe: Recipe) -> bool:
+        return not self.split(recipe).tuned and recipe.pooling in self.cached_poolings
+
+    def window(self, recipe: Recipe, paired: bool) -> Window:
+        most = min(recipe.max_tokens, self.token_limit or recipe.max_tokens)
+        return Window(most, recipe.truncation, recipe.prefix or "", paired)
+
+    def load_tokenizer(self) -> Any:
+        return quiet_transformers().AutoTokenizer.from_pretrained(self.folder, trust_remote_code=False)
 
 
-def load_pretrained(source: str, **options: Any) -> Any:
-    # Seeded, so that a weight missing from the checkpoint (an unused pooler) leaves the revision stable.
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)
-        # fp32 whatever was stored: half-precision master weights give NaN under Adam.
-        return quiet_transformers().AutoModel.from_pretrained(
-            source, dtype=torch.float32, use_safetensors=True, trust_remote_code=False, **options
-        )
+def damaged_encoder_files(folder: Path, recipes: Sequence[Recipe] | None = None) -> list[Path]:
+    """Those missing or cut short. A saved copy for `recipes` has weights only if one runs on a trunk."""
+    needed = [folder / name for name in (DESCRIPTION, "config.json", "tokenizer_config.json")]
+    if damaged := [path for path in needed if not is_whole(path)]:
+        return damaged
+    files = {path for path in folder.iterdir() if path.suffix in (".json", ".safetensors")} - set(needed)
+    # Without this file transformers may make up a tokenizer that knows no word.
+    if read_json(folder / "tokenizer_config.json").get("backend") == "tokenizers":
+        files.add(folder / "tokenizer.json")
+    splits = map(Encoder.read(folder).split, recipes or ())
+    sharded = (folder / f"{WEIGHTS}.index.json").exists()
+    if (recipes is None or any(split.frozen for split in splits)) and not sharded:
+        files.add(folder / WEIGHTS)
+    return [path for path in sorted(files) if not is_whole(path)]

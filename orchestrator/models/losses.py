@@ -1,73 +1,138 @@
 """Losses for every kind of target.
 
-Each is -Σ weight · truth · (1 - p)^γ · log p over a decision's classes. A multi-class target is one
-decision among its classes; a binary target, and each label of a multi-label one, is a decision between
-two. A loss therefore only chooses the class weights and γ.
+A loss is a function of a `LossInput`. It returns a value for each row and column, or for each row of a
+multi-class target, and the labelled ones are averaged. One that needs the whole batch returns a scalar.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated
 
 import torch
+from annotated_types import Ge, Gt, Lt
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from orchestrator.recipe import Recipe
-
-
-def plain(counts: Tensor, exclusive: bool, recipe: Recipe) -> tuple[Tensor, float]:
-    return torch.ones_like(counts), 0.0
-
-
-def focal(counts: Tensor, exclusive: bool, recipe: Recipe) -> tuple[Tensor, float]:
-    """α weighs positives against negatives, so a multi-class target has no use for it."""
-    weights = torch.ones_like(counts)
-    return weights if exclusive else weights * torch.tensor([1 - recipe.alpha, recipe.alpha]), recipe.gamma
-
-
-def weighted(counts: Tensor, exclusive: bool, recipe: Recipe) -> tuple[Tensor, float]:
-    """Positives weigh (N - f) / f; the classes of a multi-class target N / (K · f)."""
-    counts = counts.clamp_min(1)
-    return (counts.mean(-1, keepdim=True) if exclusive else counts[:, :1]) / counts, 0.0
-
-
-LOSSES: dict[str, Callable[[Tensor, bool, Recipe], tuple[Tensor, float]]] = {
-    "plain": plain,
-    "focal": focal,
-    "weighted": weighted,
-}
+# Keeps the gradient of x^γ finite for γ < 1, where it is infinitely steep at zero, and a logarithm finite.
+FLOOR = 1e-12
 
 
 @dataclass(frozen=True)
-class Loss:
-    exclusive: bool
-    weights: Tensor
-    gamma: float
+class LossInput:
+    """One target's part of a batch. A binary target has one column, and the others one for each label."""
 
-    @classmethod
-    def build(cls, recipe: Recipe, training_labels: Tensor, exclusive: bool, device: torch.device) -> "Loss":
-        counts = _by_class(training_labels, exclusive).nansum(dim=0)
-        weights, gamma = LOSSES[recipe.loss](counts, exclusive, recipe)
-        return cls(exclusive, weights.to(device), gamma)
+    # [rows, columns], in fp32.
+    logits: Tensor
+    # [rows, columns], from 0 to 1, and 0 where `known` is false.
+    labels: Tensor
+    # [rows, columns]: false where a label is missing or does not apply.
+    known: Tensor
+    # True for a multi-class target, whose columns share a softmax. Otherwise each has a sigmoid.
+    exclusive: bool
+    # [columns]: how many of the fold's training rows have each label, and how many are known not to.
+    positives: Tensor
+    negatives: Tensor
+
+    @cached_property
+    def log_p(self) -> Tensor:
+        return self.logits.log_softmax(-1) if self.exclusive else logsigmoid(self.logits)
+
+    @cached_property
+    def log_not_p(self) -> Tensor:
+        return (-self.log_p.expm1()).clamp_min(FLOOR).log() if self.exclusive else logsigmoid(-self.logits)
+
+
+def plain(batch: LossInput) -> Tensor:
+    return _cross_entropy(batch, 1.0, 1.0)
+
+
+def focal(
+    batch: LossInput, *, alpha: Annotated[float, Gt(0), Lt(1)] = 0.25, gamma: Annotated[float, Ge(0)] = 2.0
+) -> Tensor:
+    """Lin et al., 2017. α weighs positives against negatives, so a multi-class target has no use for it."""
+    if batch.exclusive:
+        return _cross_entropy(batch, _focus(batch.log_p, gamma), 0.0)
+    positive, negative = alpha * _focus(batch.log_p, gamma), (1 - alpha) * _focus(batch.log_not_p, gamma)
+    return _cross_entropy(batch, positive, negative)
+
+
+def weighted(batch: LossInput) -> Tensor:
+    """Positives weigh (N - f) / f; the classes of a multi-class target N / (K · f)."""
+    positives, negatives = batch.positives.clamp_min(1), batch.negatives.clamp_min(1)
+    return _cross_entropy(batch, (positives.mean() if batch.exclusive else negatives) / positives, 1.0)
+
+
+def dice(batch: LossInput, *, smooth: Annotated[float, Gt(0)] = 1.0) -> Tensor:
+    """Li et al., 2020: one minus each label's smoothed Dice coefficient, row by row."""
+    p, y = batch.log_p.exp(), batch.labels
+    return 1 - (2 * p * y + smooth) / (p * p + y * y + smooth)
+
+
+def asymmetric(
+    batch: LossInput,
+    *,
+    gamma_positive: Annotated[float, Ge(0)] = 0.0,
+    gamma_negative: Annotated[float, Ge(0)] = 4.0,
+    margin: Annotated[float, Ge(0), Lt(1)] = 0.05,
+) -> Tensor:
+    """Ridnik et al., 2021: easy negatives fade fast, and those below `margin` count for nothing."""
+    shifted = (batch.log_not_p.exp() + margin).clamp(FLOOR, 1).log() if margin else batch.log_not_p
+    positive = batch.labels * _focus(batch.log_p, gamma_positive) * batch.log_p
+    return -(positive + (1 - batch.labels) * _focus(shifted, gamma_negative) * shifted)
+
+
+LOSSES: dict[str, Callable[..., Tensor]] = {
+    "plain": plain,
+    "focal": focal,
+    "weighted": weighted,
+    "dice": dice,
+    "asymmetric": asymmetric,
+}
+
+
+def _cross_entropy(batch: LossInput, positive: Tensor | float, negative: Tensor | float) -> Tensor:
+    """With these weights. Under a softmax the negatives need no term of their own."""
+    terms = -positive * batch.labels * batch.log_p
+    return terms if batch.exclusive else terms - negative * (1 - batch.labels) * batch.log_not_p
+
+
+def _focus(log_p: Tensor, gamma: float) -> Tensor | float:
+    """(1 - p)^γ"""
+    return (-log_p.expm1()).clamp_min(FLOOR).pow(gamma) if gamma else 1.0
+
+
+class MeanLoss:
+    """A loss on one target: its mean over the labelled decisions, and zero if there are none.
+
+    A row of a multi-class target is one decision. Otherwise each column is one.
+    """
+
+    def __init__(
+        self,
+        loss: Callable[[LossInput], Tensor],
+        training_labels: Tensor,
+        exclusive: bool,
+        device: torch.device,
+    ) -> None:
+        self._loss, self._exclusive = loss, exclusive
+        self._counts = [each.nansum(dim=0).to(device) for each in (training_labels, 1 - training_labels)]
 
     def __call__(self, logits: Tensor, labels: Tensor, micro_batch: slice = slice(None)) -> Tensor:
-        """The mean over the labelled decisions, and zero if there are none.
-
-        Where `logits` are those of a `micro_batch` of the rows, it is that piece's part of the mean.
-        """
-        logits = logits.float()
-        if self.exclusive:
-            log_p = logits.log_softmax(-1).unsqueeze(1)
-        else:
-            log_p = torch.stack([logsigmoid(-logits), logsigmoid(logits)], dim=-1)
-        truth = _by_class(labels, self.exclusive)
-        terms = -self.weights * truth[micro_batch].nan_to_num(0.0) * log_p
-        if self.gamma:
-            # The floor keeps the gradient finite for γ < 1, where x^γ is infinitely steep at zero.
-            terms = terms * (-log_p.expm1()).clamp_min(1e-12).pow(self.gamma)
-        return terms.sum() / (~truth[..., 0].isnan()).sum().clamp_min(1)
-
-
-def _by_class(labels: Tensor, exclusive: bool) -> Tensor:
-    """Labels as [rows, decisions, classes]."""
-    return labels.unsqueeze(1) if exclusive else torch.stack([1 - labels, labels], dim=-1)
+        """Where `logits` are those of a `micro_batch` of the rows, it is that one's part of the mean."""
+        known, own = ~labels.isnan(), labels[micro_batch].nan_to_num(0.0)
+        values = self._loss(
+            LossInput(logits.float(), own, known[micro_batch], self._exclusive, *self._counts)
+        )
+        decisions = known[:, :1] if self._exclusive else known
+        counted = decisions[micro_batch]
+        if values.ndim == 0:
+            values = values.expand(counted.shape)
+        elif values.shape == (len(own),) and counted.shape[1] == 1:
+            values = values.unsqueeze(1)
+        elif values.shape != own.shape:
+            raise ValueError(
+                f"the loss gave the shape {tuple(values.shape)} for logits of {tuple(logits.shape)}. "
+                "It must give theirs, or a scalar"
+            )
+        return torch.where(counted, values, 0.0).sum() / decisions.sum().clamp_min(1)

@@ -1,23 +1,14 @@
-"""Running any encoder whole, and pooling what an encoder gives."""
+"""From a vector for each token to one for the text.
+
+A pooling is a function of `states`, [rows, tokens, width], and `mask`, [rows, tokens]. One that has weights
+of its own is a module class, built with the width and called in the same way.
+"""
 
 from collections.abc import Callable
 from typing import Any
 
-from torch import Tensor, nn
-
-
-class FromTokens(nn.Module):
-    """Any `AutoModel` encoder: token ids in, hidden states out."""
-
-    def __init__(self, model: Any) -> None:
-        super().__init__()
-        if getattr(model, "pooler", None) is not None:
-            model.pooler = None
-        self.model = model
-
-    def forward(self, ids: Tensor, mask: Tensor) -> Tensor:
-        states: Tensor = self.model(input_ids=ids, attention_mask=mask.long()).last_hidden_state
-        return states
+import torch
+from torch import Tensor
 
 
 def first_token(states: Tensor, mask: Tensor) -> Tensor:
@@ -28,4 +19,10 @@ def mean_of_tokens(states: Tensor, mask: Tensor) -> Tensor:
     return (states * mask.unsqueeze(-1)).sum(dim=1) / mask.sum(dim=1, keepdim=True)
 
 
-POOLINGS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {"first": first_token, "mean": mean_of_tokens}
+def last_token(states: Tensor, mask: Tensor) -> Tensor:
+    """In a decoder, the only token that has seen the whole text."""
+    last = mask.long().sum(dim=1) - 1
+    return torch.gather(states, 1, last[:, None, None].expand(-1, 1, states.shape[2]))[:, 0]
+
+
+POOLINGS: dict[str, Callable[..., Any]] = {"first": first_token, "mean": mean_of_tokens, "last": last_token}

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 from collections import Counter
+from functools import cache
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -50,6 +51,7 @@ def write_report(path: Path, sweep: Sweep, result: Result) -> None:
         temporary.write_bytes(page.encode(errors="replace"))
 
 
+@cache
 def _templates() -> Environment:
     templates = Environment(
         loader=PackageLoader(__package__),

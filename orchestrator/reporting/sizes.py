@@ -6,11 +6,10 @@ from statistics import fmean
 
 from orchestrator.ensembling.candidates import Candidate
 from orchestrator.ensembling.choice import MemberChoice
+from orchestrator.models.components import tower_count
 from orchestrator.models.encoders import Encoder
-from orchestrator.models.heads import HEADS
 from orchestrator.models.outputs import outputs_of
 from orchestrator.recipe import Recipe
-from orchestrator.search.jobs import LAYER_WEIGHTS
 from orchestrator.storage.sweeps import Sweep
 from orchestrator.storage.workspace import Workspace
 from orchestrator.targets import Targets
@@ -68,12 +67,13 @@ def candidate_work(sweep: Sweep, candidates: Mapping[int, Candidate]) -> dict[in
 
 def trial_work(recipe: Recipe, encoder: Encoder, targets: Targets, models: int, sizes: Sequence[int]) -> Work:
     """`sizes` are typical texts' lengths in bytes."""
-    split, limit, outputs = encoder.split(recipe), encoder.max_tokens(recipe), outputs_of(recipe, targets)
-    tokens = fmean(min(size / BYTES_PER_TOKEN + 2, limit) for size in sizes)
-    layer = LAYER_WEIGHTS * encoder.width**2
-    tuned = split.tuned_passes(recipe, tokens)
-    model = layer * tuned * HEADS[recipe.head].towers(outputs) + encoder.width**2 * len(outputs)
-    return Work((encoder.folder, limit, split.frozen), layer * split.frozen * tokens, models * model)
+    split, window = encoder.split(recipe), encoder.window(recipe, paired=False)
+    outputs, layer = outputs_of(recipe, targets), encoder.layer_weights
+    tokens = fmean(min(size / BYTES_PER_TOKEN + 2, window.max_tokens) for size in sizes)
+    model = layer * split.tuned_passes(tokens) * tower_count(recipe, outputs) + encoder.width**2 * len(
+        outputs
+    )
+    return Work((encoder.folder, window, split.frozen), layer * split.frozen * tokens, models * model)
 
 
 @dataclass(frozen=True)

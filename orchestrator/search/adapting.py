@@ -3,14 +3,15 @@
 import math
 import unicodedata
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from orchestrator.corpus.cleaning import clean
-from orchestrator.models.fetching import preview_encoder, preview_tokenizer
+from orchestrator.corpus.cleaning import clean, is_paired
+from orchestrator.models.fetching import UnavailableError, preview_encoder, preview_tokenizer
+from orchestrator.models.tokenization import Window
 from orchestrator.models.tokens import tokenize
 from orchestrator.recipe import Recipe
 from orchestrator.rows import Corpus, Rows
@@ -23,12 +24,14 @@ from orchestrator.storage.sweeps import Sweep, data_hash
 from orchestrator.storage.workspace import Workspace
 from orchestrator.targets import Indices
 
+Found = TypeVar("Found")
+
 LONGEST_TEXT = 1000
 # English takes about 1.1 tokens a word from an English tokenizer, and French, the nearest, about 1.5.
 PLAINLY_ENGLISH = 1.2
-# A text is shattered if it takes this many times the multilingual tokenizer's tokens, and one more.
-SHATTERED = 1.2
-MOST_SHATTERED_SHARE = 0.1
+# A text is over-tokenized if it takes this many times the multilingual tokenizer's tokens, and one more.
+OVER_TOKENIZED = 1.2
+MOST_OVER_TOKENIZED_SHARE = 0.1
 # A word in a script that a tokenizer lacks becomes one token, and says nothing.
 UNKNOWN_TOKEN_COST = 10
 
@@ -49,11 +52,11 @@ def for_language(
     # Then the other tokenizer need not be fetched.
     if own.sum() <= PLAINLY_ENGLISH * sum(len(text.split()) for text in words):
         return space, []
-    shattered = float(np.mean(own > SHATTERED * _costs(tokenizer_of(multilingual), words) + 1))
-    if shattered <= MOST_SHATTERED_SHARE:
+    share = float(np.mean(own > OVER_TOKENIZED * _costs(tokenizer_of(multilingual), words) + 1))
+    if share <= MOST_OVER_TOKENIZED_SHARE:
         return space, []
     note = (
-        f"Using multilingual encoders: an English one cuts {shattered:.0%} of a sample of the texts into "
+        f"Using multilingual encoders: an English one cuts {share:.0%} of a sample of the texts into "
         "far more pieces. --model overrides this."
     )
     return space.replacing("encoder", space.multilingual), [note]
@@ -88,17 +91,24 @@ def adapt(
 ) -> tuple[Space, Sample | None, list[str]]:
     """`previous` is the task's latest sweep. No encoder's weights are fetched."""
     texts, tokenizer_of = _probed_texts(corpus.train, corpus.cleaning), _tokenizers(workspace)
-    space, notes = for_language(space, texts, tokenizer_of)
+    notes: list[str] = []
+    if space.multilingual:
+        # The language is judged by the first encoder's tokenizer.
+        space, _ = available(space, tokenizer_of, notes.append, first_only=True)
+    space, about_language = for_language(space, texts, tokenizer_of)
+    notes += about_language
     may_choose = len(space.values("encoder")) > 1 and not (space.recipes or space.encoders_given)
     if may_choose:
         space = space.without_encoders(_not_needed(workspace, corpus, space, request))
-    names = space.values("encoder")
     if not space.fit_budget and not (may_choose and request.seconds < math.inf):
         return space, None, notes
 
-    encoders = {name: preview_encoder(name, encoder_source(workspace, name)) for name in names}
-    space = replace(space, unsplittable=frozenset(name for name in names if not encoders[name].splittable))
-    tokens = tokenize(tokenizer_of(names[0]), texts, max(space.values("max_tokens") or [Recipe.max_tokens]))
+    space, encoders = available(
+        space, lambda name: preview_encoder(name, encoder_source(workspace, name)), notes.append
+    )
+    space = space.knowing(encoders)
+    window = Window(max(space.values("max_tokens") or [Recipe.max_tokens]), paired=is_paired(corpus.cleaning))
+    tokens = tokenize(tokenizer_of(space.values("encoder")[0]), texts, window)
     mean_tokens = float(tokens.lengths.mean())
     sizing = Sizing(corpus, space, encoders, mean_tokens, request.folds, request.resources, request.seconds)
     if not space.fit_budget:
@@ -123,6 +133,28 @@ def adapt(
             "takes more rows, and --all-rows every one."
         )
     return with_enough_steps(space, rows - rows // request.folds), sample, notes
+
+
+def available(
+    space: Space, get: Callable[[str], Found], tell: Callable[[str], None], first_only: bool = False
+) -> tuple[Space, dict[str, Found]]:
+    """Without the encoders that cannot be had, as long as one remains and the space lists no recipes."""
+    found: dict[str, Found] = {}
+    failures: dict[str, UnavailableError] = {}
+    for name in space.values("encoder"):
+        try:
+            found[name] = get(name)
+        except UnavailableError as error:
+            if space.recipes:
+                raise
+            failures[name] = error
+        if found and first_only:
+            break
+    if not found:
+        raise next(iter(failures.values()))
+    for failure in failures.values():
+        tell(f"{str(failure).splitlines()[0]} It is left out.")
+    return space.without_encoders(list(failures)), found
 
 
 def in_language_of(

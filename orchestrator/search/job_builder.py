@@ -1,30 +1,28 @@
 """What all trials share: the fetched encoders and the tokenized rows. From them, a recipe's jobs."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from dataclasses import asdict
 from pathlib import Path
 
-from orchestrator.corpus.cleaning import clean
+import numpy as np
+
+from orchestrator.corpus.cleaning import clean, is_paired
+from orchestrator.models.components import tower_count
 from orchestrator.models.encoders import Encoder
-from orchestrator.models.fetching import fetch_encoder
-from orchestrator.models.heads import HEADS
 from orchestrator.models.outputs import outputs_of, usable_rows
-from orchestrator.models.pooling import POOLINGS
+from orchestrator.models.tokenization import Window
 from orchestrator.models.tokens import Tokens, tokenize
 from orchestrator.recipe import Recipe
 from orchestrator.search.jobs import ChunkJob, FoldJob, TrialJobs, chunk_work, fold_work
-from orchestrator.search.trunk_cache import Trunk, TrunkCache
+from orchestrator.search.trunk_cache import CachedTrunk, TrunkCache
 from orchestrator.storage.files import digest, is_whole
 from orchestrator.storage.sweeps import Sweep
 from orchestrator.storage.workspace import Workspace
-from orchestrator.training.trunk import chunk_folder, chunk_rows, chunks_of, drop_damaged_chunks
+from orchestrator.training.trunk import chunk_folder, chunk_rows, chunks_of, drop_damaged_chunks, stored_type
 from orchestrator.units import as_size
 
-# A trunk is stored in half precision, as arrays that each begin with a header.
-BYTES_PER_NUMBER, HEADER_BYTES = 2, 128
-
-
-def fetch_encoders(workspace: Workspace, names: Iterable[str]) -> dict[str, Encoder]:
-    return {name: fetch_encoder(name, encoder_source(workspace, name)) for name in names}
+# Each of a trunk's arrays begins with one.
+HEADER_BYTES = 128
 
 
 def encoder_source(workspace: Workspace, name: str) -> Path:
@@ -62,15 +60,17 @@ class JobBuilder:
 
     def tokens(self, recipe: Recipe) -> tuple[Path, Tokens]:
         encoder = self.encoders[recipe.encoder]
-        limit = encoder.max_tokens(recipe)
-        path = self.workspace.tokens_file(digest(encoder.revision, limit, self._texts_key))
+        window = encoder.window(recipe, is_paired(self.sweep.cleaning))
+        # A plain window is known by its length alone, as in the caches that release 1 left.
+        key = window.max_tokens if window == Window(window.max_tokens) else asdict(window)
+        path = self.workspace.tokens_file(digest(encoder.revision, key, self._texts_key))
         if path not in self._tokens and not is_whole(path):
-            tokenize(encoder.load_tokenizer(), self._texts, limit).save(path)
+            tokenize(encoder.load_tokenizer(), self._texts, window).save(path)
         if path not in self._tokens:
             self._tokens[path] = Tokens.load(path)
             trunks = {self._trunk_folder(path, depth + 1) for depth in range(encoder.layers)}
             for folder in trunks:
-                drop_damaged_chunks(folder)
+                drop_damaged_chunks(folder, encoder)
             self._own_trunks |= trunks
         return path, self._tokens[path]
 
@@ -90,14 +90,14 @@ class JobBuilder:
                     f"slower: its cache would take {as_size(trunk.size)}, and {refusal}."
                 )
             self._refused.add(trunk.folder)
-            if not split.tuned:
+            if encoder.reads_pooled(recipe):
                 self._pooled.add(trunk.folder)
         return jobs
 
     def jobs(self, number: int, recipe: Recipe) -> TrialJobs:
         """What a trial would do if it started now. The trunk cache is left as it is."""
         sweep, encoder = self.sweep, self.encoders[recipe.encoder]
-        split = encoder.split(recipe)
+        split, pooled = encoder.split(recipe), encoder.reads_pooled(recipe)
         tokens_file, tokens = self.tokens(recipe)
         trunk = self._trunk(recipe)
         cached = trunk.folder if trunk and self._cache.would_hold(trunk, self._own_trunks) else None
@@ -105,7 +105,7 @@ class JobBuilder:
             ChunkJob(
                 output=chunk_folder(folder, chunk),
                 kind="trunk",
-                work=chunk_work(encoder.width, split.frozen, int(tokens.lengths[rows].sum())),
+                work=chunk_work(encoder, split.frozen, int(tokens.lengths[rows].sum())),
                 encoder=encoder.folder,
                 tokens=tokens_file,
                 trunk=folder,
@@ -118,29 +118,29 @@ class JobBuilder:
         outputs = outputs_of(recipe, sweep.targets)
         work = fold_work(
             recipe,
-            width=encoder.width,
+            encoder=encoder,
             split=split,
-            towers=HEADS[recipe.head].towers(outputs),
+            towers=tower_count(recipe, outputs),
             heads=len(outputs),
             training_rows=len(
                 usable_rows(recipe, sweep.targets, sweep.learnable.labels, sweep.training_rows(0))
             ),
             validation_rows=len(sweep.validation_rows(0)),
             mean_tokens=float(tokens.lengths.mean()),
-            live_layers=split.frozen if split.tuned and not cached else 0,
+            live_layers=split.frozen if not (pooled or cached) else 0,
         )
         # With no cache, each worker pools all rows at its first fold of a head on this trunk.
         pooling: list[int] = []
-        if trunk and not cached and not split.tuned and trunk.folder not in self._pooled:
+        if trunk and not cached and pooled and trunk.folder not in self._pooled:
             left = (
                 f for f in range(sweep.design.validated_folds) if not sweep.fold_folder(number, f).exists()
             )
             pooling = list(left)[: self._workers]
-        whole_pass = chunk_work(encoder.width, split.frozen, len(tokens.ids))
+        whole_pass = chunk_work(encoder, split.frozen, len(tokens.ids))
         folds = tuple(
             FoldJob(
                 output=sweep.fold_folder(number, fold),
-                kind="layers" if split.tuned or fold in pooling else "head",
+                kind="head" if pooled and fold not in pooling else "layers",
                 work=work + whole_pass * (fold in pooling),
                 encoder=encoder.folder,
                 tokens=tokens_file,
@@ -154,16 +154,16 @@ class JobBuilder:
         )
         return TrialJobs(chunks, folds)
 
-    def _trunk(self, recipe: Recipe) -> Trunk | None:
+    def _trunk(self, recipe: Recipe) -> CachedTrunk | None:
         encoder = self.encoders[recipe.encoder]
         if not (depth := encoder.split(recipe).frozen):
             return None
         tokens_file, tokens = self.tokens(recipe)
         folder, rows = self._trunk_folder(tokens_file, depth), len(tokens.lengths)
         chunks = tuple(chunk_folder(folder, chunk) for chunk in range(-(-rows // chunk_rows(rows))))
-        numbers = (len(tokens.ids) + len(POOLINGS) * rows) * encoder.width
-        headers = len(chunks) * (1 + len(POOLINGS))
-        return Trunk(folder, numbers * BYTES_PER_NUMBER + headers * HEADER_BYTES, chunks)
+        poolings = len(encoder.cached_poolings)
+        values = (len(tokens.ids) + poolings * rows) * encoder.width * np.dtype(stored_type(encoder)).itemsize
+        return CachedTrunk(folder, values + len(chunks) * (1 + poolings) * HEADER_BYTES, chunks)
 
     def _trunk_folder(self, tokens_file: Path, depth: int) -> Path:
         return self.workspace.trunk_folder(digest(tokens_file.stem, depth))

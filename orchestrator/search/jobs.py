@@ -1,18 +1,17 @@
 """The jobs that workers take, as plain data, and how long each will take."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
-from orchestrator.recipe import Recipe, Split
+from orchestrator.models.encoders import Encoder, Split
+from orchestrator.recipe import Recipe
 
 # Work of one kind runs at about one speed.
 Kind = Literal["trunk", "head", "layers"]
 
 REFERENCE_FLOPS = 1e11
-# A transformer layer has about 12·width² weights, each one multiplication and one addition per token.
-LAYER_WEIGHTS = 12
 STEP_SECONDS = 2e-3
 UPDATE_SECONDS_PER_WEIGHT = 3e-9
 JOB_SECONDS = 0.3
@@ -67,13 +66,14 @@ class TrialJobs:
         return [job for job in (*self.chunks, *self.folds) if not job.output.exists()]
 
 
-def chunk_work(width: int, layers: int, tokens: int) -> float:
-    return JOB_SECONDS + 2 * LAYER_WEIGHTS * width**2 * layers * tokens / REFERENCE_FLOPS
+def chunk_work(encoder: Encoder, layers: int, tokens: int) -> float:
+    """Each weight costs one multiplication and one addition for each token."""
+    return JOB_SECONDS + 2 * encoder.layer_weights * layers * tokens / REFERENCE_FLOPS
 
 
 def fold_work(
     recipe: Recipe,
-    width: int,
+    encoder: Encoder,
     split: Split,
     towers: int,
     heads: int,
@@ -84,16 +84,16 @@ def fold_work(
 ) -> float:
     """`live_layers` are frozen layers that are run for each batch, for want of a cache."""
     drawn = recipe.epochs * recipe.drawn_per_epoch(training_rows)
-    layer_weights, head_weights = LAYER_WEIGHTS * width**2 * towers, width**2 * heads
-    tokens = split.tuned_passes(recipe, mean_tokens)
+    layer_weights, head_weights = encoder.layer_weights * towers, encoder.width**2 * heads
+    tokens = split.tuned_passes(mean_tokens)
     # A backward pass costs two forward ones.
     flops = 2 * (layer_weights * tokens + head_weights) * (3 * drawn + validation_rows)
-    flops += 2 * LAYER_WEIGHTS * width**2 * live_layers * mean_tokens * (drawn + validation_rows)
+    flops += 2 * encoder.layer_weights * live_layers * mean_tokens * (drawn + validation_rows)
     step = STEP_SECONDS + UPDATE_SECONDS_PER_WEIGHT * (layer_weights * split.tuned + head_weights)
     work = JOB_SECONDS + flops / REFERENCE_FLOPS + step * drawn / recipe.batch_size
     if split.frozen and (first := recipe.for_head_start()):
-        top = Split(split.frozen, int(first.tuned_layers))
-        work += fold_work(first, width, top, towers, heads, training_rows, 0, mean_tokens, live_layers)
+        top = replace(split, tuned=int(split.first_token_only))
+        work += fold_work(first, encoder, top, towers, heads, training_rows, 0, mean_tokens, live_layers)
     return work
 
 

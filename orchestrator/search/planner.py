@@ -18,6 +18,7 @@ from orchestrator.search.space import Space
 from orchestrator.search.study import Study, correct_scores
 from orchestrator.storage.files import digest
 from orchestrator.storage.records import State, Trial
+from orchestrator.voting.metrics import score_scale
 
 LEAST_PEERS = 4
 # Well over what two folds differ by through chance alone.
@@ -42,17 +43,20 @@ MOST_LOSSES = 5
 Proposal = tuple[Recipe, str | None]
 
 
-def should_prune(trial: Trial, others: Iterable[Trial], folds: int, hurried: bool = False) -> bool:
+def should_prune(
+    trial: Trial, others: Iterable[Trial], folds: int, hurried: bool = False, scale: float = 1
+) -> bool:
     """Whether it is behind the median complete trial on the very same rows.
 
     A `hurried` search may never have enough trials for a median, so it also drops one far behind the best.
+    `scale` is the span of the metric's values.
     """
     # One fold in five is too noisy to judge by.
     if trial.folds_done < (2 if folds > 3 else 1) or trial.folds_done >= folds:
         return False
     step = trial.folds_done - 1
     peers = [other.history[step] for other in others if other.state == "complete"]
-    if hurried and trial.history[step] < max(peers, default=0) - FAR_BEHIND:
+    if hurried and peers and trial.history[step] < max(peers) - FAR_BEHIND * scale:
         return True
     return len(peers) >= LEAST_PEERS and trial.history[step] < median(peers)
 
@@ -73,6 +77,7 @@ class Planner:
         self.throughput = Throughput(resources.assumed_throughput)
         self.trials = {trial.number: trial for trial in self.sweep.trials()}
         self._last_stored = self.sweep.next_number - 1
+        self._scale = score_scale(self.sweep.targets, self.sweep.train.labels)
         self._leaders = Leaders(self.sweep)
         self._rescore()
         correct_scores(self.sweep.study_file, self.trials)
@@ -83,7 +88,7 @@ class Planner:
         self._failures_in_a_row = 0
         self._losses = Counter[int]()
         self.exhausted = False
-        self._promoter = Promoter(self.sweep, space.promote)
+        self._promoter = Promoter(self.sweep, space)
         self._retention = Retention(self.sweep, job_builder.limits.weights, job_builder.tell)
         self.suspend()
         for trial in self.trials.values():
@@ -118,7 +123,7 @@ class Planner:
         """Store a trial after one of its folds, as pruned if it is behind."""
         searching = trial.state == "running" and not self.space.recipes
         folds = self.sweep.design.validated_folds
-        if searching and should_prune(trial, self.trials.values(), folds, self.space.fit_budget):
+        if searching and should_prune(trial, self.trials.values(), folds, self.space.fit_budget, self._scale):
             trial = replace(trial, state="pruned")
         if trial.state == "complete" and not self.space.recipes:
             trial = replace(trial, vote_gain=self._leaders.vote_gain(trial, self.trials.values()))

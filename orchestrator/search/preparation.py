@@ -1,13 +1,18 @@
 """Everything that a sweep checks, stores and says before its first trial."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
+from orchestrator import plugins
 from orchestrator.errors import UserError
+from orchestrator.models.components import COMPONENTS
+from orchestrator.models.fetching import fetch_encoder
+from orchestrator.models.network import try_out
 from orchestrator.models.outputs import outputs_of
+from orchestrator.models.tokenization import cut_note
 from orchestrator.recipe import Recipe
 from orchestrator.rows import Corpus
-from orchestrator.search.job_builder import JobBuilder, fetch_encoders
+from orchestrator.search.adapting import available
+from orchestrator.search.job_builder import JobBuilder, encoder_source
 from orchestrator.search.planner import Planner
 from orchestrator.search.resources import WorkerResources
 from orchestrator.search.space import Space
@@ -19,7 +24,7 @@ from orchestrator.storage.workspace import Workspace
 from orchestrator.targets import Indices, Targets
 
 DESIGN_WORDS = {
-    "data_hash": "training rows, targets or --weak",
+    "data_hash": "training rows, targets, metric or --weak",
     "seed": "--seed",
     "folds": "--folds",
     "validated_folds": "split",
@@ -29,12 +34,13 @@ DESIGN_WORDS = {
 
 
 def choose_space(
-    name: str | None, encoders: list[str], gpu: bool, own_table: bool = False
+    name: str | None, encoders: list[str], gpu: bool, own_table: bool = False, prefix: str | None = None
 ) -> tuple[Space, str]:
     """The named space or this hardware's default, and a sentence that says which it is."""
     on_cpu = "table" if own_table else "cpu"
     default, reason = ("gpu", "the default with a GPU") if gpu else (on_cpu, "the default with no GPU")
     space = load_space(name or default, encoders)
+    space = space.with_prefix(prefix) if prefix else space
     chosen = space.name if name else f"{space.name}, {reason}"
     return space, f"Search space: {chosen}. {space.description}".strip()
 
@@ -58,8 +64,11 @@ def prepare(
     space = space.for_corpus(corpus)
     if space.recipes:
         _check_coverage(space, corpus.targets)
-    encoders = fetch_encoders(workspace, space.values("encoder"))
-    space = replace(space, unsplittable=frozenset(name for name, e in encoders.items() if not e.splittable))
+    code = _tried_plugins(space, corpus.targets)
+    space, encoders = available(
+        space, lambda name: fetch_encoder(name, encoder_source(workspace, name)), tell
+    )
+    space = space.knowing(encoders)
     listed = [(recipe.settings(), encoders[recipe.encoder].revision) for recipe in space.listed()]
     count = int(folds.max()) + 1
     design = Design(
@@ -72,11 +81,24 @@ def prepare(
         listed=len(set(space.listed())),
     )
     sweep = workspace.begin_sweep(corpus, design, folds, sample)
+    plugins.store(code, sweep.code_folder)
     for note in sweep.repair():
         tell(note)
     trials = min(filter(None, [wanted, len(listed)]), default=None)
     resources = resources_for(trials and trials * design.validated_folds)
     return Planner(JobBuilder(workspace, sweep, encoders, tell, resources.workers), space, resources, wanted)
+
+
+def _tried_plugins(space: Space, targets: Targets) -> list[str]:
+    """The names of the space's plug-ins, once each has worked on a made-up batch."""
+    named = [
+        (field, name) for field in COMPONENTS for name in space.components(field) if plugins.is_plugin(name)
+    ]
+    searched = (space.draw(lambda _, case: case.first, {field: name}) for field, name in named)
+    for recipe in dict.fromkeys(space.listed() or searched):
+        if recipe.plugins:
+            try_out(recipe, targets)
+    return [name for _, name in named]
 
 
 def _check_coverage(space: Space, targets: Targets) -> None:
@@ -96,14 +118,17 @@ def encoder_notes(planner: Planner) -> list[str]:
     """Tokenizes the rows, and says what each encoder cuts off or cannot do."""
     space, notes = planner.space, []
     for name, encoder in planner.job_builder.encoders.items():
-        recipes = [Recipe(name, max_tokens=limit) for limit in space.values("max_tokens")] or [Recipe(name)]
-        for limit, recipe in {encoder.max_tokens(recipe): recipe for recipe in recipes}.items():
-            _, tokens = planner.job_builder.tokens(recipe)
-            if tokens.truncated:
-                notes.append(f"{name} cuts {tokens.truncated:,} of the texts at {limit} tokens.")
+        limits = space.values("max_tokens") or [Recipe.max_tokens]
+        listed = [recipe for recipe in space.listed() if recipe.encoder == name]
+        recipes = listed or [space.first_recipe({"encoder": name, "max_tokens": each}) for each in limits]
+        for recipe in recipes:
+            if cut := planner.job_builder.tokens(recipe)[1].truncated:
+                notes.append(cut_note(cut, encoder.window(recipe, paired=False), name))
+        if encoder.causal and "first" in (space.components("pooling") or ["first"]):
+            notes.append(f"{name} is a decoder, so its last token is pooled in place of its first.")
         if not encoder.splittable and set(space.values("tuned_layers")) - {"all"}:
             notes.append(f"{name} cannot be split into a trunk and tuned layers, so it is fully fine-tuned.")
-    return notes
+    return list(dict.fromkeys(notes))
 
 
 def resume_notes(planner: Planner, previous: Sweep | None) -> list[str]:

@@ -1,11 +1,10 @@
 """Spending a long budget: the best cheap recipes are trained again with more layers and rows."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterator
 
 from orchestrator.recipe import Recipe
-from orchestrator.search.space import Settings
+from orchestrator.search.space import Space
 from orchestrator.storage.records import Trial
 from orchestrator.storage.sweeps import Sweep
 from orchestrator.voting.selection import Rule, choose_members
@@ -22,9 +21,8 @@ def is_promoted(trial: Trial) -> bool:
 
 
 class Promoter:
-    def __init__(self, sweep: Sweep, rungs: Sequence[Settings]) -> None:
-        """`rungs` go from the cheapest to the dearest."""
-        self._sweep, self._rungs = sweep, rungs
+    def __init__(self, sweep: Sweep, space: Space) -> None:
+        self._sweep, self._space = sweep, space
         self._seconds: dict[int, float] = {}
         # The trials that a vote takes, for each set of the best.
         self._votes: dict[frozenset[int], list[int]] = {}
@@ -42,9 +40,8 @@ class Promoter:
         """Each parent with a recipe and its origin. Parents take turns, and each tries the top rung first."""
         turns = Counter(trial.origin for trial in trials)
         for parent in sorted(self._parents(trials), key=lambda each: turns[_origin(each)]):
-            for rung in reversed(self._rungs):
-                # As it will be stored: a field that has no effect takes its default.
-                yield parent, Recipe(**replace(parent.recipe, **rung).settings()), _origin(parent)
+            for rung in reversed(self._space.promote):
+                yield parent, self._space.changed(parent.recipe, rung), _origin(parent)
 
     def _parents(self, trials: Collection[Trial]) -> list[Trial]:
         """The best drawn trials. First come those that a vote of them takes, in the order that it does."""

@@ -77,7 +77,7 @@ class Sizing:
         encoder, rows = self.encoders[recipe.encoder], round(self._rows * share)
         split, held = encoder.split(recipe), rows // self.folds
         heads = len(self.corpus.targets.members)
-        fold = fold_work(recipe, encoder.width, split, 1, heads, rows - held, held, self.mean_tokens)
+        fold = fold_work(recipe, encoder, split, 1, heads, rows - held, held, self.mean_tokens)
         rounds = -(-self.folds // self.resources.workers)
         seconds = (
             self._trunk_seconds(recipe, rows)
@@ -87,7 +87,7 @@ class Sizing:
 
     def _trunk_seconds(self, recipe: Recipe, rows: int) -> float:
         encoder = self.encoders[recipe.encoder]
-        work = chunk_work(encoder.width, encoder.split(recipe).frozen, round(rows * self.mean_tokens))
+        work = chunk_work(encoder, encoder.split(recipe).frozen, round(rows * self.mean_tokens))
         return work / self.resources.assumed_throughput / self.resources.workers
 
 

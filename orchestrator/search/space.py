@@ -2,19 +2,21 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, replace
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from orchestrator.errors import UserError
-from orchestrator.recipe import Recipe, takes_effect
+from orchestrator.models.components import COMPONENTS, declared
+from orchestrator.models.encoders import Encoder
+from orchestrator.plugins import is_plugin
+from orchestrator.recipe import FIELDS, Recipe, Truncation, takes_effect
 from orchestrator.rows import Corpus
 from orchestrator.storage.files import digest
 
 Settings = dict[str, Any]
-FIELDS = tuple(field.name for field in fields(Recipe))
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,10 @@ class Case:
     when: dict[str, tuple[Any, ...]]
     domain: Domain
 
+    @property
+    def first(self) -> Any:
+        return self.domain.values[0] if isinstance(self.domain, Choice) else self.domain.low
+
     def applies(self, earlier: Settings) -> bool:
         return all(earlier.get(name, getattr(Recipe, name, None)) in self.when[name] for name in self.when)
 
@@ -54,6 +60,12 @@ class Case:
         """Unless it is the only choice."""
         others = tuple(each for each in getattr(self.domain, "values", ()) if each != value)
         return replace(self, domain=Choice(others)) if others else self
+
+    def for_decoder(self) -> "Case":
+        """Of `pooling`. Under another name, since Optuna allows a name one list of choices."""
+        values = getattr(self.domain, "values", ())
+        swapped = tuple(dict.fromkeys("last" if each == "first" else each for each in values))
+        return self if swapped == values else Case(f"{self.name}.decoder", self.when, Choice(swapped))
 
 
 @dataclass(frozen=True)
@@ -77,6 +89,10 @@ class Space:
     encoders_given: bool = False
     # Encoders that have no trunk to freeze.
     unsplittable: frozenset[str] = frozenset()
+    # Encoders whose first token sees no other.
+    decoders: frozenset[str] = frozenset()
+    # For recipes that do not say.
+    truncation: Truncation = "head_and_tail"
     # Fields that change nothing on the task unless its auxiliary targets are learnt.
     need_auxiliary: frozenset[str] = frozenset()
 
@@ -104,12 +120,32 @@ class Space:
             encoders_given=True,
         )
 
+    def with_prefix(self, prefix: str) -> "Space":
+        recipes = tuple({**recipe, "prefix": prefix} for recipe in self.recipes)
+        cases = (Case("prefix", {}, Choice((prefix,))),)
+        return replace(self, parameters={**self.parameters, "prefix": cases}, recipes=recipes)
+
+    def knowing(self, encoders: Mapping[str, Encoder]) -> "Space":
+        """So that it draws nothing that these encoders cannot do."""
+        return replace(
+            self,
+            unsplittable=frozenset(name for name, each in encoders.items() if not each.splittable),
+            decoders=frozenset(name for name, each in encoders.items() if each.causal),
+        )
+
+    def components(self, field: str) -> list[str]:
+        """Every pooling, head or loss that the space names."""
+        partial = [each[field] for each in (*self.promote, *self.recipes) if field in each]
+        return list(dict.fromkeys([*self.values(field), *partial]))
+
     def without_encoders(self, encoders: Sequence[str]) -> "Space":
         if not encoders:
             return self
         cases = tuple(reduce(Case.without, encoders, case) for case in self.parameters["encoder"])
         start = tuple(each for each in self.start if each.get("encoder") not in encoders)
-        return replace(self, parameters={**self.parameters, "encoder": cases}, start=start)
+        stand_ins = {own: other for own, other in self.multilingual.items() if own not in encoders}
+        parameters = {**self.parameters, "encoder": cases}
+        return replace(self, parameters=parameters, start=start, multilingual=stand_ins)
 
     def replacing(self, field: str, new: Mapping[Any, Any]) -> "Space":
         """With the values of `field` that are keys of `new` replaced, wherever they occur."""
@@ -138,37 +174,65 @@ class Space:
     def for_corpus(self, corpus: Corpus) -> "Space":
         """Without the choices that would change nothing on this task."""
         targets, labels, soft = corpus.targets, corpus.train.labels, corpus.train.soft_labels
+        # The built-in heads differ only in how several targets share the encoder.
+        own_head = any(map(is_plugin, self.values("head")))
         matters = {
             "soft_labels": soft is not None,
             "auxiliary": any(target.auxiliary for target in targets),
-            "head": len(targets.members) > 1,
+            "head": len(targets.members) > 1 or own_head,
         }
         parameters = {field: cases for field, cases in self.parameters.items() if matters.get(field, True)}
         need_auxiliary = set()
         if len(targets.scored) == 1 and "head" in parameters:
-            need_auxiliary.add("head")
+            need_auxiliary |= set() if own_head else {"head"}
             # An auxiliary target with layers of its own teaches the scored one nothing.
             parameters["head"] = tuple(case.without("single") for case in parameters["head"])
         scored = map(targets.columns, targets.scored)
         if soft is not None and all(np.array_equal(soft[:, c], labels[:, c], equal_nan=True) for c in scored):
             need_auxiliary.add("soft_labels")
-        return replace(self, parameters=parameters, need_auxiliary=frozenset(need_auxiliary))
+        # A sweep of release 1 carries on with recipes like its own.
+        truncation: Truncation = "head" if corpus.as_format_1 else self.truncation
+        return replace(
+            self, parameters=parameters, need_auxiliary=frozenset(need_auxiliary), truncation=truncation
+        )
 
     def draw(self, pick: Callable[[str, Case], Any], given: Mapping[str, Any] | None = None) -> Recipe:
-        """Walk the fields in order: `given` as it is, the rest from `pick(field, case)`."""
-        settings: Settings = {}
-        for field in FIELDS:
+        """Walk the fields in order: `given` as it is, the rest from `pick(field, case)`.
+
+        The parameters that a pooling, head or loss declares follow it.
+        """
+        settings: Settings = {"truncation": self.truncation}
+
+        def settle(field: str) -> None:
             case = next((case for case in self.parameters.get(field, ()) if case.applies(settings)), None)
-            if field == "tuned_layers" and settings["encoder"] in self.unsplittable:
-                # Settled here so that the learning rate is drawn from the case for full fine-tuning.
-                settings[field] = "all"
-            elif not takes_effect(field, settings):
-                continue
-            elif given and field in given:
+            if case and field == "pooling" and settings["encoder"] in self.decoders:
+                case = case.for_decoder()
+            if given and field in given:
                 settings[field] = given[field]
             elif case and (settings.get("auxiliary") or field not in self.need_auxiliary):
                 settings[field] = pick(field, case)
-        return Recipe(**settings)
+
+        for field in FIELDS:
+            if field == "tuned_layers" and settings["encoder"] in self.unsplittable:
+                # Settled here so that the learning rate is drawn from the case for full fine-tuning.
+                settings[field] = "all"
+            elif takes_effect(field, settings):
+                settle(field)
+            if field in COMPONENTS:
+                name = settings.get(field, getattr(Recipe, field))
+                if (field, name) == ("pooling", "first") and settings["encoder"] in self.decoders:
+                    settings[field] = "last"
+                for parameter in declared(field, name).values():
+                    if parameter.name not in settings:
+                        settle(parameter.name)
+                    if parameter.default is not parameter.empty:
+                        settings.setdefault(parameter.name, parameter.default)
+        return Recipe.of(**settings)
+
+    def changed(self, recipe: Recipe, changes: Settings) -> Recipe:
+        """As a draw would leave it: a field that has no effect takes its default."""
+        given = {"truncation": recipe.truncation, **recipe.settings(), **changes}
+        return replace(self, parameters={}).draw(lambda field, case: None, given)
 
     def first_recipe(self, preferred: Settings) -> Recipe:
         """The `preferred` values where the space has them, and otherwise each field's first."""
@@ -176,7 +240,7 @@ class Space:
         def pick(field: str, case: Case) -> Any:
             if field in preferred and preferred[field] in case.domain:
                 return preferred[field]
-            return case.domain.values[0] if isinstance(case.domain, Choice) else case.domain.low
+            return case.first
 
         return self.draw(pick)
 
@@ -194,10 +258,11 @@ class Space:
     def locate(self, recipe: Recipe) -> list[tuple[Case, Any]] | None:
         """The draws that give `recipe`, or None if it lies outside this space."""
         draws: list[tuple[Case, Any]] = []
+        settings = recipe.settings()
 
         def own_value(field: str, case: Case) -> Any:
-            draws.append((case, getattr(recipe, field)))
-            return draws[-1][1]
+            draws.append((case, settings.get(field, getattr(recipe, field, None))))
+            # Never a value from outside, which could name code that the space does not.
+            return draws[-1][1] if draws[-1][1] in case.domain else case.first
 
-        inside = self.draw(own_value) == recipe and all(value in case.domain for case, value in draws)
-        return draws if inside else None
+        return draws if self.draw(own_value) == recipe else None

@@ -1,16 +1,16 @@
 """Reading and checking a search space file."""
 
+from inspect import Parameter
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
+from orchestrator import plugins
 from orchestrator.errors import UserError, suggest
-from orchestrator.models.heads import HEADS
-from orchestrator.models.losses import LOSSES
-from orchestrator.models.pooling import POOLINGS
-from orchestrator.recipe import Recipe
-from orchestrator.search.space import FIELDS, Case, Choice, Domain, Range, Settings, Space
+from orchestrator.models.components import COMPONENTS, declared
+from orchestrator.recipe import FIELDS, Recipe
+from orchestrator.search.space import Case, Choice, Domain, Range, Settings, Space
 from orchestrator.training.batches import SAMPLERS
 from orchestrator.yaml_files import find_yaml, load_yaml
 
@@ -29,22 +29,23 @@ WHOLE_NUMBERS: dict[str, Any] = {
 FRACTIONS: dict[str, Any] = {
     "trunk_share": Annotated[float, Field(gt=0, le=1)],
     "dropout": Annotated[float, Field(ge=0, lt=1)],
-    "alpha": OpenShare,
-    "gamma": NotNegative,
     "balance": Annotated[float, Field(ge=0, le=1)],
     "learning_rate": Positive,
     "head_learning_rate": Positive,
     "weight_decay": NotNegative,
 }
-NAMED: dict[str, dict[str, Any]] = {"pooling": POOLINGS, "head": HEADS, "loss": LOSSES, "sampler": SAMPLERS}
 # `max_tokens` takes no range: each of its values costs a tokenization and a trunk pass.
 TYPES: dict[str, Any] = {
     **get_type_hints(Recipe),
-    **{field: Literal[tuple(entries)] for field, entries in NAMED.items()},
+    "sampler": Literal[tuple(SAMPLERS)],
     **WHOLE_NUMBERS,
     **FRACTIONS,
     "max_tokens": Annotated[int, Field(ge=8, le=8192)],
 }
+# What a parameter with no annotation may be, by its default.
+UNANNOTATED: dict[type, Any] = {bool: bool, str: str, float: float, int: int | float}
+Scalar = bool | int | float | str
+When = dict[str, tuple[Any, ...]]
 CASE_KEYS = ("when", "values", "low", "high", "log")
 
 
@@ -73,14 +74,15 @@ def load_space(name_or_path: str, encoders: list[str]) -> Space:
     path = find_yaml(name_or_path, "search_spaces")
     file = load_yaml(path, SpaceFile)
     try:
-        parameters = {name: _cases(name, given) for name, given in file.parameters.items()}
+        reader = _Reader(file, path.parent)
+        parameters = {name: reader.cases(name, given) for name, given in file.parameters.items()}
         space = Space(
             path.stem,
             file.description,
             parameters,
-            start=tuple(each for given in file.start for each in _starts(given, parameters)),
-            promote=tuple(map(_rung, file.promote)),
-            recipes=tuple(_settings(given, "recipes") for given in file.recipes),
+            start=tuple(each for given in file.start for each in reader.starts(given, parameters)),
+            promote=tuple(map(reader.rung, file.promote)),
+            recipes=tuple(reader.settings(given, "recipes") for given in file.recipes),
             single_split=file.split == "single",
             threshold=file.threshold,
             multilingual={
@@ -114,78 +116,159 @@ def _check_whole(space: Space) -> None:
     space.listed()
 
 
-def _cases(field: str, given: Any) -> tuple[Case, ...]:
-    place = f"parameters.{field}"
-    _check_key(field, FIELDS, "parameters")
-    is_cases = isinstance(given, list) and given and all(isinstance(each, dict) for each in given)
-    entries = given if is_cases else [given if isinstance(given, dict) else {"values": given}]
-    cases = []
-    for index, entry in enumerate(entries):
-        for key in entry:
-            _check_key(key, CASE_KEYS, place)
-        name = field if len(entries) == 1 else f"{field}.{index}"
-        cases.append(Case(name, _conditions(field, entry.get("when", {})), _domain(field, entry, place)))
-    return tuple(cases)
+class _Reader:
+    """Knows the keys that one file may have: a recipe's fields, and what its components declare."""
+
+    def __init__(self, file: SpaceFile, folder: Path) -> None:
+        self._folder = folder
+        self._pinned: dict[tuple[str, str], str] = {}
+        # For each parameter, the field and name of each component that declares it.
+        self._declared: dict[str, dict[tuple[str, str], Parameter]] = {}
+        for field in COMPONENTS:
+            named = [
+                self._component(field, name, f"{key}.{field}")
+                for key in ("parameters", "promote", "recipes")
+                for each in _listed(getattr(file, key))
+                for entry in _entries(each.get(field, []))
+                for name in _listed(entry.get("values", []))
+                if isinstance(name, str) and name
+            ]
+            for name in named:
+                self._declare(field, name)
+        # A key of a built-in component is allowed, to no effect, where the space does not use that one.
+        used = set(self._declared)
+        for field, built_in in COMPONENTS.items():
+            for name in built_in:
+                for key in declared(field, name).keys() - used:
+                    self._declared[key] = {(field, name): declared(field, name)[key]}
+        self._keys = tuple(key for field in FIELDS for key in (field, *self._declared_by(field)))
+
+    def cases(self, field: str, given: Any) -> tuple[Case, ...]:
+        place, entries = f"parameters.{field}", _entries(given)
+        _check_key(field, self._keys, "parameters")
+        cases = []
+        for index, entry in enumerate(entries):
+            for key in entry:
+                _check_key(key, CASE_KEYS, place)
+            name = field if len(entries) == 1 else f"{field}.{index}"
+            when = self._conditions(field, entry.get("when", {}))
+            cases.append(Case(name, when, self._domain(field, entry, when, place)))
+        return tuple(cases)
+
+    def starts(self, given: dict[str, Any], parameters: dict[str, tuple[Case, ...]]) -> list[Settings]:
+        settings = self.settings({name: value for name, value in given.items() if name != "repeat"}, "start")
+        for field, value in settings.items():
+            if not any(value in case.domain for case in parameters.get(field, ())):
+                raise _MistakeError(
+                    f"start.{field}", f"{given[field]!r} is outside `parameters`. Add it there."
+                )
+        repeats = _checked(Annotated[int, Field(ge=1, le=1000)], given.get("repeat", 1), "start.repeat")
+        return [settings] * repeats
+
+    def rung(self, given: dict[str, Any]) -> Settings:
+        for field in given.keys() & {"encoder", "only"}:
+            raise _MistakeError(f"promote.{field}", "a promoted recipe keeps its own. Remove it.")
+        return self.settings(given, "promote")
+
+    def settings(self, given: dict[str, Any], place: str) -> Settings:
+        for field in given:
+            _check_key(field, self._keys, place)
+        when = {
+            key: (self._value(key, given[key], {}, f"{place}.{key}"),) for key in COMPONENTS if key in given
+        }
+        return {field: self._value(field, value, when, f"{place}.{field}") for field, value in given.items()}
+
+    def _component(self, field: str, name: str, place: str) -> str:
+        if (field, name) not in self._pinned:
+            try:
+                self._pinned[field, name] = plugins.pin(name, COMPONENTS[field], self._folder)
+            except UserError as error:
+                raise _MistakeError(place, str(error)) from None
+        return self._pinned[field, name]
+
+    def _declare(self, field: str, name: str) -> None:
+        place = plugins.unpinned(name)
+        for key, parameter in plugins.parameters_of(plugins.find(name, COMPONENTS[field])).items():
+            if key == "dropout":
+                continue
+            if key in (*FIELDS, "repeat"):
+                raise _MistakeError(
+                    place, f"its parameter `{key}` has the name of a recipe's field. Rename it."
+                )
+            if parameter.default is not parameter.empty and not isinstance(parameter.default, Scalar | None):
+                raise _MistakeError(place, f"`{key}` must default to a number, a string, a boolean or None.")
+            others = self._declared.setdefault(key, {})
+            if rival := next((other for other_field, other in others if other_field != field), None):
+                raise _MistakeError(
+                    place, f"{plugins.unpinned(rival)} has a parameter `{key}` too. Rename one."
+                )
+            others[field, name] = parameter
+
+    def _declared_by(self, field: str) -> list[str]:
+        return [key for key, owners in self._declared.items() if any(field == each for each, _ in owners)]
+
+    def _conditions(self, field: str, given: Any) -> dict[str, tuple[Any, ...]]:
+        place = f"parameters.{field}.when"
+        if not isinstance(given, dict):
+            raise _MistakeError(place, "expected a mapping, such as {loss: focal}.")
+        for name in given:
+            _check_key(name, self._keys, place)
+            if self._keys.index(name) >= self._keys.index(field):
+                raise _MistakeError(place, f"`{name}` is not drawn before `{field}`, so it cannot decide it.")
+        return {name: self._values(name, values, {}, place) for name, values in given.items()}
+
+    def _domain(self, field: str, entry: dict[str, Any], when: When, place: str) -> Domain:
+        keys = entry.keys() - {"when"}
+        if keys == {"values"}:
+            return Choice(self._values(field, entry["values"], when, place))
+        if keys - {"log"} != {"low", "high"}:
+            raise _MistakeError(place, "give either `values`, or both `low` and `high`.")
+        low, high = (self._value(field, entry[end], when, place) for end in ("low", "high"))
+        may_range = field in WHOLE_NUMBERS | FRACTIONS | self._declared
+        if not may_range or not {type(low), type(high)} <= {int, float}:
+            raise _MistakeError(place, "this cannot be a range. Give a list of values.")
+        if low > high:
+            raise _MistakeError(place, f"the range is empty: low ({low}) is above high ({high}). Swap them.")
+        log = _checked(bool, entry.get("log", False), f"{place}.log")
+        if log and low <= 0:
+            raise _MistakeError(place, "a range with `log` must start above 0.")
+        return Choice((low,)) if low == high else Range(low, high, log, whole=type(low) is type(high) is int)
+
+    def _values(self, field: str, given: Any, when: When, place: str) -> tuple[Any, ...]:
+        if given in ([], None) or (given == "" and field != "prefix"):
+            raise _MistakeError(place, "there is nothing to choose from. Give one value or more.")
+        return tuple(dict.fromkeys(self._value(field, value, when, place) for value in _listed(given)))
+
+    def _value(self, field: str, given: Any, when: When, place: str) -> Any:
+        """A declared parameter must suit every component that can get it, given `when`."""
+        if field in self._declared:
+            for (owner, name), parameter in self._declared[field].items():
+                if name in when.get(owner, [name]):
+                    given = _checked(_type_of(parameter), given, place)
+            return _checked(
+                Annotated[float, Field(allow_inf_nan=False)] if type(given) is float else Scalar, given, place
+            )
+        value = _checked(TYPES[field], given, place)
+        if field in COMPONENTS:
+            return self._component(field, value, place)
+        return _encoder_name(value) if field == "encoder" else value
 
 
-def _conditions(field: str, given: Any) -> dict[str, tuple[Any, ...]]:
-    place = f"parameters.{field}.when"
-    if not isinstance(given, dict):
-        raise _MistakeError(place, "expected a mapping, such as {loss: focal}.")
-    for name in given:
-        _check_key(name, FIELDS, place)
-        if FIELDS.index(name) >= FIELDS.index(field):
-            raise _MistakeError(place, f"`{name}` is not drawn before `{field}`, so it cannot decide it.")
-    return {name: _values(name, values, place) for name, values in given.items()}
+def _listed(given: Any) -> list[Any]:
+    return given if isinstance(given, list) else [given]
 
 
-def _domain(field: str, entry: dict[str, Any], place: str) -> Domain:
-    keys = entry.keys() - {"when"}
-    if keys == {"values"}:
-        return Choice(_values(field, entry["values"], place))
-    if keys - {"log"} != {"low", "high"}:
-        raise _MistakeError(place, "give either `values`, or both `low` and `high`.")
-    low, high = (_value(field, entry[end], place) for end in ("low", "high"))
-    if field not in WHOLE_NUMBERS | FRACTIONS or "all" in (low, high):
-        raise _MistakeError(place, "this cannot be a range. Give a list of values.")
-    if low > high:
-        raise _MistakeError(place, f"the range is empty: low ({low}) is above high ({high}). Swap them.")
-    log = _checked(bool, entry.get("log", False), f"{place}.log")
-    if log and low <= 0:
-        raise _MistakeError(place, "a range with `log` must start above 0.")
-    return Choice((low,)) if low == high else Range(low, high, log, whole=field in WHOLE_NUMBERS)
+def _entries(given: Any) -> list[dict[str, Any]]:
+    """A field's cases, however it is written."""
+    if isinstance(given, list) and given and all(isinstance(each, dict) for each in given):
+        return given
+    return [given if isinstance(given, dict) else {"values": given}]
 
 
-def _starts(given: dict[str, Any], parameters: dict[str, tuple[Case, ...]]) -> list[Settings]:
-    settings = _settings({name: value for name, value in given.items() if name != "repeat"}, "start")
-    for field, value in settings.items():
-        if not any(value in case.domain for case in parameters.get(field, ())):
-            raise _MistakeError(f"start.{field}", f"{value!r} is outside `parameters`. Add it there.")
-    return [settings] * _checked(Annotated[int, Field(ge=1, le=1000)], given.get("repeat", 1), "start.repeat")
-
-
-def _rung(given: dict[str, Any]) -> Settings:
-    for field in given.keys() & {"encoder", "only"}:
-        raise _MistakeError(f"promote.{field}", "a promoted recipe keeps its own. Remove it.")
-    return _settings(given, "promote")
-
-
-def _settings(given: dict[str, Any], place: str) -> Settings:
-    for field in given:
-        _check_key(field, FIELDS, place)
-    return {field: _value(field, value, f"{place}.{field}") for field, value in given.items()}
-
-
-def _values(field: str, given: Any, place: str) -> tuple[Any, ...]:
-    if given in ([], None, ""):
-        raise _MistakeError(place, "there is nothing to choose from. Give one value or more.")
-    values = given if isinstance(given, list) else [given]
-    return tuple(dict.fromkeys(_value(field, value, place) for value in values))
-
-
-def _value(field: str, given: Any, place: str) -> Any:
-    value = _checked(TYPES[field], given, place)
-    return _encoder_name(value) if field == "encoder" else value
+def _type_of(parameter: Parameter) -> Any:
+    if parameter.annotation is parameter.empty:
+        return UNANNOTATED.get(type(parameter.default), Scalar)
+    return parameter.annotation
 
 
 def _encoder_name(name: str) -> str:
@@ -202,5 +285,8 @@ def _checked(kind: Any, given: Any, place: str) -> Any:
 
 
 def _check_key(key: Any, known: tuple[str, ...], place: str) -> None:
+    if key == "revision" and "encoder" in known:
+        raise _MistakeError(place, "a revision is part of its encoder's name: write owner/model@revision.")
     if key not in known:
-        raise _MistakeError(place, f"unknown key {key!r}. {suggest(str(key), known)}")
+        declaring = " A plug-in declares its parameters after a `*` in its signature." * ("encoder" in known)
+        raise _MistakeError(place, f"unknown key {key!r}. {suggest(str(key), known)}{declaring}")

@@ -15,7 +15,7 @@ RESERVE = 2 * 10**9
 
 
 @dataclass(frozen=True)
-class Trunk:
+class CachedTrunk:
     folder: Path
     # Its bytes when whole.
     size: int
@@ -37,13 +37,13 @@ class TrunkCache:
         # The planner weighs hundreds of proposals for each trial that it starts.
         self._weighed: dict[Path, bool] = {}
 
-    def would_hold(self, trunk: Trunk, own: Collection[Path]) -> bool:
+    def would_hold(self, trunk: CachedTrunk, own: Collection[Path]) -> bool:
         """Changes nothing. `own` are the trunks of these texts, which never make way for each other."""
         if trunk.folder not in self._weighed:
             self._weighed[trunk.folder] = self._room(trunk, own).refusal is None
         return self._weighed[trunk.folder]
 
-    def take(self, trunk: Trunk, own: Collection[Path]) -> str | None:
+    def take(self, trunk: CachedTrunk, own: Collection[Path]) -> str | None:
         """Makes room and keeps it until the command ends, or else says why there is none."""
         with self._workspace.leases.frozen:
             room = self._room(trunk, own)
@@ -68,7 +68,7 @@ class TrunkCache:
                     remove(folder)
                     del sizes[folder]
 
-    def _room(self, trunk: Trunk, own: Collection[Path]) -> Room:
+    def _room(self, trunk: CachedTrunk, own: Collection[Path]) -> Room:
         if trunk.folder.name in self._taken or all(chunk.exists() for chunk in trunk.chunks):
             return Room()
         with self._workspace.leases.frozen:

@@ -10,10 +10,14 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
+from orchestrator.corpus.cleaning import is_paired
+from orchestrator.models.backbones import backbone_of
+from orchestrator.models.batch import Batch
 from orchestrator.models.encoders import Encoder
 from orchestrator.models.network import blank_network
 from orchestrator.models.tfidf import Linear, Vocabulary
-from orchestrator.models.tokens import tokenize
+from orchestrator.models.tokenization import Window, WindowTokenizer
+from orchestrator.models.tokens import Tokens
 from orchestrator.serving.labeller import Labeller
 from orchestrator.serving.manifest import Manifest, SavedMember, encoder_folder, vocabulary_file, weights_file
 from orchestrator.storage.files import REPLACE_MODEL, reading
@@ -25,7 +29,6 @@ from orchestrator.voting.votes import Ballot, Vote, hard_vote
 
 # (trial, fold) to that model's probabilities.
 Answers = dict[tuple[int, int], Matrix]
-Batch = tuple[Indices, Tensor, Tensor]
 
 
 class NgramModels:
@@ -47,15 +50,15 @@ class Models:
     """Always in fp32: in half precision a text's label could depend on its batch and on the machine."""
 
     def __init__(self, folder: Path, manifest: Manifest) -> None:
-        groups: dict[tuple[Encoder, int, int], list[SavedMember]] = defaultdict(list)
+        groups: dict[tuple[Encoder, Window, int], list[SavedMember]] = defaultdict(list)
         for saved in manifest.members:
             encoder = Encoder.read(encoder_folder(folder, saved.encoder))
-            groups[encoder, encoder.max_tokens(saved.recipe), encoder.split(saved.recipe).frozen].append(
-                saved
-            )
-        self._groups: list[_Group | NgramModels] = [
-            _Group(folder, manifest, *shared, members) for shared, members in groups.items()
+            window = encoder.window(saved.recipe, is_paired(manifest.cleaning))
+            groups[encoder, window, encoder.split(saved.recipe).frozen].append(saved)
+        self._groups: list[_SharedTrunk | NgramModels] = [
+            _SharedTrunk(folder, manifest, *shared, members) for shared, members in groups.items()
         ]
+        self.tokenizers = [group.tokenizer for group in self._groups if isinstance(group, _SharedTrunk)]
         if manifest.ngram_members:
             self._groups.append(NgramModels(folder, manifest))
 
@@ -64,7 +67,7 @@ class Models:
             return {model: matrix for group in self._groups for model, matrix in group.answer(texts)}
 
 
-class _Group:
+class _SharedTrunk:
     """The members that read the same tokens through the same trunk."""
 
     def __init__(
@@ -72,14 +75,14 @@ class _Group:
         folder: Path,
         manifest: Manifest,
         encoder: Encoder,
-        max_tokens: int,
+        window: Window,
         depth: int,
         members: list[SavedMember],
     ) -> None:
-        self.folder, self.max_tokens, self.width = folder, max_tokens, manifest.targets.width
+        self.folder, self.width = folder, manifest.targets.width
         self.device = Hardware.detect().device
-        self.tokenizer = encoder.load_tokenizer()
-        self.trunk = encoder.trunk(depth).eval().to(self.device) if depth else None
+        self.tokenizer = WindowTokenizer.of(encoder.load_tokenizer(), window)
+        self.trunk = backbone_of(encoder).lower(depth).eval().to(self.device) if depth else None
         # A member's folds take turns in one network, so memory does not grow with their number.
         self.networks = [
             (saved, blank_network(saved.recipe, manifest.targets, encoder).eval().to(self.device))
@@ -92,15 +95,15 @@ class _Group:
             for fold in saved.folds:
                 network.load_state_dict(self._weights(saved, fold))
                 matrix = np.empty((len(texts), self.width), dtype=np.float32)
-                for rows, inputs, mask in batches:
-                    matrix[rows] = network.probabilities(inputs, mask).cpu().numpy()
+                for rows, batch in batches:
+                    matrix[rows] = network.probabilities(batch).cpu().numpy()
                 yield (saved.member.trial, fold), matrix
 
-    def _batches(self, texts: Sequence[str]) -> Iterator[Batch]:
-        tokens = tokenize(self.tokenizer, texts, self.max_tokens)
+    def _batches(self, texts: Sequence[str]) -> Iterator[tuple[Indices, Batch]]:
+        tokens = Tokens.of(self.tokenizer, texts)
         for rows in inference_batches(np.arange(len(texts)), tokens.lengths):
-            ids, mask = (part.to(self.device) for part in tokens.batch(rows))
-            yield rows, ids if self.trunk is None else self.trunk(ids, mask), mask
+            batch = tokens.batch(rows).to(self.device)
+            yield rows, batch if self.trunk is None else Batch(self.trunk(batch), batch.mask)
 
     def _weights(self, saved: SavedMember, fold: int) -> dict[str, Tensor]:
         path = weights_file(self.folder, saved.member.trial, fold)
@@ -111,10 +114,12 @@ class _Group:
 class Ensemble(Labeller):
     manifest: Manifest
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, trust_code: bool = False) -> None:
         folder = folder.expanduser().resolve()
         self.manifest = Manifest.read(folder)
+        self.manifest.allow_code(folder, trust_code)
         self._models = Models(folder, self.manifest)
+        self.tokenizers = self._models.tokenizers
         self._turn = threading.Lock()
 
     def vote(self, texts: Sequence[str], advance: Callable[[int], None] = lambda _: None) -> Vote:

@@ -8,11 +8,11 @@ from typing import Protocol
 import numpy as np
 import pandas as pd
 
-from orchestrator.corpus.cleaning import clean
+from orchestrator.corpus.cleaning import clean, is_paired, row_text
 from orchestrator.corpus.io.headers import column_key
 from orchestrator.corpus.io.values import field
-from orchestrator.errors import UserError
-from orchestrator.rows import join_texts
+from orchestrator.errors import UserError, counted
+from orchestrator.models.tokenization import Window, WindowTokenizer
 from orchestrator.targets import Targets
 from orchestrator.voting.hierarchy import excluded_rows
 from orchestrator.voting.votes import Vote, gate
@@ -70,23 +70,45 @@ class Labeller(ABC):
     """`predict` is the public part."""
 
     manifest: Described
+    # Those of the members with an encoder.
+    tokenizers: Sequence[WindowTokenizer]
 
     @abstractmethod
     def vote(self, texts: Sequence[str], advance: Callable[[int], None] = lambda _: None) -> Vote:
         """`advance` hears how many more texts are done."""
 
-    def predict(self, texts: Iterable[str] | pd.DataFrame, ungated: bool = False) -> pd.DataFrame:
+    def predict(
+        self, texts: Iterable[str | Sequence[str]] | pd.DataFrame, ungated: bool = False
+    ) -> pd.DataFrame:
         """A row for each text, in order, with the columns of `orchestrator predict`."""
         if isinstance(texts, pd.DataFrame):
-            texts = self._texts_of(texts)
-        listed = [texts] if isinstance(texts, str) else list(texts)
-        for place, text in enumerate(listed):
-            if not isinstance(text, str):
-                raise UserError(
-                    f"Item {place} is {text!r}, not a text. Give an empty string for a missing one."
-                )
+            texts = self._cells_of(texts)
+        listed = [self._text_of(*each) for each in enumerate([texts] if isinstance(texts, str) else texts)]
         frame = as_frame(self.manifest.targets, self.vote(listed), ungated)
         return frame.set_axis(texts.index) if isinstance(texts, pd.Series) else frame
+
+    def count_cut(self, texts: Sequence[str]) -> Counter[Window]:
+        """The texts that some member reads only a part of, by the narrowest window that cuts each."""
+        left, counts = clean(texts, self.manifest.cleaning), Counter[Window]()
+        for tokenizer in sorted(self.tokenizers, key=lambda each: each.window.max_tokens):
+            whole = [text for text, row in zip(left, tokenizer(left), strict=True) if not row.cut]
+            counts[tokenizer.window] += len(left) - len(whole)
+            left = whole
+        return +counts
+
+    def _text_of(self, place: int, item: object) -> str:
+        columns, steps = self.manifest.text_columns, self.manifest.cleaning
+        if isinstance(item, str) and not is_paired(steps):
+            return item
+        cells = item.split("\n") if isinstance(item, str) else item
+        if not isinstance(cells, list | tuple) or not all(isinstance(cell, str) for cell in cells):
+            raise UserError(f"Item {place} is {item!r}, not a text. Give an empty string for a missing one.")
+        if len(cells) != len(columns):
+            raise UserError(
+                f"Item {place} has {counted(len(cells), 'text')}, and the model reads {', '.join(columns)}. "
+                "Give a DataFrame with those columns, or a tuple for each row with a text for each."
+            )
+        return row_text(cells, steps)
 
     def _passes(self, texts: Sequence[str]) -> Iterator[tuple[list[int], list[str]]]:
         """Some of the rows at a time, with their cleaned texts."""
@@ -96,13 +118,13 @@ class Labeller(ABC):
             rows = order[start : start + TEXTS_PER_PASS]
             yield rows, clean([texts[row] for row in rows], self.manifest.cleaning)
 
-    def _texts_of(self, frame: pd.DataFrame) -> pd.Series:
+    def _cells_of(self, frame: pd.DataFrame) -> pd.Series:
         frame = with_fields(frame, self.manifest.text_columns)
         columns = {column_key(str(name)): column for name, column in frame.items()}
         if missing := [name for name in self.manifest.text_columns if column_key(name) not in columns]:
             raise UserError(f"The DataFrame has no column {missing[0]!r}. Add it, or give the texts alone.")
         cells = (columns[column_key(name)].astype("str").fillna("") for name in self.manifest.text_columns)
-        return pd.Series(map(join_texts, zip(*cells, strict=True)), index=frame.index, dtype=object)
+        return pd.Series(list(zip(*cells, strict=True)), index=frame.index, dtype=object)
 
 
 def with_fields(frame: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:

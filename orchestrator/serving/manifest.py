@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from orchestrator import plugins
 from orchestrator.errors import UserError
-from orchestrator.models.encoder_files import damaged_encoder_files
+from orchestrator.models.encoders import damaged_encoder_files
 from orchestrator.recipe import NgramRecipe, Recipe
 from orchestrator.rows import TrainingTable
 from orchestrator.storage.files import (
@@ -22,7 +23,7 @@ from orchestrator.storage.files import (
 from orchestrator.targets import Targets
 from orchestrator.voting.selection import Member
 
-OLDEST_FORMAT, FORMAT = 2, 3
+OLDEST_FORMAT, FORMAT = 2, 4
 MANIFEST = "ensemble.json"
 SCORES = "scores.json"
 
@@ -42,7 +43,7 @@ class SavedMember:
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "SavedMember":
         folds = tuple(map(int, stored["folds"]))
-        return cls(_member_from_json(stored), Recipe(**stored["recipe"]), int(stored["encoder"]), folds)
+        return cls(_member_from_json(stored), Recipe.of(**stored["recipe"]), int(stored["encoder"]), folds)
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,24 @@ class Manifest:
     def models(self) -> list[tuple[int, int]]:
         """Each one's member and fold."""
         return [(saved.member.trial, fold) for saved in self.voters for fold in saved.folds]
+
+    @property
+    def code(self) -> list[str]:
+        """The plug-ins that predicting runs. A loss or a metric is not one."""
+        names = (name for saved in self.members for name in (saved.recipe.pooling, saved.recipe.head))
+        return list(dict.fromkeys(filter(plugins.is_plugin, names)))
+
+    def allow_code(self, folder: Path, trusted: bool) -> None:
+        """Comes before any member is built."""
+        if self.code and not trusted:
+            names = ", ".join(map(plugins.unpinned, self.code))
+            raise UserError(
+                f"The model in {folder} runs code of its own: {names}. "
+                f"If you trust it (a file's copy is under {code_folder(folder).name}/), give --trust-code, "
+                "or trust_code=True in Python. Under MLflow, set ORCHESTRATOR_TRUST_CODE=1."
+            )
+        if self.code:
+            plugins.allow(code_folder(folder))
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -124,6 +143,7 @@ class Manifest:
         files = [weights_file(folder, *model) for model in self.models]
         files += [vocabulary_file(folder)] * bool(self.ngram_members)
         damaged = [file for file in files if not is_whole(file)]
+        damaged += plugins.damaged_copies(self.code, code_folder(folder))
         for encoder in sorted({saved.encoder for saved in self.members}):
             recipes = [saved.recipe for saved in self.members if saved.encoder == encoder]
             damaged += damaged_encoder_files(encoder_folder(folder, encoder), recipes)
@@ -132,6 +152,10 @@ class Manifest:
 
 def encoder_folder(folder: Path, encoder: int) -> Path:
     return folder / "encoders" / str(encoder)
+
+
+def code_folder(folder: Path) -> Path:
+    return folder / "code"
 
 
 def vocabulary_file(folder: Path) -> Path:

@@ -98,7 +98,7 @@ class Trial:
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Trial":
         tuples = {name: tuple(stored[name]) for name in ("history", "collapsed_folds")}
-        return cls(**{"cross_fitted": False, **stored, **tuples, "recipe": Recipe(**stored["recipe"])})
+        return cls(**{"cross_fitted": False, **stored, **tuples, "recipe": Recipe.of(**stored["recipe"])})
 
 
 @dataclass(frozen=True)

@@ -81,7 +81,7 @@ class Sweep:
         if corpus.weak:
             rows["weak.npz"] = corpus.weak
         described = {
-            "format": 1 if corpus.as_format_1 else 2,
+            "format": 1 if corpus.as_format_1 else 3,
             "task": corpus.name,
             "design": asdict(design),
             "cleaning": corpus.cleaning,

@@ -32,7 +32,7 @@ from orchestrator.storage.records import Design, Sample
 from orchestrator.storage.sweeps import SAME_SWEEP_AGAIN, SWEEP_AGAIN, Sweep
 from orchestrator.targets import Indices
 
-FORMAT = 2
+FORMAT = 3
 LAST_SWEEP, LAST_ENSEMBLE = "last-sweep.json", "last-ensemble.json"
 # These hold texts, or what they could be read back from. Format 1 let every user read them.
 TEXT_FILES = (
@@ -69,11 +69,10 @@ class LastCall:
     started: float
     more_text_columns: Sequence[str] = ()
     id_column: str | None = None
-    given_columns: Sequence[str] = ()
 
     @property
     def table(self) -> TrainingTable:
-        return TrainingTable(self.id_column, tuple(self.given_columns))
+        return TrainingTable(self.id_column)
 
 
 class Workspace:
@@ -366,7 +365,8 @@ class Workspace:
 
 def _read_call(path: Path) -> LastCall | None:
     with suppress(DamagedError), reading(path, SWEEP_AGAIN):
-        return LastCall(**read_json(path))
+        stored = read_json(path)
+        return LastCall(**{key: stored[key] for key in LastCall.__dataclass_fields__ if key in stored})
     return None
 
 

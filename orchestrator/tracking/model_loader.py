@@ -2,6 +2,7 @@
 
 import csv
 import io
+import os
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,7 +11,6 @@ from typing import IO, TYPE_CHECKING, Any
 import pandas as pd
 
 from orchestrator.corpus.io.lines import LONGEST_FIELD
-from orchestrator.rows import join_texts
 
 if TYPE_CHECKING:
     from orchestrator.serving.ensemble import Ensemble
@@ -25,7 +25,7 @@ class Answerer:
 
     def predict(self, model_input: pd.DataFrame, params: Mapping[str, Any] | None = None) -> pd.DataFrame:
         columns = (model_input[name].tolist() for name in self.ensemble.manifest.text_columns)
-        texts = [join_texts([_text(cell) for cell in row]) for row in zip(*columns, strict=True)]
+        texts = [[_text(cell) for cell in row] for row in zip(*columns, strict=True)]
         frame = self.ensemble.predict(texts, ungated=bool(params and params.get("ungated")))
         # The server would write a NaN as it is, which is not JSON.
         return frame.astype(object).where(frame.notna(), None).set_axis(model_input.index)
@@ -44,7 +44,7 @@ def _load_pyfunc(path: str) -> Answerer:
     # Only in the process of `mlflow models serve`, which serves this model and no other.
     if f"{SCORING_SERVER}.app" in sys.modules:
         sys.modules[SCORING_SERVER].parse_csv_input = read_csv_body  # type: ignore[attr-defined]
-    return Answerer(Ensemble(Path(path) / ENSEMBLE))
+    return Answerer(Ensemble(Path(path) / ENSEMBLE, os.environ.get("ORCHESTRATOR_TRUST_CODE") == "1"))
 
 
 def read_csv_body(csv_input: IO[str], schema: Any = None) -> pd.DataFrame:

@@ -30,6 +30,7 @@ from orchestrator.voting.votes import Vote
 
 # Never this package: on a package index its name is someone else's. Its code goes with the model.
 REQUIREMENTS = (
+    "annotated-types",
     "emoji",
     "huggingface-hub",
     "joblib",

@@ -1,7 +1,6 @@
 """The training loop."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Protocol, cast
@@ -10,8 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from orchestrator.models.bert import Layers
-from orchestrator.models.losses import Loss
+from orchestrator.models.batch import Batch
 from orchestrator.models.network import Network
 from orchestrator.recipe import Recipe
 from orchestrator.targets import Indices, Matrix
@@ -29,7 +27,7 @@ class Inputs(Protocol):
     @property
     def lengths(self) -> Indices: ...
 
-    def batch(self, rows: Indices) -> tuple[Tensor, Tensor]: ...
+    def batch(self, rows: Indices) -> Batch: ...
 
 
 @dataclass(frozen=True)
@@ -42,6 +40,8 @@ class Examples:
 
 
 class Gradients:
+    """A batch's loss and gradient, accumulated over micro-batches where memory calls for them."""
+
     def __init__(
         self,
         network: Network,
@@ -55,11 +55,9 @@ class Gradients:
         self._inputs = examples.inputs
         soft = examples.soft_labels if recipe.soft_labels else None
         self._truth = examples.labels if soft is None else soft
-        labels = torch.from_numpy(examples.labels[examples.rows])
-        self._losses = [
-            Loss.build(recipe, labels[:, output.columns], output.target.kind == "multiclass", hardware.device)
-            for output in network.outputs
-        ]
+        self._losses = network.losses(
+            recipe, torch.from_numpy(examples.labels[examples.rows]), hardware.device
+        )
 
     def compute(self, rows: Indices) -> Tensor:
         """Returns the loss, and leaves its scaled gradient on the network."""
@@ -72,9 +70,9 @@ class Gradients:
         return torch.stack([self._backward(rows, labels, micro_batch) for micro_batch in micro_batches]).sum()
 
     def _backward(self, rows: Indices, labels: Tensor, micro_batch: slice) -> Tensor:
-        inputs, mask = map(self._hardware.send, self._inputs.batch(rows[micro_batch]))
+        batch = self._inputs.batch(rows[micro_batch]).map(self._hardware.send)
         with self._hardware.autocast():
-            logits = self._network(inputs, mask)
+            logits = self._network(batch)
         parts = zip(self._losses, logits, self._network.outputs, strict=True)
         total = torch.stack(
             [loss(some, labels[:, output.columns], micro_batch) for loss, some, output in parts]
@@ -126,17 +124,3 @@ def _update(state: TrainingState, step: int) -> None:
     torch.nn.utils.clip_grad_norm_(state.network.parameters(), GRADIENT_NORM, foreach=True)
     state.scaler.step(optimizer, step)
     state.scaler.update()
-
-
-@contextmanager
-def top_alone(network: Network) -> Iterator[None]:
-    """Leaves the head and any layer that runs at the first token alone, since those cost almost nothing."""
-    towers = cast(list[Layers], list(network.towers))
-    whole = [tower.layers for tower in towers]
-    for tower in towers:
-        tower.layers = tower.layers[-1:] if tower.first_token_only else tower.layers[:0]
-    try:
-        yield
-    finally:
-        for tower, layers in zip(towers, whole, strict=True):
-            tower.layers = layers

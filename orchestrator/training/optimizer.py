@@ -24,20 +24,19 @@ class AdamW:
 
     def __init__(self, network: Network, recipe: Recipe, steps: int) -> None:
         self._recipe, self._steps = recipe, steps
-        rates = [
-            (network.towers, recipe.learning_rate),
-            (network.head, recipe.head_learning_rate or recipe.learning_rate),
-        ]
+        pretrained = set(network.towers.parameters())
+        trained = [p for p in network.parameters() if p.requires_grad]
+        rates = {True: recipe.learning_rate, False: recipe.head_learning_rate or recipe.learning_rate}
         # Biases and norm gains are not decayed.
         self.param_groups: list[dict[str, Any]] = [
             {"params": parameters, "lr": rate, "weight_decay": recipe.weight_decay if decayed else 0.0}
-            for module, rate in rates
+            for in_towers, rate in rates.items()
             for decayed in (True, False)
-            if (parameters := [p for p in module.parameters() if (p.ndim > 1) == decayed])
+            if (parameters := [p for p in trained if (p in pretrained, p.ndim > 1) == (in_towers, decayed)])
         ]
-        self.means = {p: torch.zeros_like(p) for p in network.parameters()}
-        self.squares = {p: torch.zeros_like(p) for p in network.parameters()}
-        self.updates = {p: p.new_zeros(()) for p in network.parameters()}
+        self.means = {p: torch.zeros_like(p) for p in trained}
+        self.squares = {p: torch.zeros_like(p) for p in trained}
+        self.updates = {p: p.new_zeros(()) for p in trained}
 
     def tensors(self) -> dict[str, Tensor]:
         """All of its state: the schedule depends on the step's number alone."""

@@ -30,8 +30,8 @@ def predict(
 
     def fill(places: Indices, cuts: list[slice]) -> None:
         for cut in cuts:
-            batch = (part.to(hardware.device) for part in inputs.batch(rows[places[cut]]))
-            probabilities[places[cut]] = network.probabilities(*batch).cpu().numpy()
+            batch = inputs.batch(rows[places[cut]]).to(hardware.device)
+            probabilities[places[cut]] = network.probabilities(batch).cpu().numpy()
 
     with torch.no_grad(), hardware.autocast():
         for places in inference_batches(np.arange(len(rows)), lengths):

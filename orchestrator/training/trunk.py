@@ -1,6 +1,7 @@
 """The frozen lower layers' output: cached in memory-mapped chunks or, with no room, computed on the fly."""
 
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -9,16 +10,18 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from orchestrator.models.bert import Bert
+from orchestrator.models.backbones import backbone_of
+from orchestrator.models.batch import Batch, padding_mask
+from orchestrator.models.encoders import Encoder
 from orchestrator.models.pooling import POOLINGS
-from orchestrator.models.tokens import Tokens, padding_mask
+from orchestrator.models.tokens import Tokens
 from orchestrator.storage.files import PRIVATE, atomic, is_whole, remove
 from orchestrator.targets import Indices
 from orchestrator.training.batches import inference_batches
 from orchestrator.training.devices import Hardware
-from orchestrator.training.memory import MicroBatcher
+from orchestrator.training.memory import MicroBatcher, is_out_of_memory
 
-Vectors = NDArray[np.float16]
+Vectors = NDArray[np.floating]
 
 # Small chunks spread over the workers and lose little to a stop; few chunks keep few files open.
 LEAST_CHUNK_ROWS = 400
@@ -42,65 +45,106 @@ def chunk_folder(folder: Path, chunk: int) -> Path:
     return folder / f"chunk-{chunk:02d}"
 
 
-def run_trunk(
-    trunk: Bert,
-    tokens: Tokens,
-    rows: Indices,
-    hardware: Hardware,
-    on_progress: Callable[[float], None],
-    batcher: MicroBatcher,
-    states: Vectors | None = None,
-) -> dict[str, Vectors]:
-    """The rows' vectors under each pooling. `states` is filled with their tokens' vectors, end to end.
+def stored_type(encoder: Encoder) -> type[np.floating]:
+    return np.float16 if encoder.fits_half_precision else np.float32
 
-    `on_progress` hears the share done after each batch, and may raise to stop.
-    """
-    lengths = tokens.lengths[rows]
-    starts = np.cumsum(lengths) - lengths
-    pooled = {name: np.empty((len(rows), trunk.width), np.float16) for name in POOLINGS}
 
-    def fill(batch: Indices, cuts: list[slice]) -> None:
-        for places in (batch[cut] for cut in cuts):
-            ids, mask = tokens.batch(rows[places])
-            output = trunk(ids.to(hardware.device), mask.to(hardware.device)).float().cpu()
-            if states is not None:
-                positions = (starts[places, None] + np.arange(mask.shape[1]))[mask.numpy()]
-                states[positions] = output[mask].half().numpy()
-            for name, pool in POOLINGS.items():
-                pooled[name][places] = pool(output, mask).half().numpy()
+class Trunk:
+    """An encoder's lowest layers, ready to run on `tokens`."""
 
-    batches = inference_batches(np.arange(len(rows)), lengths)
-    trunk.eval().to(hardware.device)
-    with torch.no_grad(), hardware.autocast():
+    def __init__(self, encoder: Encoder, depth: int, tokens: Tokens, hardware: Hardware) -> None:
+        backbone = backbone_of(encoder)
+        self.encoder, self.tokens, self.hardware = encoder, tokens, hardware
+        self._layers = backbone.lower(depth).eval().to(hardware.device)
+        # A head alone reads the states through the model's final norm, if it has one.
+        self._top = backbone.upper(depth, 0).eval().to(hardware.device)
+        if hardware.precision != torch.float32 and self._overflows():
+            self.hardware = replace(hardware, precision=torch.float32)
+
+    @torch.no_grad()
+    def states(self, rows: Indices) -> Batch:
+        batch = self.tokens.batch(rows).map(self.hardware.send)
+        with self.hardware.autocast():
+            return Batch(self._layers(batch).float(), batch.mask)
+
+    def rounded(self, states: Tensor) -> Tensor:
+        """As they are stored."""
+        largest = torch.finfo(torch.float16).max
+        return states.clamp(-largest, largest).half() if self.encoder.fits_half_precision else states
+
+    @torch.no_grad()
+    def pool(
+        self,
+        rows: Indices,
+        on_progress: Callable[[float], None],
+        batcher: MicroBatcher,
+        states: Vectors | None = None,
+    ) -> dict[str, Vectors]:
+        """The rows' vectors under each cached pooling. `states` is filled with their tokens', end to end.
+
+        `on_progress` is called with the fraction complete after each batch, and may raise to stop.
+        """
+        lengths = self.tokens.lengths[rows]
+        starts = np.cumsum(lengths) - lengths
+        pooled = _empty_vectors(self.encoder, len(rows))
+
+        def fill(batch: Indices, cuts: list[slice]) -> None:
+            for places in (batch[cut] for cut in cuts):
+                output = self.states(rows[places])
+                mask = output.mask.cpu()
+                if states is not None:
+                    positions = (starts[places, None] + np.arange(mask.shape[1]))[mask.numpy()]
+                    states[positions] = self.rounded(output.inputs).cpu()[mask].numpy()
+                normed = self._top(output)
+                for name, vectors in pooled.items():
+                    vectors[places] = self.rounded(POOLINGS[name](normed, output.mask)).cpu().numpy()
+
+        batches = inference_batches(np.arange(len(rows)), lengths)
         for done, batch in enumerate(batches, 1):
             batcher.run(lengths[batch], partial(fill, batch))
             on_progress(done / len(batches))
-    return pooled
+        return pooled
+
+    def pool_all(self, on_progress: Callable[[float], None], batcher: MicroBatcher) -> dict[str, Vectors]:
+        """The batches are the cache's, and so are the values."""
+        pooled = _empty_vectors(self.encoder, len(self.tokens.lengths))
+        for rows in chunks_of(self.tokens):
+            # None of the fold's training is done yet.
+            for name, vectors in self.pool(rows, lambda _: on_progress(0.0), batcher).items():
+                pooled[name][rows] = vectors
+        return pooled
+
+    def write_chunk(self, chunk: int, folder: Path, on_progress: Callable[[float], None]) -> None:
+        rows = chunks_of(self.tokens)[chunk]
+        states = np.empty((self.tokens.lengths[rows].sum(), self.encoder.width), stored_type(self.encoder))
+        pooled = self.pool(rows, on_progress, MicroBatcher(), states)
+        with atomic(chunk_folder(folder, chunk)) as temporary:
+            temporary.mkdir()
+            for name, array in {"states": states, **pooled}.items():
+                # Texts can be read back from these vectors.
+                (temporary / f"{name}.npy").touch(PRIVATE)
+                np.save(temporary / f"{name}.npy", array)
+
+    def _overflows(self) -> bool:
+        """As T5 does in fp16, and DeBERTa v1 in any half precision."""
+        if self.hardware.precision == torch.float16 and not self.encoder.fits_half_precision:
+            return True
+        try:
+            return not self.states(np.arange(1)).inputs.isfinite().all()
+        except RuntimeError as error:
+            if is_out_of_memory(error):
+                raise
+            return True
 
 
-def write_chunk(
-    trunk: Bert,
-    tokens: Tokens,
-    chunk: int,
-    folder: Path,
-    hardware: Hardware,
-    on_progress: Callable[[float], None],
-) -> None:
-    rows = chunks_of(tokens)[chunk]
-    states = np.empty((tokens.lengths[rows].sum(), trunk.width), dtype=np.float16)
-    pooled = run_trunk(trunk, tokens, rows, hardware, on_progress, MicroBatcher(), states)
-    with atomic(chunk_folder(folder, chunk)) as temporary:
-        temporary.mkdir()
-        for name, array in {"states": states, **pooled}.items():
-            # Texts can be read back from these vectors.
-            (temporary / f"{name}.npy").touch(PRIVATE)
-            np.save(temporary / f"{name}.npy", array)
+def _empty_vectors(encoder: Encoder, rows: int) -> dict[str, Vectors]:
+    return {name: np.empty((rows, encoder.width), stored_type(encoder)) for name in encoder.cached_poolings}
 
 
-def drop_damaged_chunks(folder: Path) -> None:
+def drop_damaged_chunks(folder: Path, encoder: Encoder) -> None:
     """So that they are computed again."""
     for chunk in folder.glob("chunk-*"):
-        if not all(is_whole(chunk / f"{name}.npy") for name in ("states", *POOLINGS)):
+        if not all(is_whole(chunk / f"{name}.npy") for name in ("states", *encoder.cached_poolings)):
             remove(chunk)
 
 
@@ -117,17 +161,17 @@ class TrunkStates:
             self.start[rows] = np.cumsum(self.lengths[rows]) - self.lengths[rows]
             self.files.append(np.load(chunk_folder(folder, chunk) / "states.npy", mmap_mode="r"))
 
-    def batch(self, rows: Indices) -> tuple[Tensor, Tensor]:
+    def batch(self, rows: Indices) -> Batch:
         mask = padding_mask(self.lengths[rows])
-        states = np.zeros((*mask.shape, self.files[0].shape[1]), dtype=np.float16)
+        states = np.zeros((*mask.shape, self.files[0].shape[1]), self.files[0].dtype)
         for place, row in enumerate(rows):
             start, length = self.start[row], self.lengths[row]
             states[place, :length] = self.files[self.chunk[row]][start : start + length]
-        return torch.from_numpy(states).float(), mask
+        return Batch(torch.from_numpy(states).float(), mask)
 
 
 class PooledStates:
-    """A vector per row, for recipes that train the head alone. It passes as a text of one token."""
+    """A vector per row, for recipes that train the head alone. Each counts as one token."""
 
     def __init__(self, vectors: Vectors) -> None:
         self.vectors = vectors
@@ -139,42 +183,23 @@ class PooledStates:
         stored = [np.load(chunk_folder(folder, chunk) / f"{pooling}.npy") for chunk in range(len(chunks))]
         return cls(np.concatenate(stored)[np.argsort(np.concatenate(chunks))])
 
-    def batch(self, rows: Indices) -> tuple[Tensor, Tensor]:
-        return torch.from_numpy(self.vectors[rows]).float().unsqueeze(1), padding_mask(self.lengths[rows])
+    def batch(self, rows: Indices) -> Batch:
+        return Batch(
+            torch.from_numpy(self.vectors[rows]).float(), padding_mask(self.lengths[rows]), pooled=True
+        )
 
 
 class LiveStates:
     """What `TrunkStates` reads, a batch at a time."""
 
-    def __init__(self, trunk: Bert, tokens: Tokens, hardware: Hardware) -> None:
-        self.lengths = tokens.lengths
-        self._trunk, self._tokens, self._hardware = trunk.eval().to(hardware.device), tokens, hardware
+    def __init__(self, trunk: Trunk) -> None:
+        self.lengths, self._trunk = trunk.tokens.lengths, trunk
 
-    def batch(self, rows: Indices) -> tuple[Tensor, Tensor]:
-        ids, mask = map(self._hardware.send, self._tokens.batch(rows))
-        with torch.no_grad(), self._hardware.autocast():
-            states = self._trunk(ids, mask)
+    def batch(self, rows: Indices) -> Batch:
+        batch = self._trunk.states(rows)
         # Rounded and padded as the cache is, so that a score does not depend on whether there was room.
-        return states.half().float().masked_fill_(~mask.unsqueeze(-1), 0), mask
-
-
-def pool_rows(
-    trunk: Bert,
-    tokens: Tokens,
-    hardware: Hardware,
-    on_progress: Callable[[float], None],
-    batcher: MicroBatcher,
-) -> dict[str, Vectors]:
-    """Every row's vector under each pooling. The batches are the cache's, and so are the values."""
-    shape = len(tokens.lengths), trunk.width
-    pooled = {name: np.empty(shape, dtype=np.float16) for name in POOLINGS}
-    for rows in chunks_of(tokens):
-        # None of the fold's training is done yet.
-        for name, vectors in run_trunk(
-            trunk, tokens, rows, hardware, lambda _: on_progress(0.0), batcher
-        ).items():
-            pooled[name][rows] = vectors
-    return pooled
+        states = self._trunk.rounded(batch.inputs).float()
+        return Batch(states.masked_fill_(~batch.mask.unsqueeze(-1), 0), batch.mask)
 
 
 class KeptVectors:

@@ -19,10 +19,17 @@ from tests.sweeping import LEARNS, command, command_line, json_of, write_space
 PRIVATE_MOUNTS = ["unshare", "--map-root-user", "--mount"]
 JOB_QUEUE = "ray::JobQueue"
 OF_A_SWEEP = ("RayTrainWorker", "TrainController", "TrialActor", JOB_QUEUE, "Synchronization", "Cleaner")
+OWN_LOSS = """
+def weighed(batch, *, weight: float = 1.0):
+    return -weight * batch.labels * batch.log_p - (1 - batch.labels) * batch.log_not_p
+"""
 
 
 def arguments_for(folder, encoder, data):
     parameters = LEARNS | {"encoder": encoder, "tuned_layers": 0, "rows_per_epoch": 800}
+    # No node runs in this folder, so each has to import the workspace's copy.
+    (folder / "own.py").write_text(OWN_LOSS)
+    parameters |= {"loss": "own:weighed", "weight": {"low": 1, "high": 2}}
     space = write_space(folder, parameters | {"learning_rate": {"low": 0.003, "high": 0.03}})
     return ["pcl_sub1", "--space", space, "--data", data, "--folds", 3, "--workspace", folder / "runs"]
 

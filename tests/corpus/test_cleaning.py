@@ -60,7 +60,7 @@ def test_text_columns_stay_on_their_own_lines():
     [
         ([], ("normalise",)),
         (["cleaning: emoji_to_words"], ("emoji_to_words", "normalise")),
-        (["text: [text, more]"], ("normalise_lines",)),
+        (["text: [text, more]"], ("by_column", "normalise")),
         (["normalise: false"], ()),
     ],
 )

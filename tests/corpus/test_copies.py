@@ -6,9 +6,11 @@ import random
 import numpy as np
 import pytest
 
+from orchestrator.corpus.cleaning import clean
 from orchestrator.corpus.copies import WordSets, has_copy_in, text_keys
 from orchestrator.corpus.folds import assign_folds
 from orchestrator.corpus.load import load_corpus
+from orchestrator.rows import COLUMN_BREAK
 
 WORDS = [f"word{number}" for number in range(3000)]
 
@@ -128,16 +130,14 @@ def test_empty_texts_are_spread_like_any_rows(load):
     assert np.bincount(assign_folds(corpus, 5, 0)).tolist() == [64] * 5
 
 
-def test_a_long_column_pushes_out_no_short_one(load):
-    rows = [(long, f"reply {row}", "ab"[row % 2]) for row, long in enumerate(sentences(30, 300))]
-    given, swapped = (
-        load("thread,reply,label", rows, f"text: [{order}]") for order in ("thread, reply", "reply, thread")
-    )
-    assert given.train.texts == swapped.train.texts and given.train.texts[0].startswith("reply")
-    assert given.text_columns == ("reply", "thread")
-    assert (given.table.given_columns, swapped.table.given_columns) == (("thread", "reply"), ())
-    short = load("thread,reply,label", [(row[0][:99], *row[1:]) for row in rows], "text: [thread, reply]")
-    assert short.text_columns == ("thread", "reply")
+def test_text_columns_are_kept_apart_in_the_order_given(load):
+    rows = [(long, f"reply  {row}", "ab"[row % 2]) for row, long in enumerate(sentences(30, 300))]
+    for order in (("thread", "reply"), ("reply", "thread")):
+        corpus = load("thread,reply,label", rows, f"text: [{', '.join(order)}]")
+        cells = dict(
+            zip(order, clean(corpus.train.texts, corpus.cleaning)[0].split(COLUMN_BREAK), strict=True)
+        )
+        assert corpus.text_columns == order and cells == {"thread": rows[0][0], "reply": "reply 0"}
 
 
 def test_a_small_class_that_is_mostly_variants_of_one_text_keeps_them_together(load):

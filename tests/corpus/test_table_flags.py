@@ -318,7 +318,7 @@ def test_the_hold_out_spares_rare_classes_and_unlabelled_rows():
     corpus = load(lines([*"a" * 50, *"b" * 5, *"c" * 6, *[""] * 20]), "--label label --holdout 0.4")
     assert counts(corpus) == {"label": {"a": 30, "b": 5, "c": 5}}
     assert len(corpus.heldout["test"]) == 21
-    assert "too few rows to hold out any of 'b' (left out of the test macro-F1 unless" in noted(corpus)
+    assert "too few rows to hold out any of 'b' (left out of the test means unless" in noted(corpus)
 
 
 def test_a_class_that_the_hold_out_made_too_rare():

@@ -4,7 +4,7 @@ import pytest
 
 from orchestrator.corpus.io.texts import TextFile, Wanted
 from orchestrator.errors import UserError
-from orchestrator.rows import TrainingTable
+from orchestrator.rows import TrainingTable, pair_texts
 
 
 def first_row(tmp_path, content, wanted):
@@ -32,14 +32,23 @@ def test_the_trained_id_column_comes_before_the_usual_names(tmp_path, content, f
         ([], "R\nT"),
         (["thread", "reply"], "R\nT"),
         (["Reply", "thread"], "R\nT"),
-        (["before", "after"], "A\nB"),
+        (["before", "after"], "B\nA"),
         (["before", "after", "reply"], "B\nA\nR"),
     ],
 )
 def test_text_columns_are_read_in_the_models_order(tmp_path, flags, expected):
-    table = TrainingTable(given_columns=("thread", "reply"))
-    wanted = Wanted(flags, trained_on=("reply", "thread"), table=table)
+    wanted = Wanted(flags, trained_on=("reply", "thread"))
     assert first_row(tmp_path, "thread,reply,before,after\nT,R,B,A\n", wanted).text == expected
+
+
+def test_a_model_of_pairs_takes_as_many_columns_as_it_learnt_from(tmp_path):
+    def read(content, *flags):
+        return first_row(tmp_path, content, Wanted(flags, trained_on=("a", "b"), cleaning=["by_column"])).text
+
+    assert read("b,a\n,first\n") == pair_texts(["first", ""]) != pair_texts(["", "first"])
+    for content, flags in (("text\nx\n", []), ("a,b\nx,y\n", ["a"])):
+        with pytest.raises(UserError, match="'a', 'b' as a pair"):
+            read(content, *flags)
 
 
 @pytest.mark.parametrize("other", ["Message body\n1,by Ann,where is my parcel", "body\n1,by Ann,hi"])

@@ -16,6 +16,7 @@ from orchestrator.storage.workspace import Workspace
 from orchestrator.voting.selection import Rule
 from tests.corpus.layouts import CATEGORY_CUES, DAYS, PLACES
 from tests.sweeping import LEARNS, plan, run_trials
+from tests.tiny_encoders import write_encoder
 
 
 @pytest.fixture(scope="module")
@@ -103,6 +104,15 @@ def test_several_targets_make_a_folder_for_predict_and_export(distill, here, mad
     assert set(json.loads(exported.stdout)["agreement"].values()) == {1}
 
 
+def test_a_decoder_is_a_student_too_though_not_for_a_pipeline(
+    distill, tiny, made_up_data, tmp_path, monkeypatch
+):
+    monkeypatch.setitem(tiny, "qwen3", write_encoder(tmp_path / "qwen3", "qwen3"))
+    report = json.loads(distill("pcl_sub1", "--json", kind="qwen3").stdout)
+    [member] = load_ensemble(tmp_path / "out").manifest.members
+    assert member.recipe.pooling == "last" and report["score_kept"]["dev"] > 0.9 and not report["pipeline"]
+
+
 def test_the_teachers_own_sweep_is_used_after_another_has_begun(tmp_path, tiny, made_up_data):
     def planned(seed):
         return plan(tmp_path, "pcl_sub1", made_up_data, LEARNS | {"encoder": tiny["bert"]}, 1, seed=seed)
@@ -113,7 +123,6 @@ def test_the_teachers_own_sweep_is_used_after_another_has_begun(tmp_path, tiny, 
 
 
 def test_mistakes_are_named_and_write_nothing(distill, here, tiny, made_up_data, tmp_path, monkeypatch):
-    assert "cannot be a student" in distill("pcl_sub1", kind="deberta", expect=2).stderr
     assert "absent.csv" in distill("pcl_sub1", "--unlabelled", tmp_path / "absent.csv", expect=2).stderr
     monkeypatch.setattr(targets, "MOST_UNLABELLED", 2)
     (tmp_path / "more.csv").write_text("text\na\nb\nc\n")

@@ -35,12 +35,18 @@ def test_full_models_first_tokens_and_separate_towers_are_counted():
 
 
 def test_a_pruned_trials_score_moves_as_the_complete_ones_did_on_the_folds_that_it_lacks():
-    plain, focal = Recipe("small"), Recipe("small", loss="focal")
+    plain, focal = Recipe("small"), Recipe.of("small", loss="focal", alpha=0.25, gamma=2.0)
     findings = what_mattered(
         [
             Trial(0, plain, "", state="complete", history=(0.1, 0.5, 0.9)),
             Trial(1, focal, "", state="pruned", history=(0.9, 0.2)),
-            Trial(2, replace(focal, gamma=1.0), "", state="complete", history=(0.1, 0.6, 0.8)),
+            Trial(
+                2,
+                Recipe.of(**focal.settings() | {"gamma": 1.0}),
+                "",
+                state="complete",
+                history=(0.1, 0.6, 0.8),
+            ),
             Trial(3, replace(plain, only="spam"), "", state="complete", history=(1, 1, 1)),
             Trial(4, plain, "", state="fail", history=(0.3,)),
         ]

@@ -106,7 +106,7 @@ def test_a_recipe_that_would_outlast_the_budget_gives_way(tmp_path, made_up_data
 
 def test_a_trunk_that_would_leave_no_time_for_trials_gives_way(tmp_path, made_up_data, heads, monkeypatch):
     monkeypatch.setattr(
-        "orchestrator.search.job_builder.chunk_work", lambda width, layers, tokens: 100 * layers
+        "orchestrator.search.job_builder.chunk_work", lambda encoder, layers, tokens: 100 * layers
     )
     parameters = heads | {"trunk_share": [0.34, 1]}
     planner = plan(tmp_path, "pcl_sub1", made_up_data, parameters, start=[{"trunk_share": 1}])
@@ -201,3 +201,10 @@ def test_a_listed_system_that_leaves_something_out_is_refused_at_once(
 ):
     with pytest.raises(UserError, match=f"only: {missing}"):
         plan(tmp_path, task, made_up_data, {"encoder": "never/fetched"}, recipes=[{"only": only}])
+
+
+def test_a_hurried_search_prunes_by_the_metrics_own_span_and_never_without_a_peer():
+    trial = Trial(1, Recipe(""), "", history=(-2.0, -2.0))
+    best = Trial(0, Recipe(""), "", state="complete", history=(-1.5,) * 5)
+    assert not should_prune(trial, [], 5, hurried=True)
+    assert [should_prune(trial, [best], 5, True, scale) for scale in (1, 10)] == [True, False]

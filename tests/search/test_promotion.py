@@ -57,7 +57,7 @@ def test_drawn_recipes_first_get_their_trials_and_their_share_of_the_time(settle
     assert not is_promoted(settled().next().trial)
     planner = settled()
     spent = sum(planner.sweep.fold_report(n, f).seconds for n in range(3) for f in range(3))
-    trials, ladder = planner.trials.values(), promotion.Promoter(planner.sweep, RUNGS)
+    trials, ladder = planner.trials.values(), promotion.Promoter(planner.sweep, planner.space)
     monkeypatch.setattr(promotion, "SETTLING_SHARE", 0.2)
     assert ladder.is_due(trials, 3.9 * spent) and not ladder.is_due(trials, 4.1 * spent)
     monkeypatch.setattr(promotion, "SETTLING_TRIALS", 4)

@@ -17,7 +17,7 @@ def shape(resources):
 
 
 @pytest.mark.parametrize(
-    ("machine", "wishes", "jobs", "expected"),
+    ("machine", "asked", "jobs", "expected"),
     [
         (LAPTOP, ResourceRequest(), None, (4, 2, 0)),
         (LAPTOP, ResourceRequest(), 1, (1, 8, 0)),
@@ -29,8 +29,8 @@ def shape(resources):
         (SERVER, ResourceRequest(gpus_each=0), None, (32, 1, 0)),
     ],
 )
-def test_one_machine_is_shared_out(machine, request, jobs, expected):
-    assert shape(local_resources(machine, request, jobs)) == expected
+def test_one_machine_is_shared_out(machine, asked, jobs, expected):
+    assert shape(local_resources(machine, asked, jobs)) == expected
 
 
 def test_on_a_cluster_only_nodes_with_a_gpu_get_gpu_workers():
@@ -42,7 +42,7 @@ def test_on_a_cluster_only_nodes_with_a_gpu_get_gpu_workers():
 
 
 @pytest.mark.parametrize(
-    ("machines", "wishes", "words"),
+    ("machines", "asked", "words"),
     [
         ([HEAD], ResourceRequest(), "room for 0"),
         ([LAPTOP, LAPTOP], ResourceRequest(cpus_each=9), "room for 0"),
@@ -51,18 +51,18 @@ def test_on_a_cluster_only_nodes_with_a_gpu_get_gpu_workers():
         ([SERVER, LAPTOP], ResourceRequest(workers=5), "room for 4"),
     ],
 )
-def test_more_than_there_is_is_refused(machines, request, words):
+def test_more_than_there_is_is_refused(machines, asked, words):
     with pytest.raises(UserError, match=words):
-        cluster_resources(machines, request, most_workers=100)
+        cluster_resources(machines, asked, most_workers=100)
 
 
 def test_concurrent_trials_follow_the_workers_unless_they_are_set():
-    request = [
+    asked = [
         ResourceRequest(workers=1),
         ResourceRequest(gpus_each=0.25),
         ResourceRequest(concurrent_trials=7),
     ]
-    assert [local_resources(SERVER, each).concurrent_trials(folds=5) for each in request] == [1, 5, 7]
+    assert [local_resources(SERVER, each).concurrent_trials(folds=5) for each in asked] == [1, 5, 7]
 
 
 @pytest.mark.parametrize("text", ["-1", "nan", "inf", "1/0", "0.00001", ""])

@@ -21,10 +21,12 @@ def recipes_of(space, folder, count=150):
         ({"learning_rat": 0.1}, "unknown key 'learning_rat'. Did you mean 'learning_rate'"),
         ({"gamma": {"low": 3, "high": 1}}, "parameters.gamma: the range is empty"),
         ({"loss": []}, "parameters.loss: there is nothing to choose from"),
-        ({"loss": ["focl"]}, "'focl' is not allowed"),
+        ({"loss": ["focl"]}, "'focl' is unknown. Did you mean 'focal'"),
         ({"gamma": {"low": 0, "high": 1, "log": True}}, "must start above 0"),
         ({"gamma": {"low": 0, "hihg": 1}}, "Did you mean 'high'"),
         ({"pooling": {"low": "first", "high": "mean"}}, "cannot be a range"),
+        ({"revision": "v1"}, "write owner/model@revision"),
+        ({"loss": "dice", "smooth": 0}, "greater than 0"),
         ({"alpha": 1.5}, "less than 1"),
         ({"loss": [{"when": {"epochs": 1}, "values": "focal"}]}, "`epochs` is not drawn before `loss`"),
     ],
@@ -63,7 +65,7 @@ def test_the_cpu_default_explores_every_part_of_a_recipe(tmp_path):
         *("encoder", "tuned_layers", "pooling", "head", "loss", "alpha", "gamma", "soft_labels"),
         *("auxiliary", "sampler", "rows_per_epoch", "epochs", "learning_rate"),
     ):
-        assert len({getattr(recipe, field) for recipe in recipes}) > 1, field
+        assert len({recipe.settings().get(field) for recipe in recipes} - {None}) > 1, field
     for recipe in recipes:
         assert ("alpha" in recipe.settings()) == ("gamma" in recipe.settings()) == (recipe.loss == "focal")
         assert space.locate(recipe) is not None

@@ -21,7 +21,13 @@ def opened(tmp_path):
 
 
 def ended(number, score=0.5, state="complete"):
-    return Trial(number, Recipe("a/b", dropout=number / 100), "", state=state, history=(score,))
+    return Trial(
+        number,
+        Recipe("a/b", truncation="head_and_tail", dropout=number / 100),
+        "",
+        state=state,
+        history=(score,),
+    )
 
 
 def test_the_sampler_reads_the_best_and_the_latest_trials_also_after_a_restart(opened, monkeypatch):

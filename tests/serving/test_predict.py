@@ -5,6 +5,7 @@ import io
 import json
 import subprocess
 import sys
+from collections import Counter
 from types import SimpleNamespace
 
 import numpy as np
@@ -15,6 +16,7 @@ from orchestrator import predict, shipped
 from orchestrator.cli import output, spreadsheet
 from orchestrator.corpus.io import texts
 from orchestrator.errors import UserError
+from orchestrator.models.tokenization import Window
 from orchestrator.rows import TrainingTable
 from orchestrator.targets import Target, Targets
 from orchestrator.voting.votes import Vote
@@ -26,8 +28,13 @@ class Shouting:
     """Says yes to a text with an exclamation mark."""
 
     def __init__(self):
-        self.manifest = SimpleNamespace(targets=TARGETS, text_columns=("post",), table=TrainingTable())
+        self.manifest = SimpleNamespace(
+            targets=TARGETS, text_columns=("post",), table=TrainingTable(), cleaning=()
+        )
         self.batches = []
+
+    def count_cut(self, texts):
+        return Counter(Window(8, "head_and_tail") for text in texts if len(text) > 40)
 
     def vote(self, texts, advance):
         if texts:
@@ -44,7 +51,7 @@ def ensemble(tmp_path, monkeypatch):
     (tmp_path / "model").mkdir()
     (tmp_path / "model" / "ensemble.json").write_text(json.dumps({}))
     monkeypatch.setattr(shipped, "read_manifest", lambda folder: ensemble.manifest)
-    monkeypatch.setattr(shipped, "open_folder", lambda folder: ensemble)
+    monkeypatch.setattr(shipped, "open_folder", lambda folder, trust_code: ensemble)
     monkeypatch.setattr(texts, "ROWS_PER_BATCH", 2)
     return ensemble
 
@@ -69,6 +76,14 @@ def label(write):
         return dict(zip(header, map(list, zip(*rows, strict=True)), strict=True))
 
     return label
+
+
+def test_the_rows_that_were_cut_are_counted_over_all_batches(label, capsys):
+    label("post\n" + f"{'long ' * 9}\nshort\n" * 3)
+    assert (
+        "3 of the texts are over 8 tokens: the model reads only the start and the end"
+        in capsys.readouterr().err
+    )
 
 
 def test_batches_make_one_table_in_order(label, ensemble):
@@ -253,9 +268,9 @@ def test_kept_cells_are_no_more_readable_than_their_file(write, tmp_path):
 
 def test_a_killed_runs_hidden_files_go_on_the_next_run_and_a_live_ones_stay(label, tmp_path):
     writing = (
-        "import pathlib, sys; from orchestrator.exporting.destination import drafted_file\n"
-        "with drafted_file(pathlib.Path(sys.argv[1]), print) as draft:\n"
-        "    draft.write_text('half'); print(flush=True); input()"
+        "import pathlib, sys; from orchestrator.exporting.destination import staged_file\n"
+        "with staged_file(pathlib.Path(sys.argv[1]), print) as temporary:\n"
+        "    temporary.write_text('half'); print(flush=True); input()"
     )
     line = [sys.executable, "-c", writing, tmp_path / "other.csv"]
     with subprocess.Popen(line, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:

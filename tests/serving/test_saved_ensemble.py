@@ -16,13 +16,13 @@ from tests.sweeping import LEARNS, plan, run_trials
 
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory, tiny, made_up_data):
-    """Every shape of member: a head alone, tuned layers, a deeper trunk, no trunk, and no split."""
+    """Every shape of member: a head alone, tuned layers, a deeper trunk, no trunk, and another family."""
     recipes = [
         {"tuned_layers": 0, "trunk_share": 0.34},
         {"trunk_share": 0.34, "head": "single"},
         {"head": "hmtl"},
         {"tuned_layers": "all", "learning_rate": 0.003},
-        {"encoder": tiny["deberta"], "learning_rate": 0.003},
+        {"encoder": tiny["deberta"], "tuned_layers": "all", "learning_rate": 0.003},
     ]
     parameters = LEARNS | {"encoder": tiny["roberta"], "epochs": 4}
     planner = run_trials(
@@ -49,9 +49,9 @@ def test_the_chosen_thresholds_are_those_loaded(saved):
 def test_members_with_one_trunk_share_a_pass(saved, monkeypatch):
     depths, forward = [], Bert.forward
 
-    def counted(self, ids, mask):
+    def counted(self, batch):
         depths.append(len(self.model.encoder.layer))
-        return forward(self, ids, mask)
+        return forward(self, batch)
 
     monkeypatch.setattr(Bert, "forward", counted)
     load_ensemble(saved[1]).predict(["awful weather"])
@@ -87,8 +87,8 @@ def test_a_later_format_and_a_missing_model_are_named(saved, tmp_path):
     (copy / "members" / "trial-2-fold-1.safetensors").unlink()
     with pytest.raises(UserError, match=r"trial-2-fold-1\.safetensors is missing"):
         load_ensemble(copy)
-    (copy / "ensemble.json").write_text(json.dumps({"format": 4}))
-    with pytest.raises(UserError, match=r"format 4.*Upgrade"):
+    (copy / "ensemble.json").write_text(json.dumps({"format": 5}))
+    with pytest.raises(UserError, match=r"format 5.*Upgrade"):
         load_ensemble(copy)
     (copy / "ensemble.json").write_text(json.dumps({"format": 1}))
     with pytest.raises(UserError, match=r"format 1.*`ensemble` again"):

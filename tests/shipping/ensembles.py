@@ -10,7 +10,7 @@ from orchestrator.models.fetching import fetch_encoder
 from orchestrator.models.network import pretrained_network
 from orchestrator.models.tfidf import Linear, Vocabulary
 from orchestrator.recipe import NgramRecipe
-from orchestrator.rows import Corpus, Rows
+from orchestrator.rows import Corpus, Rows, pair_texts
 from orchestrator.serving.ensemble import Ensemble
 from orchestrator.serving.manifest import (
     Manifest,
@@ -40,10 +40,11 @@ TEXTS = [
     *("123", "NULL", "", "007", "None", "1.50", 'a "quoted", two-line\ntext', "@USER @USER ğüş 🔥"),
     *(" ".join(_rng.choice(WORDS, _rng.integers(1, 50))) for _ in range(120)),
 ]
+PAIRS = list(zip(TEXTS, reversed(TEXTS), strict=True))
 FOLDS = (0, 1)
 
 
-def write_ensemble(folder, recipes, text_columns=("text",)):
+def write_ensemble(folder, recipes, text_columns=("text",), paired=False):
     torch.manual_seed(0)
     members, ngram_members = [], []
     (folder / "members").mkdir(parents=True)
@@ -56,10 +57,10 @@ def write_ensemble(folder, recipes, text_columns=("text",)):
             encoder = [each.encoder for each in recipes].index(recipe.encoder)
             members.append(SavedMember(member, recipe, encoder, FOLDS))
             _write_networks(folder, members[-1])
-    cleaning = ("emoji_to_words", "collapse_mentions")
+    cleaning = (*["by_column"] * paired, "emoji_to_words", "collapse_mentions")
     manifest = Manifest("tickets", TARGETS, cleaning, text_columns, tuple(members), tuple(ngram_members))
     manifest.write(folder)
-    [(_, answers)] = Ensemble(folder).answers(TEXTS)
+    [(_, answers)] = Ensemble(folder).answers(list(map(pair_texts, PAIRS)) if paired else TEXTS)
     for saved in manifest.voters:
         # The mean, which unlike the median is no text's own probability.
         middle = np.mean([answers[saved.member.trial, fold] for fold in FOLDS], axis=(0, 1))

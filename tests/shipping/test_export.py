@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 import pandas as pd
 import pytest
+from tokenizers import Tokenizer
 
 from orchestrator import UserError
 from orchestrator.exporting.destination import staged
@@ -18,7 +19,7 @@ from orchestrator.exporting.graph import Graph, Int8
 from orchestrator.exporting.writing import write_export
 from orchestrator.recipe import Recipe
 from orchestrator.serving.ensemble import Ensemble
-from tests.shipping.ensembles import TEXTS, write_ensemble
+from tests.shipping.ensembles import PAIRS, TEXTS, write_ensemble
 
 MANUAL = Path(__file__).parents[2] / "docs" / "serving.md"
 
@@ -39,7 +40,10 @@ def every_shape(tmp_path_factory, tiny):
         Recipe(roberta, 1, pooling="mean", head="single"),
         Recipe(roberta, 0, trunk_share=0.34, pooling="mean", max_tokens=8, only="pity"),
         Recipe(roberta, "all", pooling="mean"),
+        Recipe(roberta, 0, pooling="last", max_tokens=12, truncation="head_and_tail", prefix="report "),
         Recipe(tiny["deberta"], 1, pooling="mean"),
+        Recipe(tiny["deberta"], 0, trunk_share=0.34, pooling="mean"),
+        Recipe(tiny["deberta"], "all", pooling="mean"),
     ]
     return write_ensemble(folder / "saved", recipes), exported(folder / "saved", folder / "export")
 
@@ -77,11 +81,11 @@ def test_the_graph_is_standard_onnx_and_runs_each_trunk_layer_once(every_shape):
     onnx.checker.check_model(path, full_check=True)
     graph = onnx.load(path, load_external_data=False).graph
     assert {node.domain for node in graph.node} == {""}
-    # A layer has one GELU. Two trunk layers, one more under the short limit, and each fold's own layers.
-    assert Counter(node.op_type for node in graph.node)["Erf"] == 2 + 1 + 2 * (0 + 1 + 3 + 0 + 3 + 3)
-    # Under two token limits the trunk's word table is still stored once, beside those of four whole models.
+    # A layer has one GELU. Trunk layers under three windows and of the other family, and each fold's own.
+    assert Counter(node.op_type for node in graph.node)["Erf"] == 2 + 1 + 3 + 2 + 2 * (1 + 3 + 3 + 1 + 3)
+    # Under three windows a trunk's word table is still stored once, beside those of four whole models.
     words = json.loads((every_shape[0] / "encoders/0/config.json").read_text())["vocab_size"]
-    assert sum(list(each.dims) == [words, 32] for each in graph.initializer) == 1 + 4
+    assert sum(list(each.dims) == [words, 32] for each in graph.initializer) == 2 + 4
 
 
 def test_int8_is_smaller_mostly_agrees_and_ignores_a_texts_neighbours(mixed, mixed_export, tmp_path):
@@ -152,6 +156,41 @@ def test_a_damaged_export_is_named(mixed_export, tmp_path):
     (copy / "tfidf.safetensors").unlink()
     with pytest.raises(UserError, match=r"tfidf\.safetensors is missing"):
         ExportedEnsemble(copy)
-    (copy / "export.json").write_text('{"format": 3}')
-    with pytest.raises(UserError, match=r"format 3.*Upgrade"):
+    (copy / "export.json").write_text('{"format": 4}')
+    with pytest.raises(UserError, match=r"format 4.*Upgrade"):
         ExportedEnsemble(copy)
+
+
+def test_the_graph_itself_keeps_the_head_and_tail_of_a_long_text(tmp_path, tiny):
+    recipe = Recipe(tiny["bert"], 1, pooling="mean", max_tokens=11, truncation="head_and_tail")
+    saved = write_ensemble(tmp_path / "saved", [recipe])
+    export = exported(saved, tmp_path / "export")
+    [described] = json.loads((export / "export.json").read_text())["token_inputs"]
+    texts = TEXTS[8:]
+    tokenizer = Tokenizer.from_file(str(export / described["tokenizer"]))
+    rows = tokenizer.encode_batch([text[: described["max_characters"]] for text in texts])
+    feed = {
+        described["ids"]: [row.ids for row in rows],
+        described["mask"]: [row.attention_mask for row in rows],
+    }
+    [shares] = open_session(export / "model.onnx").run(["shares"], {k: np.array(v) for k, v in feed.items()})
+    np.testing.assert_array_equal(shares, Ensemble(saved).vote(texts).shares)
+    too_long = sum(len(text.split()) > 9 for text in texts)
+    for model in (Ensemble(saved), ExportedEnsemble(export)):
+        assert list(model.count_cut(texts).values()) == [too_long] and 0 < too_long < len(texts)
+
+
+def test_pairs_are_read_alike_by_the_ensemble_and_its_export(tmp_path, tiny):
+    settings = {"pooling": "mean", "max_tokens": 20, "truncation": "head_and_tail"}
+    recipes = [Recipe(tiny["bert"], 1, **settings), Recipe(tiny["bert"], "all", **settings)]
+    saved = write_ensemble(
+        tmp_path / "saved", [*recipes, Recipe(tiny["deberta"], 1)], ("a", "b"), paired=True
+    )
+    original, export = Ensemble(saved), ExportedEnsemble(exported(saved, tmp_path / "export"))
+    expected = original.predict(PAIRS)
+    assert expected["aim"].nunique() == 3
+    frame = pd.DataFrame(PAIRS, columns=["a", "b"])[["b", "a"]]
+    pd.testing.assert_frame_equal(export.predict(frame), expected)
+    pd.testing.assert_frame_equal(original.predict(["\n".join(PAIRS[0])]), expected[:1])
+    with pytest.raises(UserError, match="Item 0 has 1 text, and the model reads a, b"):
+        original.predict(["one text alone"])

@@ -14,7 +14,7 @@ def new_fold(tmp_path_factory, tiny, made_up_data):
     usual = {"tuned_layers": 1, "epochs": 3, "rows_per_epoch": 32, "learning_rate": 0.003, "pooling": "mean"}
 
     def make(**fields):
-        jobs = job_builder.jobs(next(numbers), Recipe(tiny["bert"], **usual | fields))
+        jobs = job_builder.jobs(next(numbers), Recipe.of(tiny["bert"], **usual | fields))
         do(jobs.chunks)
         return jobs.folds[0]
 

@@ -3,11 +3,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file
 
 from orchestrator.corpus.load import load_corpus
 from orchestrator.errors import UserError
+from orchestrator.execution.runner import run_job
+from orchestrator.models.backbones import backbone_of
 from orchestrator.models.fetching import fetch_encoder
 from orchestrator.models.network import pretrained_network
+from orchestrator.models.tokenization import Window
 from orchestrator.models.tokens import tokenize
 from orchestrator.recipe import Recipe
 from orchestrator.training.checkpoints import Checkpoint, DivergedError
@@ -15,7 +19,7 @@ from orchestrator.training.devices import Hardware
 from orchestrator.training.fit import Examples, fit
 from orchestrator.training.memory import MicroBatcher
 from orchestrator.training.prediction import predict
-from tests.sweeping import FP32
+from tests.sweeping import FP32, LEARNS, plan
 from tests.tiny_encoders import write_encoder
 
 TRAINING, HELD = np.arange(120), np.arange(120, 160)
@@ -25,10 +29,10 @@ TRAINING, HELD = np.arange(120), np.arange(120, 160)
 def train(tmp_path_factory, tiny, made_up_data):
     corpus = load_corpus("pcl_sub1", made_up_data)
     encoder = fetch_encoder(tiny["bert"], tmp_path_factory.mktemp("fetched") / "bert")
-    tokens = tokenize(encoder.load_tokenizer(), corpus.train.texts, 32)
+    tokens = tokenize(encoder.load_tokenizer(), corpus.train.texts, Window(32))
 
     def run(hardware=FP32, change=lambda examples: examples, **fields):
-        recipe = Recipe("", **{"pooling": "mean", "learning_rate": 0.003, "epochs": 3, **fields})
+        recipe = Recipe.of("", **{"pooling": "mean", "learning_rate": 0.003, "epochs": 3, **fields})
         examples = change(Examples(tokens, corpus.train.labels, corpus.train.soft_labels, TRAINING))
         torch.manual_seed(0)
         network = pretrained_network(recipe, corpus.targets, encoder)
@@ -91,17 +95,19 @@ def test_a_tokenizer_with_no_pad_token_or_limit_and_a_huge_text(tmp_path):
     encoder = fetch_encoder(
         write_encoder(tmp_path / "source", "roberta", pad_token=None), tmp_path / "fetched"
     )
-    limit = encoder.max_tokens(Recipe(""))
-    tokens = tokenize(encoder.load_tokenizer(), ["pity " * 100_000, "", "pity " * (limit - 2)], limit)
+    window = encoder.window(Recipe(""), paired=False)
+    tokens = tokenize(
+        encoder.load_tokenizer(), ["pity " * 100_000, "", "pity " * (window.max_tokens - 2)], window
+    )
     assert (tokens.lengths.tolist(), tokens.truncated) == ([38, 2, 38], 1)
-    assert encoder.load_model()(*tokens.batch(np.arange(3))).last_hidden_state.isfinite().all()
+    assert backbone_of(encoder).whole()(tokens.batch(np.arange(3))).isfinite().all()
 
 
 def test_an_old_classification_head_is_left_behind(tmp_path):
     encoder = fetch_encoder(
         write_encoder(tmp_path / "source", "bert", with_classifier=True), tmp_path / "fetched"
     )
-    assert not any("classifier" in name for name in encoder.load_model().state_dict())
+    assert not any("classifier" in name for name in load_file(encoder.folder / "model.safetensors"))
 
 
 def test_pickled_weights_are_refused(tmp_path):
@@ -111,3 +117,15 @@ def test_pickled_weights_are_refused(tmp_path):
     torch.save({}, source / "pytorch_model.bin")
     with pytest.raises(UserError, match="safetensors"):
         fetch_encoder(str(source), tmp_path / "fetched")
+
+
+@pytest.mark.parametrize(("kind", "used"), [("deberta_v1", "cpu float32"), ("deberta", "cpu bfloat16")])
+def test_an_encoder_that_overflows_in_half_precision_runs_in_full(tmp_path, tiny, made_up_data, kind, used):
+    planner = plan(
+        tmp_path,
+        "pcl_sub1",
+        made_up_data,
+        LEARNS | {"encoder": tiny[kind], "epochs": 1, "tuned_layers": "all"},
+    )
+    run_job(planner.next().jobs.folds[0], Hardware(torch.device("cpu"), torch.bfloat16), lambda share: None)
+    assert planner.sweep.fold_report(0, 0).hardware == used

@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+from orchestrator.models.backbones import backbone_of
 from orchestrator.models.encoders import Encoder
 from orchestrator.recipe import Recipe
 from tests.training.folds import trained
@@ -12,7 +13,7 @@ def test_only_the_cheap_top_learns_in_a_head_start(new_fold, pooling, moved, hea
     still = {"tuned_layers": 2, "pooling": pooling, "head": head, "learning_rate": 1e-30, "epochs": 1}
     job = new_fold(**still, head_start=6400)
     with_start, without = trained(job), trained(new_fold(**still))
-    pretrained = Encoder.read(job.encoder).above(1, 2).state_dict()
+    pretrained = backbone_of(Encoder.read(job.encoder)).upper(1, 2).state_dict()
     names = [f"layers.{layer}.output.dense.weight" for layer in range(2)]
     for tower in range(3 if head == "single" else 1):
         assert [

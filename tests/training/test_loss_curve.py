@@ -10,6 +10,7 @@ import torch
 
 from orchestrator.models.encoders import Encoder
 from orchestrator.models.network import pretrained_network
+from orchestrator.models.tokenization import Window
 from orchestrator.models.tokens import tokenize
 from orchestrator.recipe import Recipe
 from orchestrator.storage.files import read_json, write_json
@@ -32,7 +33,7 @@ def losses(folder, pooling, precision):
     # Of several lengths, so that batches are padded.
     texts = [" ".join(text.split()[row % 4 :]) for row, text in enumerate(table["text"])]
     labels = (table[["label"]] == "south").to_numpy(np.float32)
-    examples = Examples(tokenize(encoder.load_tokenizer(), texts, 32), labels, None, np.arange(ROWS))
+    examples = Examples(tokenize(encoder.load_tokenizer(), texts, Window(32)), labels, None, np.arange(ROWS))
     recipe = Recipe("", pooling=pooling, dropout=0, epochs=4, learning_rate=0.005)
     torch.manual_seed(0)
     network = pretrained_network(recipe, Targets((Target("a", "binary", ("north", "south")),)), encoder)

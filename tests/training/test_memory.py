@@ -35,11 +35,12 @@ def limit_rows(monkeypatch, module, most):
     """Returns the sizes of the batches that fitted."""
     forward, sizes = module.forward, []
 
-    def limited(self, inputs, mask):
+    def limited(self, batch):
+        inputs = batch.inputs
         if len(inputs) > most:
             exhaust_torch()
         sizes.append(len(inputs))
-        return forward(self, inputs, mask)
+        return forward(self, batch)
 
     monkeypatch.setattr(module, "forward", limited)
     return sizes

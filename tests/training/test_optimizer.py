@@ -2,6 +2,7 @@ import copy
 
 import torch
 
+from orchestrator.models.batch import Batch
 from orchestrator.models.bert import Layers
 from orchestrator.models.network import Network
 from orchestrator.recipe import Recipe
@@ -20,7 +21,9 @@ def test_it_takes_torchs_own_steps_and_skips_one_that_overflowed():
     for step, (share, weight) in enumerate([(0.5, 1), (1, torch.inf), (1, 1), (17 / 18, 1)]):
         for network, scaler in zip((ours, theirs), scalers, strict=True):
             network.zero_grad()
-            scaler.scale(weight * network(inputs, torch.ones(3, 1, dtype=torch.bool))[0].sum()).backward()
+            scaler.scale(
+                weight * network(Batch(inputs, torch.ones(3, 1, dtype=torch.bool)))[0].sum()
+            ).backward()
         for group in reference.param_groups:
             group["lr"] = 0.1 * share
         scalers[0].step(optimizer, step)

@@ -14,7 +14,7 @@ DRAWS = 60_000
 
 
 def draw(targets, labels, count=DRAWS, **fields):
-    recipe = Recipe("", **fields)
+    recipe = Recipe.of("", **fields)
     labels = np.asarray(labels, dtype=np.float32)
     return SAMPLERS[recipe.sampler](
         labels, outputs_of(recipe, targets), recipe, count, np.random.default_rng(0)

@@ -6,12 +6,17 @@ import torch
 import transformers
 from safetensors.torch import load_file
 
+from orchestrator import load_ensemble
+from orchestrator.ensembling.choice import choose
+from orchestrator.ensembling.saving import save
 from orchestrator.models.network import pretrained_network
 from orchestrator.models.pooling import POOLINGS
 from orchestrator.recipe import Recipe
 from orchestrator.search.preparation import encoder_notes
 from orchestrator.training.trunk import PooledStates, TrunkStates
+from orchestrator.voting.selection import Rule
 from tests.sweeping import LEARNS, do, plan, run_trials
+from tests.tiny_encoders import write_encoder
 
 # The cache is in half precision.
 TOLERANCE = {"atol": 5e-3, "rtol": 0}
@@ -44,20 +49,21 @@ def test_the_cached_trunk_gives_the_uncached_outputs(
     expected = uncached(tiny[kind], [job_builder.sweep.train.texts[row] for row in rows], frozen + tuned)
     encoder = job_builder.encoders[tiny[kind]]
     network = pretrained_network(recipe, job_builder.sweep.targets, encoder).eval()
-    states, mask = TrunkStates(trunk, tokens).batch(rows)
+    batch = TrunkStates(trunk, tokens).batch(rows)
+    mask = batch.mask
     assert not mask.all()
     with torch.no_grad():
-        for found, real, wanted in zip(network.towers[0](states, mask), mask, expected, strict=True):
+        for found, real, wanted in zip(network.towers[0](batch), mask, expected, strict=True):
             torch.testing.assert_close(found[real], wanted[0], **TOLERANCE)
         first_only = pretrained_network(
             replace(recipe, pooling="first"), job_builder.sweep.targets, encoder
         ).eval()
         wanted = torch.cat([each[:, 0] for each in expected])
-        torch.testing.assert_close(first_only.towers[0](states, mask)[:, 0], wanted, **TOLERANCE)
-    for name, pool in POOLINGS.items() if not tuned else ():
-        wanted = torch.cat([pool(each, torch.ones(each.shape[:2])) for each in expected])
+        torch.testing.assert_close(first_only.towers[0](batch)[:, 0], wanted, **TOLERANCE)
+    for name in encoder.cached_poolings if not tuned else ():
+        wanted = torch.cat([POOLINGS[name](each, torch.ones(each.shape[:2])) for each in expected])
         torch.testing.assert_close(
-            pool(*PooledStates.read(trunk, tokens, name).batch(rows)), wanted, **TOLERANCE
+            PooledStates.read(trunk, tokens, name).batch(rows).inputs, wanted, **TOLERANCE
         )
 
 
@@ -80,12 +86,46 @@ def test_trials_share_one_trunk_and_store_only_what_they_trained(tmp_path, tiny,
 
 def test_an_encoder_that_cannot_be_split_is_fully_fine_tuned(tmp_path, tiny, made_up_data):
     rates = [{"when": {"tuned_layers": "all"}, "values": 0.003}, {"values": 0.5}]
-    parameters = LEARNS | {"encoder": tiny["deberta"], "learning_rate": rates, "weight_decay": 0}
+    albert = write_encoder(tmp_path / "albert", "albert")
+    parameters = LEARNS | {"encoder": albert, "learning_rate": rates, "weight_decay": 0}
     planner = run_trials(plan(tmp_path, "pcl_sub1", made_up_data, parameters))
     [trial] = planner.sweep.trials()
     assert (trial.recipe.tuned_layers, trial.recipe.learning_rate) == ("all", 0.003) and trial.score > 0.9
     assert any("fully fine-tuned" in note for note in encoder_notes(planner))
     assert not list(tmp_path.glob("runs/cache/trunks/*"))
     trained = load_file(planner.sweep.weights_file(0, 0))
-    for name, before in transformers.AutoModel.from_pretrained(tiny["deberta"]).named_parameters():
+    for name, before in transformers.AutoModel.from_pretrained(
+        albert, add_pooling_layer=False
+    ).named_parameters():
         assert before.ndim == 1 or not torch.equal(trained[f"towers.0.model.{name}"], before), name
+
+
+@pytest.mark.parametrize("kind", ["modernbert", "qwen3"])
+def test_other_families_learn_on_a_cached_trunk_and_are_served_as_they_were_trained(
+    tmp_path, made_up_data, kind
+):
+    parameters = LEARNS | {"encoder": write_encoder(tmp_path / kind, kind), "trunk_share": 0.67}
+    recipes = [{"tuned_layers": 0, "epochs": 20}, {"pooling": "first", "head_start": 64}]
+    planner = run_trials(plan(tmp_path, "pcl_sub1", made_up_data, parameters, recipes=recipes, folds=2))
+    sweep, (head, tuned) = planner.sweep, planner.sweep.trials()
+    assert len(list(tmp_path.glob("runs/cache/trunks/*"))) == 1 and min(head.score, tuned.score) > 0.7
+    assert tuned.recipe.pooling == {"modernbert": "first", "qwen3": "last"}[kind]
+
+    folder = save(planner.job_builder.workspace, sweep, choose(sweep, Rule()), "text")
+    [(rows, answers)] = load_ensemble(folder).answers(sweep.train.texts)
+    assert len(answers) == 4
+    for (trial, fold), matrix in answers.items():
+        own = sweep.folds[rows] == fold
+        np.testing.assert_allclose(matrix[own], sweep.out_of_fold(trial, 2)[rows][own], atol=5e-3)
+
+
+def test_only_berts_last_layer_is_priced_at_the_first_token_alone(tmp_path, tiny, made_up_data):
+    builder = plan(
+        tmp_path, "pcl_sub1", made_up_data, {"encoder": [tiny["bert"], tiny["deberta"]]}
+    ).job_builder
+
+    def saving(kind):
+        first, mean = (builder.jobs(0, Recipe(tiny[kind], 1, pooling=each)) for each in ("first", "mean"))
+        return mean.folds[0].work - first.folds[0].work
+
+    assert saving("bert") > 0 == saving("deberta")

@@ -10,8 +10,8 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from orchestrator.corpus.cleaning import clean
-from orchestrator.rows import Rows
+from orchestrator.corpus.cleaning import clean, is_paired
+from orchestrator.rows import COLUMN_BREAK, Rows, join_texts
 from orchestrator.targets import Indices, Mask, Target
 
 Family = Literal["name", "spacing", "markup", "affix", "style", "length", "word"]
@@ -120,6 +120,15 @@ MARKS = (
 )
 
 
+def before_and_after(texts: Sequence[str], cleaning: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The clipped texts before and after cleaning, with several columns as lines."""
+    before = list(map(clipped, texts))
+    after = clean(before, cleaning)
+    if is_paired(cleaning):
+        before, after = ([join_texts(text.split(COLUMN_BREAK)) for text in each] for each in (before, after))
+    return before, after
+
+
 @dataclass(frozen=True)
 class Form:
     """Some texts' features. The masks are [features, texts]."""
@@ -134,8 +143,7 @@ class Form:
 
     @classmethod
     def of(cls, texts: Sequence[str], cleaning: Sequence[str]) -> "Form":
-        texts = list(map(clipped, texts))
-        cleaned = clean(texts, cleaning)
+        texts, cleaned = before_and_after(texts, cleaning)
         raw = np.stack([mark.mask(texts) for mark in MARKS])
         seen = raw.copy()
         changed = [row for row, text in enumerate(texts) if text != cleaned[row]]

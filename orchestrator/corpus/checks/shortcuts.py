@@ -7,8 +7,15 @@ from typing import get_args
 import numpy as np
 
 from orchestrator.corpus.checks.contrasts import Contrast, Values, strengths
-from orchestrator.corpus.checks.form import PLACES, Family, Feature, Form, Mentions, clipped, sample
-from orchestrator.corpus.cleaning import clean
+from orchestrator.corpus.checks.form import (
+    PLACES,
+    Family,
+    Feature,
+    Form,
+    Mentions,
+    before_and_after,
+    sample,
+)
 from orchestrator.errors import DataWarning, first_few, quoted
 from orchestrator.rows import Corpus, Rows
 from orchestrator.targets import Indices, Mask, Matrix, Target, Targets
@@ -48,7 +55,8 @@ class Shortcut:
         return first_few((quoted(self.target.labels[label], 40) for label in self.labels), 3)
 
     def measured_on(self, targets: Targets, rows: Rows, cleaning: Sequence[str]) -> Contrast:
-        texts = clean(list(map(clipped, rows.texts)), () if self.hidden else cleaning)
+        before, after = before_and_after(rows.texts, cleaning)
+        texts = before if self.hidden else after
         return Contrast.of(self.feature.mask(texts), *_sides(_block(targets, self.target, rows), self.labels))
 
 

@@ -7,13 +7,14 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from orchestrator.corpus.cleaning import is_paired, row_text
 from orchestrator.corpus.io.formats import JSON, PARQUET, format_suffix, open_grid
 from orchestrator.corpus.io.grid import PLAIN, Grid, Layout, Occurrences
 from orchestrator.corpus.io.headers import HEADER_WITHIN, ID_NAMES, TEXT_NAMES, column_key
 from orchestrator.corpus.io.tables import Place, Table
 from orchestrator.corpus.io.values import prose
 from orchestrator.errors import UserError, counted, first_few, quoted
-from orchestrator.rows import TrainingTable, join_texts
+from orchestrator.rows import TrainingTable
 
 ROWS_PER_BATCH = 4096
 # Long texts make a batch shorter.
@@ -34,6 +35,8 @@ class Wanted:
     # The columns that the model was trained on: the default for `texts`, before the usual names.
     trained_on: Sequence[str] = ()
     table: TrainingTable = TrainingTable()
+    # The model's steps, which say how it takes several columns.
+    cleaning: Sequence[str] = ()
 
     @property
     def id_names(self) -> list[str]:
@@ -41,12 +44,10 @@ class Wanted:
         return [*filter(None, [self.table.id_column]), *ID_NAMES] if self.id is None else [self.id]
 
     def texts_in_model_order(self) -> Sequence[str]:
-        """Other names than the trained ones stand for those that the user gave at training, by position."""
-        trained = list(map(column_key, self.trained_on))
-        for names in (self.texts, self.table.given_columns):
-            keys = list(map(column_key, names))
-            if len(self.texts) == len(set(trained)) and sorted(keys) == sorted(trained):
-                return [self.texts[keys.index(key)] for key in trained]
+        """Other names than the trained ones stand for those by position."""
+        trained, keys = (list(map(column_key, names)) for names in (self.trained_on, self.texts))
+        if len(keys) == len(set(trained)) and sorted(keys) == sorted(trained):
+            return [self.texts[keys.index(key)] for key in trained]
         return self.texts
 
 
@@ -61,7 +62,7 @@ class TextFile:
     """Reads the file through once when made, so that a mistake in it is found before any long work."""
 
     def __init__(self, path: Path, wanted: Wanted, layout: Layout = PLAIN) -> None:
-        self.path, self._layout = path, layout
+        self.path, self._layout, self._cleaning = path, layout, wanted.cleaning
         self._expected = [
             *(wanted.texts or [*wanted.trained_on, *TEXT_NAMES]),
             *wanted.id_names,
@@ -75,6 +76,12 @@ class TextFile:
             texts = [self._only_text(table, grid, wanted)]
             grid = self._open()
             table = Table(path, grid.header, [], [])
+        if is_paired(wanted.cleaning) and len(texts) != len(wanted.trained_on):
+            raise UserError(
+                f"The ensemble reads the columns {', '.join(map(quoted, wanted.trained_on))} as a pair, and "
+                f"{path} offers {', '.join(map(quoted, texts))}. Name one for each with --text, "
+                "in that order. A column may be empty."
+            )
         self._texts = [table.header.index(table.require(name)) for name in texts]
         id_name = _id_column(table, wanted)
         self.id_name = "id" if id_name is None else id_name.strip()
@@ -110,7 +117,7 @@ class TextFile:
                 cells = [""] * len(grid.header)
             yield TextRow(
                 str(number) if self._id is None else cells[self._id],
-                None if fault else join_texts([prose(cells[place]) for place in self._texts]),
+                None if fault else row_text([prose(cells[place]) for place in self._texts], self._cleaning),
                 [cells[place] for place in self._kept],
             )
 

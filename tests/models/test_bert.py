@@ -7,8 +7,10 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from orchestrator.models import bert, dropout
+from orchestrator.models.backbones import backbone_of, copy_encoder
 from orchestrator.models.fetching import fetch_encoder
 from orchestrator.models.network import pretrained_network
+from orchestrator.models.pretrained import load_pretrained
 from orchestrator.models.tokens import Tokens
 from orchestrator.recipe import Recipe
 from orchestrator.storage.files import read_json, write_json
@@ -34,9 +36,13 @@ def test_outputs_and_gradients_are_those_of_transformers(
     config = encoder.folder / "config.json"
     write_json(config, read_json(config) | {"hidden_act": activation})
     monkeypatch.setattr(bert, "UNFUSED_ATTENTION", () if fused else ("cpu",))
-    ours, theirs = encoder.trunk(encoder.layers, first_token_only).eval(), encoder.load_model().eval()
-    ids, mask = TOKENS.batch(np.arange(3))
-    found, wanted = ours(ids, mask), theirs(ids, mask.long()).last_hidden_state
+    ours, theirs = (
+        backbone_of(encoder).whole(first_token_only).eval(),
+        load_pretrained(encoder.folder)[0].eval(),
+    )
+    batch = TOKENS.batch(np.arange(3))
+    mask = batch.mask
+    found, wanted = ours(batch), theirs(batch.inputs, mask.long()).last_hidden_state
     found, wanted = (each[:, 0] if first_token_only else each[mask] for each in (found, wanted))
     torch.testing.assert_close(found, wanted, atol=1e-5, rtol=0)
     for states in (found, wanted):
@@ -52,10 +58,10 @@ def test_outputs_and_gradients_are_those_of_transformers(
 @pytest.mark.parametrize("first_token_only", [False, True])
 def test_predictions_are_the_same_by_either_library(encoder, monkeypatch, first_token_only):
     monkeypatch.setattr(bert, "ONEDNN_IS_FASTER", True)
-    trunk, batch = encoder.trunk(encoder.layers, first_token_only).eval(), TOKENS.batch(np.arange(3))
-    wanted = trunk(*batch)
+    trunk, batch = backbone_of(encoder).whole(first_token_only).eval(), TOKENS.batch(np.arange(3))
+    wanted = trunk(batch)
     with torch.no_grad():
-        torch.testing.assert_close(trunk(*batch), wanted, atol=1e-5, rtol=0)
+        torch.testing.assert_close(trunk(batch), wanted, atol=1e-5, rtol=0)
 
 
 def test_a_copy_has_todays_names_and_transformers_loads_it(encoder, tmp_path):
@@ -65,7 +71,7 @@ def test_a_copy_has_todays_names_and_transformers_loads_it(encoder, tmp_path):
         for name, tensor in weights.items()
     }
     save_file(old, path)
-    encoder.copy(tmp_path / "copy", layers=2)
+    copy_encoder(encoder, tmp_path / "copy", depth=2)
     loaded = transformers.AutoModel.from_pretrained(tmp_path / "copy")
     assert len(loaded.encoder.layer) == 2
     for name, tensor in loaded.state_dict().items():
