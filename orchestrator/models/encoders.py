@@ -34,12 +34,15 @@ class Split:
 
     frozen: int
     tuned: int
-    # Whether the last layer is computed at the first token alone.
+    # Whether the last layer's output is needed at the first token alone.
     first_token_only: bool = False
+    # The share of that layer's weights that must then still be applied to every token.
+    dense_share: float = 0.0
 
     def tuned_passes(self, tokens: float) -> float:
         """Tuned layers times tokens, for a text of this length."""
-        return self.tuned * tokens - bool(self.first_token_only and self.frozen and self.tuned) * (tokens - 1)
+        saves = self.first_token_only and self.frozen > 0 and self.tuned > 0
+        return self.tuned * tokens - saves * (1 - self.dense_share) * (tokens - 1)
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,10 @@ class LayerLayout:
     top: tuple[str, ...] = ()
     # The length of the tuple that a layer returns, or 0 for a tensor.
     outputs: int = 0
+    # A layer's projections that come after its tokens have been mixed, and so act on each one alone.
+    tokenwise: tuple[str, ...] = ()
+    # The share of a layer's weights that lies outside them.
+    dense_share: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -78,7 +85,9 @@ class Encoder:
         stored = read_json(folder / DESCRIPTION, FETCH_AGAIN)
         with reading(folder / DESCRIPTION, FETCH_AGAIN):
             if layout := stored.get("layout"):
-                stored["layout"] = LayerLayout(layout["path"], tuple(layout["top"]), layout["outputs"])
+                stored["layout"] = LayerLayout(
+                    **layout | {key: tuple(layout[key]) for key in ("top", "tokenwise")}
+                )
             return cls(folder, **stored)
 
     def describe_in(self, folder: Path) -> None:
@@ -98,12 +107,12 @@ class Encoder:
         return ("last" if self.causal else "first", "mean")
 
     def split(self, recipe: Recipe) -> Split:
-        shortcut = self.is_bert and recipe.pooling == "first"
+        first, dense = recipe.pooling == "first", self.layout.dense_share if self.layout else 0.0
         if recipe.tuned_layers == "all" or recipe.tuned_layers >= self.layers or not self.splittable:
-            return Split(0, self.layers, shortcut)
+            return Split(0, self.layers, first)
         share = recipe.trunk_share
         wanted = self.layers if share is None else max(1, round(share * self.layers))
-        return Split(min(wanted, self.layers - recipe.tuned_layers), recipe.tuned_layers, shortcut)
+        return Split(min(wanted, self.layers - recipe.tuned_layers), recipe.tuned_layers, first, dense)
 
     def reads_pooled(self, recipe: Recipe) -> bool:
         return not self.split(recipe).tuned and recipe.pooling in self.cached_poolings

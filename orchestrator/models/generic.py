@@ -4,8 +4,8 @@ A part is the model itself with the other layers skipped. So its own code still 
 and each layer keeps its number, which decides such things as whether it attends locally.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -36,10 +36,11 @@ class FromTokens(nn.Module):
 class FromStates(nn.Module):
     """Runs the model on blank tokens, and swaps the given states in where its first real layer begins."""
 
-    def __init__(self, model: Any, layout: LayerLayout, start: int, top: bool) -> None:
+    def __init__(self, model: Any, layout: LayerLayout, start: int, top: bool, narrowed: int | None) -> None:
+        """`narrowed` is the number of a layer whose output is needed at the first token alone."""
         super().__init__()
         self.model, self._layout, self._start, self._top = model, layout, start, layout.top * top
-        self._skipping = False
+        self._narrowed, self._skipping = narrowed, False
 
     def forward(self, batch: Batch) -> Tensor:
         states = batch.inputs
@@ -52,7 +53,11 @@ class FromStates(nn.Module):
         def swap(_: nn.Module, given: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, Any]:
             return ((states, *given[1:]), named) if given else (given, {**named, STATES: states})
 
-        with layers[self._start].register_forward_pre_hook(swap, with_kwargs=True):
+        names = () if self._narrowed is None else self._layout.tokenwise
+        with (
+            layers[self._start].register_forward_pre_hook(swap, with_kwargs=True),
+            at_first_token(layers[self._narrowed or 0], names),
+        ):
             mask = batch.mask.long()
             output: Tensor = self.model(input_ids=mask * 0, attention_mask=mask).last_hidden_state
         return output
@@ -64,6 +69,15 @@ class FromStates(nn.Module):
             yield
         finally:
             self._skipping = False
+
+
+@contextmanager
+def at_first_token(layer: nn.Module, projections: Iterable[str]) -> Iterator[None]:
+    """The projections skip the other tokens. The residual sum broadcasts, and is right at the first."""
+    with ExitStack() as hooks:
+        for projection in map(layer.get_submodule, projections):
+            hooks.enter_context(projection.register_forward_pre_hook(lambda _, given: given[0][:, :1]))
+        yield
 
 
 class _Skipped(nn.Module):
@@ -108,7 +122,7 @@ class GenericBackbone:
         for parameter in set(model.parameters()) - tuned:
             parameter.requires_grad_(False)
         _speed_up_dropout(model, layers)
-        return FromStates(model, layout, start, top)
+        return FromStates(model, layout, start, top, start + count - 1 if first_token_only else None)
 
     def write_lower(self, folder: Path, depth: int) -> None:
         _, stored = self._cut(0, depth, top=False)

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from orchestrator.models import bert
 from orchestrator.models.batch import Batch
 from orchestrator.models.encoders import Encoder, LayerLayout
-from orchestrator.models.generic import FromTokens, GenericBackbone
+from orchestrator.models.generic import FromTokens, GenericBackbone, at_first_token
 from orchestrator.models.pretrained import text_encoder
 from orchestrator.models.tokenization import Window
 from orchestrator.models.tokens import tokenize
@@ -25,7 +25,9 @@ PROBE_TOKENS = 24
 # Of half precision's 65,504, which leaves room for other texts.
 LARGEST_HALF_STATE = 2000.0
 # Of the largest output.
-TOLERANCE = 1e-3
+TOLERANCE, EXACT = 1e-3, 1e-5
+# Queries, keys and values, until the model has been run.
+USUAL_DENSE_SHARE = 1 / 3
 
 
 def outline(name: str, folder: Path, whole: Any) -> Encoder:
@@ -37,15 +39,15 @@ def outline(name: str, folder: Path, whole: Any) -> Encoder:
         return replace(found, causal=False)
     if (path := layer_list(model)) is None:
         return replace(found, splittable=False)
-    weights = sum(each.numel() for each in model.get_submodule(path).parameters()) // found.layers
-    return replace(found, layout=LayerLayout(path), counted_weights=weights)
+    weights = _weights(model.get_submodule(path)) // found.layers
+    return replace(found, layout=LayerLayout(path, dense_share=USUAL_DENSE_SHARE), counted_weights=weights)
 
 
 def layer_list(model: Any) -> str | None:
     """The largest list of modules that has an entry for each layer."""
     count = model.config.get_text_config().num_hidden_layers
     sizes = {
-        name: sum(each.numel() for each in module.parameters())
+        name: _weights(module)
         for name, module in model.named_modules()
         if isinstance(module, nn.ModuleList) and len(module) == count
     }
@@ -62,11 +64,14 @@ def probe(name: str, folder: Path, whole: Any, tokenizer: Any) -> Encoder:
     batch = tokenize(tokenizer, TEXTS, window).batch(np.arange(len(TEXTS)))
     model = FromTokens(text_encoder(whole)).eval()
     output, layout, peak = _watched(model, batch, found.layout)
+    causal = _is_causal(model, batch, output)
+    # A decoder's first token is never pooled, and would come out the same whatever was skipped.
+    layout = layout if causal else layout and _with_tokenwise(model, batch, output, layout)
     found = replace(
         found,
         width=output.shape[-1],
         layout=layout,
-        causal=_is_causal(model, batch, output),
+        causal=causal,
         fits_half_precision=peak < LARGEST_HALF_STATE,
     )
     return (
@@ -107,6 +112,37 @@ def _watched(
     outputs = 0 if isinstance(results[0], Tensor) else len(results[0])
     peak = max(float((result[0] if outputs else result).abs().max()) for result in results)
     return output, LayerLayout(layout.path, tuple(since_last_layer), outputs), peak
+
+
+def _with_tokenwise(model: FromTokens, batch: Batch, output: Tensor, layout: LayerLayout) -> LayerLayout:
+    """Takes a layer's projections from the last backwards, while the first token comes out the same."""
+    layers = model.model.get_submodule(layout.path)
+    kinds = {
+        tuple(name for name, each in layer.named_modules() if isinstance(each, nn.Linear)) for layer in layers
+    }
+    last, order = layers[-1], list[str]()
+    with ExitStack() as hooks:
+        for name in kinds.pop() if len(kinds) == 1 else ():
+            hook = last.get_submodule(name).register_forward_hook(lambda *_, name=name: order.append(name))
+            hooks.enter_context(hook)
+        model(batch)
+
+    def harmless(names: list[str]) -> bool:
+        try:
+            with at_first_token(last, names):
+                gap = (model(batch) - output)[:, 0].abs().max()
+        except (RuntimeError, ValueError, IndexError):
+            return False
+        return bool(gap <= EXACT * output[:, 0].abs().max())
+
+    count = next((n for n in range(len(order)) if not harmless(order[-n - 1 :])), 0)
+    tokenwise = order[len(order) - count :]
+    saved = sum(last.get_submodule(name).weight.numel() for name in tokenwise)
+    return replace(layout, tokenwise=tuple(tokenwise), dense_share=1 - saved / _weights(last))
+
+
+def _weights(module: nn.Module) -> int:
+    return sum(each.numel() for each in module.parameters())
 
 
 def _is_causal(model: FromTokens, batch: Batch, output: Tensor) -> bool:

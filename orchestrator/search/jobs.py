@@ -92,7 +92,7 @@ def fold_work(
     step = STEP_SECONDS + UPDATE_SECONDS_PER_WEIGHT * (layer_weights * split.tuned + head_weights)
     work = JOB_SECONDS + flops / REFERENCE_FLOPS + step * drawn / recipe.batch_size
     if split.frozen and (first := recipe.for_head_start()):
-        top = replace(split, tuned=int(split.first_token_only))
+        top = replace(split, tuned=int(split.first_token_only and not split.dense_share))
         work += fold_work(first, encoder, top, towers, heads, training_rows, 0, mean_tokens, live_layers)
     return work
 

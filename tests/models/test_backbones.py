@@ -5,6 +5,7 @@ import onnxruntime
 import pytest
 import torch
 import transformers
+from torch.utils.flop_counter import FlopCounterMode
 
 from orchestrator.exporting.graph import Fp32, Graph
 from orchestrator.exporting.tracing import place, trace
@@ -99,6 +100,26 @@ def test_the_split_model_has_the_whole_models_outputs_and_gradients(encoder, bat
     assert reached <= {p.detach().numpy().tobytes() for p in tuned}
 
 
+def test_the_last_layer_may_skip_all_tokens_but_the_first(encoder, batch):
+    backbone, found = backbone_of(encoder), []
+    with torch.no_grad():
+        states = Batch(backbone.lower(1).eval()(batch), batch.mask)
+    for first_token_only in (False, True):
+        upper = backbone.upper(1, 2, first_token_only).eval()
+        with FlopCounterMode(display=False) as counter:
+            first = upper(states)[:, :1]
+        backward(first, batch.mask[:, :1])
+        gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in upper.parameters()]
+        found.append((first, gradients, counter.get_total_flops()))
+    (*whole, dear), (*short, cheap) = found
+    torch.testing.assert_close(short, whole, atol=1e-4, rtol=1e-3)
+    # The planner's price.
+    split = encoder.split(Recipe("", tuned_layers=2))
+    length = batch.mask.shape[1]
+    assert cheap / dear == pytest.approx(split.tuned_passes(length) / (2 * length), abs=0.12)
+    assert (cheap < dear) != encoder.causal
+
+
 def test_a_deeper_trunk_goes_on_from_a_lower_one(encoder, batch):
     backbone = backbone_of(encoder)
     states = backbone.lower(1).eval()(batch)
@@ -159,7 +180,8 @@ def test_its_graph_gives_the_same_at_lengths_that_it_was_not_traced_at(encoder, 
         ids, mask, segments = (
             graph.input(name, 9 if name == "mask" else 7, ["rows", "tokens"]) for name in given
         )
-        lower, upper = backbone.lower(1), backbone.upper(1, 2)
+        first_only = not encoder.causal
+        lower, upper = backbone.lower(1), backbone.upper(1, 2, first_only)
         states = place(
             trace(lower, None, True), as_arrays(lower.state_dict()), Fp32(graph), ids, mask, segments
         )
@@ -173,8 +195,8 @@ def test_its_graph_gives_the_same_at_lengths_that_it_was_not_traced_at(encoder, 
     # A whole batch, and one row that has no padding.
     for rows in (slice(None), slice(1)):
         [found] = session.run(None, {name: each[rows].numpy() for name, each in given.items()})
-        real = batch.mask[rows]
-        torch.testing.assert_close(torch.from_numpy(found)[real], wanted[rows][real], atol=1e-4, rtol=1e-4)
+        read = (slice(None), 0) if first_only else batch.mask[rows]
+        torch.testing.assert_close(torch.from_numpy(found)[read], wanted[rows][read], atol=1e-4, rtol=1e-4)
 
 
 def test_a_model_that_cannot_be_split_is_tuned_whole(tmp_path):

@@ -119,7 +119,7 @@ def test_other_families_learn_on_a_cached_trunk_and_are_served_as_they_were_trai
         np.testing.assert_allclose(matrix[own], sweep.out_of_fold(trial, 2)[rows][own], atol=5e-3)
 
 
-def test_only_berts_last_layer_is_priced_at_the_first_token_alone(tmp_path, tiny, made_up_data):
+def test_the_first_token_saves_most_on_the_hand_written_backbone(tmp_path, tiny, made_up_data):
     builder = plan(
         tmp_path, "pcl_sub1", made_up_data, {"encoder": [tiny["bert"], tiny["deberta"]]}
     ).job_builder
@@ -128,4 +128,4 @@ def test_only_berts_last_layer_is_priced_at_the_first_token_alone(tmp_path, tiny
         first, mean = (builder.jobs(0, Recipe(tiny[kind], 1, pooling=each)) for each in ("first", "mean"))
         return mean.folds[0].work - first.folds[0].work
 
-    assert saving("bert") > 0 == saving("deberta")
+    assert saving("bert") > saving("deberta") > 0
