@@ -1,7 +1,7 @@
 """The fast backbone for BERT's family, with the weights' names that transformers gives them.
 
 It computes what transformers computes. Written out here, it trains faster on a CPU, can run all of its last
-layer at the first token alone, and spares a worker the seconds that importing and building transformers' models takes.
+layer at the first token alone, and spares a worker the seconds that importing transformers takes.
 """
 
 from collections.abc import Callable, Iterable, Iterator

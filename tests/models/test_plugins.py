@@ -1,19 +1,24 @@
 """A loss, a head and a pooling in a user's own file, from the space that names them to a shipped model."""
 
+import re
 import shutil
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import yaml
 
 from orchestrator import load_ensemble, plugins
 from orchestrator.ensembling.choice import choose
 from orchestrator.ensembling.saving import save
 from orchestrator.errors import UserError
 from orchestrator.exporting.writing import write_export
+from orchestrator.metrics import Predictions
 from orchestrator.search.space_files import load_space
 from orchestrator.search.study import Study
+from orchestrator.targets import Target
 from orchestrator.tracking.model_loader import _load_pyfunc
 from orchestrator.voting.selection import Rule
 from tests.sweeping import LEARNS, plan, run_trials, write_space
@@ -204,3 +209,27 @@ def test_an_installed_object_is_not_copied_and_a_file_hides_no_library(tmp_path)
     library = __import__("statistics")
     assert plugins.find(plugins.pin("statistics:own", {}, tmp_path), {})() == 1
     assert sys.modules["statistics"] is library
+
+
+def test_the_manuals_examples_work(tmp_path, tiny, made_up_data):
+    manual = (Path(__file__).parents[2] / "docs" / "extending.md").read_text(encoding="utf-8")
+    write_code(tmp_path, "\n\n".join(re.findall(r"```python\n(.*?)```", manual, re.S)))
+    parameters = yaml.safe_load(re.search(r"```yaml\n(.*?)```", manual, re.S)[1])["parameters"]
+    own = {"pooling": "mine:AttentionPooling", "head": "mine:LinearHead", "loss": "mine:poly"}
+    [trial] = run_trials(
+        plan(
+            tmp_path,
+            "olid",
+            made_up_data,
+            parameters | own | {"encoder": tiny["bert"], "epochs": 3},
+            1,
+            folds=2,
+        )
+    ).sweep.trials()
+    assert trial.state == "complete" and set(dict(trial.recipe.arguments)) == {"epsilon", "temperature"}
+    target = Target("a", "binary", ("no", "yes"))
+    predictions = Predictions.of(target, [0, 0, 0, 0, 1, 1], [0, 0, 0, 1, 1, 0])
+    scores = [
+        plugins.find(plugins.pin(f"mine:{name}", {}, tmp_path), {}) for name in ("balanced_accuracy", "cost")
+    ]
+    assert [score(predictions) for score in scores] == [(3 / 4 + 1 / 2) / 2, -(5 + 1) / 6]
