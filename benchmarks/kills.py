@@ -30,7 +30,7 @@ from benchmarks.loopback_cluster import LoopbackCluster
 PATIENCE = 400
 STARTING_SECONDS, TRAINING_SECONDS = 40, 4
 ENDS_A_CALL = ("driver", "SIGINT", "SIGTERM")
-OF_A_SWEEP = ("RayTrainWorker", "TrainController", "TrialActor", "ray::Board", "Synchronization")
+OF_A_SWEEP = ("RayTrainWorker", "TrainController", "TrialActor", "ray::JobQueue", "Synchronization")
 # Run by every Python process. A fold that is trained again leaves no trace, since the first one is kept.
 WITNESS = """
 import os, sys

@@ -8,7 +8,7 @@ from orchestrator.cli.command import Parser, command_line, run
 from orchestrator.errors import UserError, suggest
 from orchestrator.units import as_size
 
-# Weights go only when named: training them again is the dearest.
+# Weights go only when named: training them again is the most expensive.
 CHEAP = ("leftovers", "trunks", "tokens", "encoders")
 NAMES = {
     "ensembles": "ensembles and reports",

@@ -80,7 +80,7 @@ class Predictions:
 
     @property
     def y_true(self) -> NDArray[Any]:
-        """As scikit-learn takes them: places in `labels`, or for a multi-label target a boolean matrix.
+        """As scikit-learn takes them: indices into `labels`, or for a multi-label target a boolean matrix.
 
         There a missing label is false, in `y_pred` too.
         """

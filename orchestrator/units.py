@@ -3,18 +3,20 @@
 import math
 import re
 
-UNITS = {"h": 3600, "m": 60, "s": 1}
-_PART = r"(\d+\.?\d*|\.\d+)\s*(h|m|s)(?:ours?|rs?|in(?:ute)?s?|ec(?:ond)?s?)?\s*"
+SECONDS_PER_UNIT = {"h": 3600, "m": 60, "s": 1}
+_DURATION_PART = r"(\d+\.?\d*|\.\d+)\s*(h|m|s)(?:ours?|rs?|in(?:ute)?s?|ec(?:ond)?s?)?\s*"
 
-PREFIXES = ("", "k", "m", "g", "t")
+SIZE_PREFIXES = ("", "k", "m", "g", "t")
 _SIZE = re.compile(r"(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?)b?|(b|bytes?))?")
 
 
 def parse_duration(text: str) -> float:
     """Seconds in `90s`, `30m`, `2h` or `1h30m`."""
     written = text.strip().lower()
-    seconds = sum(float(number) * UNITS[unit] for number, unit in re.findall(_PART, written))
-    if not re.fullmatch(f"(?:{_PART})+", written) or seconds <= 0:
+    seconds = sum(
+        float(number) * SECONDS_PER_UNIT[unit] for number, unit in re.findall(_DURATION_PART, written)
+    )
+    if not re.fullmatch(f"(?:{_DURATION_PART})+", written) or seconds <= 0:
         raise ValueError(f"{text!r} is not a length of time. Give one with its unit, such as 90s, 30m or 2h.")
     return seconds
 
@@ -35,10 +37,10 @@ def parse_size(text: str) -> int:
     # A bare 20 is likelier to mean gigabytes than bytes, so it is not guessed at.
     if not found or (float(found[1]) and not found[2] and not found[4]):
         raise ValueError(f"{text!r} is not a size. Give one with its unit, such as 500MB or 20GB, or 0.")
-    return round(float(found[1]) * (1024 if found[3] else 1000) ** PREFIXES.index(found[2] or ""))
+    return round(float(found[1]) * (1024 if found[3] else 1000) ** SIZE_PREFIXES.index(found[2] or ""))
 
 
 def as_size(size: int) -> str:
     """To three figures, in a form that `parse_size` reads."""
-    power = sum(size >= 999.5 * 1000**step for step in range(len(PREFIXES) - 1))
-    return f"{size / 1000**power:.3g} {PREFIXES[power].upper()}B"
+    power = sum(size >= 999.5 * 1000**step for step in range(len(SIZE_PREFIXES) - 1))
+    return f"{size / 1000**power:.3g} {SIZE_PREFIXES[power].upper()}B"

@@ -21,16 +21,16 @@ from orchestrator.errors import SweepError, UserError
 from orchestrator.storage.files import is_disk_full
 from orchestrator.units import parse_duration
 
-EXIT_CODE = 130
-# For tidying up. All that is stored is whole at every moment, so nothing is lost where this runs out.
+INTERRUPTED_EXIT_CODE = 130
+# For cleaning up. Every write is atomic, so nothing is lost if this runs out.
 GRACE_SECONDS = 7.0
-# The watcher hears of a signal a moment after the main thread may have raised.
-HEARING_SECONDS = 0.1
+# The watcher thread sees a signal a moment after the main thread may have raised.
+SIGNAL_DELAY_SECONDS = 0.1
 
 BUILT_IN_TASKS = ", ".join(sorted(file.stem for file in bundled_folder("tasks").glob("*.yaml")))
 TASK_HELP = f"a table, with --text and --label; a task file; or a built-in task ({BUILT_IN_TASKS})"
-# Faults of the machine that the user can mend.
-MENDABLE = (errno.EACCES, errno.EROFS, errno.ENOTDIR, errno.EEXIST, errno.ENAMETOOLONG)
+# Faults of the machine that the user can fix.
+FIXABLE_ERRNOS = (errno.EACCES, errno.EROFS, errno.ENOTDIR, errno.EEXIST, errno.ENAMETOOLONG)
 
 
 @contextmanager
@@ -45,36 +45,36 @@ def stoppable(message: str) -> Iterator[None]:
             os.write(terminal, f"{message}\n".encode())
 
     # Python writes here as a signal arrives, also while the main thread is held up in compiled code.
-    heard, hearer = socket.socketpair()
-    hearer.setblocking(False)
+    wakeup_reader, wakeup_writer = socket.socketpair()
+    wakeup_writer.setblocking(False)
 
     def watch() -> None:
-        with heard:
-            while numbers := heard.recv(64):
+        with wakeup_reader:
+            while numbers := wakeup_reader.recv(64):
                 if {signal.SIGINT, signal.SIGTERM} & set(numbers):
                     asked.set()
                     time.sleep(GRACE_SECONDS)
                     try:
                         say()
                     finally:
-                        os._exit(EXIT_CODE)
+                        os._exit(INTERRUPTED_EXIT_CODE)
 
     threading.Thread(target=watch, daemon=True).start()
-    earlier = signal.set_wakeup_fd(hearer.fileno())
+    earlier = signal.set_wakeup_fd(wakeup_writer.fileno())
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         yield
     except BaseException as error:
-        if not isinstance(error, KeyboardInterrupt) and not asked.wait(HEARING_SECONDS):
+        if not isinstance(error, KeyboardInterrupt) and not asked.wait(SIGNAL_DELAY_SECONDS):
             raise
         # A second signal would only put a traceback after the message.
         for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda *_: os._exit(EXIT_CODE))
+            signal.signal(number, lambda *_: os._exit(INTERRUPTED_EXIT_CODE))
         say()
-        sys.exit(EXIT_CODE)
+        sys.exit(INTERRUPTED_EXIT_CODE)
     finally:
         signal.set_wakeup_fd(earlier)
-        hearer.close()
+        wakeup_writer.close()
         if not asked.is_set():
             os.close(terminal)
 
@@ -163,23 +163,25 @@ def run(
         with stoppable(parser.if_stopped):
             main(arguments)
     except UserError as error:
-        _leave(2, f"error: {error}")
+        _exit_with(2, f"error: {error}")
     except SweepError as error:
-        _leave(1, f"error: {error}")
+        _exit_with(1, f"error: {error}")
     except Exception as error:
         if is_disk_full(error):
             free = command_line("disk", arguments.workspace, "--free")
             cause = str(error).strip().partition("\n")[0]
-            _leave(
+            _exit_with(
                 2,
                 f"error: The disk is full ({cause}). What was finished is kept. "
                 f"Make room, as with `{free}`, and run the same command again.",
             )
-        if not isinstance(error, OSError) or error.errno not in MENDABLE:
+        if not isinstance(error, OSError) or error.errno not in FIXABLE_ERRNOS:
             raise
         if error.errno == errno.EACCES and _is_unreadable_file(error.filename):
-            _leave(2, f"error: {error}. Run the command as the file's owner, or have them let you read it.")
-        _leave(2, f"error: {error}. Use a folder that you can write to.")
+            _exit_with(
+                2, f"error: {error}. Run the command as the file's owner, or have them let you read it."
+            )
+        _exit_with(2, f"error: {error}. Use a folder that you can write to.")
     sys.exit(0)
 
 
@@ -187,6 +189,6 @@ def _is_unreadable_file(name: str | None) -> bool:
     return name is not None and os.access(name, os.F_OK) and not os.access(name, os.R_OK)
 
 
-def _leave(code: int, message: str) -> NoReturn:
+def _exit_with(code: int, message: str) -> NoReturn:
     print(message, file=sys.stderr)
     sys.exit(code)

@@ -15,7 +15,7 @@ from orchestrator.errors import UserError
 from orchestrator.exporting.destination import Input
 from orchestrator.storage.workspace import Workspace
 
-# A workspace may be a folder that holds the user's own files too.
+# A workspace may be a folder that holds the user's own files too. `claims` holds the leases.
 STORED = ("tasks", "cache", "claims", "mlflow-artifacts", "mlflow-writers", "mlflow.db", "workspace.json")
 
 
@@ -64,7 +64,7 @@ def ensemble_folder(
 ) -> Path:
     """A swept task wins over a folder of the same name, unless that folder is an ensemble.
 
-    For a task, `tell` hears which of its ensembles it is.
+    For a task, `tell` is given a note on which of its ensembles it is.
     """
     given = Path(task_or_folder).expanduser()
     if (given / "ensemble.json").is_file():

@@ -41,8 +41,8 @@ class Output(Console):
     ) -> None:
         """Columns are set to the right, except those in `left`."""
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-        for place, name in enumerate(header):
-            table.add_column(name, justify="left" if place in left else "right", overflow="fold")
+        for index, name in enumerate(header):
+            table.add_column(name, justify="left" if index in left else "right", overflow="fold")
         for row in rows:
             table.add_row(*row)
         self.print()
@@ -59,12 +59,12 @@ class Output(Console):
 
     @contextmanager
     def bar(self, title: str, total: int) -> Iterator[Callable[[int], None]]:
-        """Progress in rows. Yields a function that hears how many more are done."""
+        """Progress in rows. Yields a function to call with how many more are done."""
         if not self.is_terminal:
             self.say(f"{title}: {total:,} rows.")
         done = 0
 
-        def in_words(rows: float) -> str:
+        def formatted(rows: float) -> str:
             return f"{rows:,} of {total:,} rows ({rows * 100 // total}%)"
 
         def advance(more: int) -> None:
@@ -72,16 +72,16 @@ class Output(Console):
             done += more
             show(done)
 
-        with self._progress(title, total, in_words, MofNCompleteColumn()) as show:
+        with self._progress(title, total, formatted, MofNCompleteColumn()) as show:
             yield advance
 
     def meter(self, title: str) -> AbstractContextManager[Callable[[float], None]]:
-        """Progress as a share of the whole. Yields a function that hears the share done."""
+        """Progress in percent. Yields a function to call with the fraction complete."""
         return self._progress(title, 1, "{:.0%}".format)
 
     @contextmanager
     def _progress(
-        self, title: str, total: int, in_words: Callable[[float], str], *more_columns: ProgressColumn
+        self, title: str, total: int, formatted: Callable[[float], str], *more_columns: ProgressColumn
     ) -> Iterator[Callable[[float], None]]:
         """Away from a terminal it is an occasional line."""
         said = time.monotonic()
@@ -90,7 +90,7 @@ class Output(Console):
             nonlocal said
             if done < total and (now := time.monotonic()) - said >= SECONDS_BETWEEN_LINES:
                 said = now
-                self.say(f"{title}: {in_words(done)}.")
+                self.say(f"{title}: {formatted(done)}.")
 
         if not self.is_terminal:
             yield line

@@ -43,7 +43,7 @@ class LabelledRows:
     def frames(self, advance: Callable[[int], None]) -> Iterator[pd.DataFrame]:
         for batch in self._file.batches():
             given = pd.DataFrame([[row.id, *row.kept] for row in batch], columns=self._names, dtype="str")
-            texts = {place: row.text for place, row in enumerate(batch) if row.text is not None}
+            texts = {index: row.text for index, row in enumerate(batch) if row.text is not None}
             voted = self._vote(list(texts.values()), advance).set_axis(list(texts))
             advance(len(batch) - len(texts))
             yield given.join(voted)

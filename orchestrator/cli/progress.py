@@ -74,12 +74,12 @@ class SweepProgress:
         else:
             self.working_since = self.working_since or time.monotonic()
             parts = [
-                f"trial {job.trial} fold {job.fold + 1}/{self.folds} {share:.0%}"
-                for job, share in activity.running
+                f"trial {job.trial} fold {job.fold + 1}/{self.folds} {fraction:.0%}"
+                for job, fraction in activity.running
                 if isinstance(job, FoldJob)
             ]
             if len(parts) < len(activity.running):
-                parts.append(f"running the trunk {_trunk_share(list(self.planner.active.values())):.0%}")
+                parts.append(f"running the trunk {_trunk_fraction(list(self.planner.active.values())):.0%}")
             self.doing = ", ".join(parts[:4]) + (f" and {len(parts) - 4} more" if len(parts) > 4 else "")
         if not self.output.is_terminal and time.monotonic() - self.last_said >= QUIET_SECONDS:
             self._say(self.status())
@@ -91,8 +91,8 @@ class SweepProgress:
         print_trials(self.output, f"Trials: {self._counts()}. The best, out of fold:", shown, self.folds)
         self.output.say("")
         if self.most_workers:
-            share = self.computing_seconds / self.most_workers / (time.monotonic() - self.started)
-            self.output.say(f"The workers spent {share:.0%} of this call on the models' arithmetic.")
+            fraction = self.computing_seconds / self.most_workers / (time.monotonic() - self.started)
+            self.output.say(f"The workers spent {fraction:.0%} of this call on the models' arithmetic.")
         if planner.active:
             self.output.say("The time is up. The same command carries on, with the unfinished trials first.")
         elif planner.exhausted and not planner.space.recipes:
@@ -120,7 +120,7 @@ class SweepProgress:
 
     def _best(self) -> str:
         trials = ranked(list(self.planner.trials.values()))
-        # A listed system's trials may answer different questions, so none is the best.
+        # A listed system's trials may predict different targets, so none is the best.
         if self.planner.space.recipes or not trials or state_of(trials[0]) != "complete":
             return ""
         return f" (best {as_score(trials[0].score)}, trial {trials[0].number})"
@@ -130,6 +130,6 @@ class SweepProgress:
         self.last_said = time.monotonic()
 
 
-def _trunk_share(trials: list[TrialJobs]) -> float:
+def _trunk_fraction(trials: list[TrialJobs]) -> float:
     chunks = {job.output: job.work for trial in trials for job in trial.chunks}
     return sum(work for output, work in chunks.items() if output.exists()) / (sum(chunks.values()) or 1)

@@ -71,7 +71,7 @@ def target_members(corpus: Corpus, target: Target) -> Mask:
 
 
 def numbered(values: Indices) -> Indices:
-    """Equal values get one number, from 0 in the order of their first places."""
+    """Equal values get one number, from 0 in order of first appearance."""
     _, firsts, inverse = np.unique(values, return_index=True, return_inverse=True)
     return np.argsort(np.argsort(firsts))[inverse]
 

@@ -77,11 +77,11 @@ class WordSets:
         for keys in self._bands():
             order = np.argsort(keys, kind="stable")
             ranked = keys[order]
-            places = np.flatnonzero(ranked[1:] == ranked[:-1]) + 1
-            firsts = np.searchsorted(ranked, ranked[places])
-            yield order[firsts], order[places]
-            places = places[places - 1 > firsts]
-            yield order[places - 1], order[places]
+            indices = np.flatnonzero(ranked[1:] == ranked[:-1]) + 1
+            firsts = np.searchsorted(ranked, ranked[indices])
+            yield order[firsts], order[indices]
+            indices = indices[indices - 1 > firsts]
+            yield order[indices - 1], order[indices]
 
     def _bands(self) -> Iterator[NDArray[np.uint32]]:
         """A key for each text, in one band after another."""

@@ -10,12 +10,12 @@ from orchestrator.corpus.io.tables import Table, columns_of
 from orchestrator.corpus.io.values import ClassName
 from orchestrator.corpus.labels.cells import (
     BLANKS,
+    CHECK_MARKS,
     FLAGS,
-    TICKS,
     NumberedFromOne,
+    check_marks_in,
     flag_in,
     names_in,
-    ticks_in,
 )
 from orchestrator.corpus.labels.checks import placeholder_notes, refuse_scores
 from orchestrator.corpus.labels.separators import with_separator
@@ -136,14 +136,16 @@ def _with_blank(name: str, spec: TargetSpec, train: Table, notes: list[str]) -> 
     """Check marks and blanks with no 0 anywhere: a blank is the negative, or there would be none."""
     if spec.blank or spec.label_names or (spec.multilabel and not spec.columns):
         return spec
-    ticks = ticks_in((cell for each in spec.label_columns(name) for cell in train.column(each)), spec.missing)
+    marks = check_marks_in(
+        (cell for each in spec.label_columns(name) for cell in train.column(each)), spec.missing
+    )
     if spec.columns:
         blanks = ["0"]
     elif spec.labels:
-        blanks = [label for label in spec.labels if label_key(label) not in ticks]
+        blanks = [label for label in spec.labels if label_key(label) not in marks]
     else:
-        blanks = [TICKS[tick] for tick in ticks]
-    if not ticks or len(blanks) != 1:
+        blanks = [CHECK_MARKS[mark] for mark in marks]
+    if not marks or len(blanks) != 1:
         return spec
     notes.append(f"{name} has only check marks and blanks, so a blank is a negative, not a missing label.")
     return spec.model_copy(update={"blank": blanks[0]})

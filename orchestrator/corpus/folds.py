@@ -1,6 +1,6 @@
 """Stratified folds, samples and hold-outs that keep the rows of a bundle together.
 
-`counts` is bundles by labels. Its last column counts every row: it evens out the sizes, and places rows
+`counts` is bundles by labels. Its last column counts every row: it evens out the sizes, and assigns rows
 that have no label. `shares` are the parts' relative sizes.
 """
 
@@ -21,22 +21,22 @@ from orchestrator.targets import Indices, Mask
 # A bundle is large when this many like it would fill the smallest part.
 LARGE = 20
 
-# Up to here bundles are dealt one by one, which is the more even and takes a fraction of a second.
+# Up to this many, bundles are assigned one by one, which is the more even and takes a fraction of a second.
 FEW_BUNDLES = 20_000
 
-SPLIT = "test"
-DEFAULT_SHARE = 0.2
+HOLDOUT_SPLIT = "test"
+HOLDOUT_SHARE = 0.2
 # More would hardly narrow the interval, and every member has to label them all.
-DEFAULT_MOST = 5_000
-LEAST_ROWS = 4
+MOST_HOLDOUT_ROWS = 5_000
+LEAST_HOLDOUT_ROWS = 4
 # Not the sweep's, so that sweeps with other seeds are scored on the same rows.
-SEED = 0
+HOLDOUT_SEED = 0
 
 
-def deal_one_by_one(counts: np.ndarray, shares: np.ndarray, generator: np.random.Generator) -> Indices:
+def stratify_one_by_one(counts: np.ndarray, shares: np.ndarray, generator: np.random.Generator) -> Indices:
     """Iterative stratification (Sechidis et al., 2011).
 
-    The rarest label is dealt first, while every part can still take it. Each bundle goes to the part
+    The rarest label is assigned first, while every part can still take it. Each bundle goes to the part
     that has least of that label, and among those to the one that has least of its other labels.
     """
     totals = counts.sum(axis=0)
@@ -56,21 +56,21 @@ def deal_one_by_one(counts: np.ndarray, shares: np.ndarray, generator: np.random
     return parts
 
 
-def deal_in_bulk(counts: csr_array, shares: np.ndarray, generator: np.random.Generator) -> Indices:
+def stratify_in_bulk(counts: csr_array, shares: np.ndarray, generator: np.random.Generator) -> Indices:
     """The same in one step a label: its bundles are shuffled, and cut into runs that fill the parts."""
     shares = shares / shares.sum()
     by_label, totals = counts.tocsc(), counts.sum(axis=0)
     parts = np.full(counts.shape[0], -1, dtype=np.int64)
     large = np.flatnonzero(by_label[:, [-1]].toarray() > totals[-1] * shares.min() / LARGE)
-    parts[large] = deal_one_by_one(counts[large].toarray(), shares, generator)
+    parts[large] = stratify_one_by_one(counts[large].toarray(), shares, generator)
     for label in np.argsort(totals, kind="stable"):
         span = slice(*by_label.indptr[label : label + 2])
         bundles, sizes = by_label.indices[span], by_label.data[span]
-        dealt = parts[bundles] >= 0
-        if dealt.all():
+        assigned = parts[bundles] >= 0
+        if assigned.all():
             continue
-        held = np.bincount(parts[bundles[dealt]], sizes[dealt], len(shares))
-        waiting = generator.permutation(np.flatnonzero(~dealt))
+        held = np.bincount(parts[bundles[assigned]], sizes[assigned], len(shares))
+        waiting = generator.permutation(np.flatnonzero(~assigned))
         # In a fresh order each time, so that rounding favours no part.
         turns = generator.permutation(len(shares))
         ends = np.maximum(shares * totals[label] - held, 0)[turns].cumsum()
@@ -103,13 +103,13 @@ def assign_folds(corpus: Corpus, folds: int, seed: int) -> Indices:
     numbers = bundles(corpus)
     counts = bundle_counts(corpus, numbers)
     if counts.shape[0] > FEW_BUNDLES:
-        return deal_in_bulk(counts, np.ones(folds), _generator(seed))[numbers]
-    return deal_one_by_one(counts.toarray(), np.ones(folds), _generator(seed))[numbers]
+        return stratify_in_bulk(counts, np.ones(folds), _generator(seed))[numbers]
+    return stratify_one_by_one(counts.toarray(), np.ones(folds), _generator(seed))[numbers]
 
 
 def stratified_bundles(counts: csr_array, share: float, seed: int) -> Mask:
     """The bundles that hold about `share` of the rows, and of each label's. `share` is between 0 and 1."""
-    return np.asarray(deal_in_bulk(counts, np.array([1 - share, share]), _generator(seed)) == 1)
+    return np.asarray(stratify_in_bulk(counts, np.array([1 - share, share]), _generator(seed)) == 1)
 
 
 def bundle_counts(corpus: Corpus, numbers: Indices) -> csr_array:
@@ -219,7 +219,9 @@ def hold_out(corpus: Corpus, task: Task) -> Corpus:
     if asked == 0:
         return corpus
     labelled = corpus.train.labelled
-    held = _choose(corpus, labelled, asked or min(DEFAULT_SHARE, DEFAULT_MOST / int(labelled.sum())))
+    held = _holdout_rows(
+        corpus, labelled, asked or min(HOLDOUT_SHARE, MOST_HOLDOUT_ROWS / int(labelled.sum()))
+    )
     test = corpus.train.take(held)
     scored = [test.labels[:, corpus.targets.columns(target)] for target in corpus.targets.scored]
     # A score on such rows says nothing. A sweep of format 1 has held them out already.
@@ -227,10 +229,10 @@ def hold_out(corpus: Corpus, task: Task) -> Corpus:
         target.kind == "binary" and not {0, 1} <= set(labels[:, 0].tolist())
         for target, labels in zip(corpus.targets.scored, scored, strict=True)
     )
-    if len(test) < LEAST_ROWS or one_class or any(np.isnan(labels).all() for labels in scored):
+    if len(test) < LEAST_HOLDOUT_ROWS or one_class or any(np.isnan(labels).all() for labels in scored):
         linked = bundles(corpus).max() + 1 < len(labelled) / 2
         what = "groups" if corpus.groups is not None else "unlike texts or ids" if linked else "rows"
-        what += " of a class" * (one_class and len(test) >= LEAST_ROWS)
+        what += " of a class" * (one_class and len(test) >= LEAST_HOLDOUT_ROWS)
         note = (
             f"No test rows were given, and there are too few {what} to hold any out: scores are out of fold."
         )
@@ -240,7 +242,7 @@ def hold_out(corpus: Corpus, task: Task) -> Corpus:
     no_holdout = task.setting("holdout", "0")
     notes = [
         f"No test rows were given, so {counted(len(test), 'row')} of {len(pool):,}{which} "
-        f"({100 * pool.mean():.2g}%) are held out as `{SPLIT}`, stratified by label. "
+        f"({100 * pool.mean():.2g}%) are held out as `{HOLDOUT_SPLIT}`, stratified by label. "
         f"To train on all: {no_holdout}."
     ]
     for name, counts in label_counts(corpus.targets, test).items():
@@ -249,15 +251,15 @@ def hold_out(corpus: Corpus, task: Task) -> Corpus:
             effect = "its test F1 is 0" if binary else "left out of the test means unless predicted"
             notes.append(f"{name}: too few rows to hold out any of {first_few(absent)} ({effect}).")
     parted = replace(
-        corpus, train=corpus.train.take(~held), heldout={SPLIT: test}, notes=(*corpus.notes, *notes)
+        corpus, train=corpus.train.take(~held), heldout={HOLDOUT_SPLIT: test}, notes=(*corpus.notes, *notes)
     )
     return CorpusWithHoldout(**vars(parted), no_holdout=no_holdout)
 
 
-def _choose(corpus: Corpus, labelled: Mask, share: float) -> Mask:
+def _holdout_rows(corpus: Corpus, labelled: Mask, share: float) -> Mask:
     numbers = bundles(corpus)
     counts = bundle_counts(corpus, numbers)
-    held = stratified_bundles(counts, share, SEED)
+    held = stratified_bundles(counts, share, HOLDOUT_SEED)
     # A row with no label would only be lost.
     held &= np.bincount(numbers, labelled) > 0
     # Each label keeps a bundle for each fold, if it had as many.

@@ -11,7 +11,7 @@ from orchestrator.corpus.io.formats import refuse_folder
 from orchestrator.corpus.io.grid import PLAIN, Layout
 from orchestrator.corpus.io.headers import ID_NAMES, TEXT_NAMES, column_key
 from orchestrator.corpus.io.tables import Table, columns_of, read_table
-from orchestrator.corpus.labels.cells import FLAGS, ticks_in
+from orchestrator.corpus.labels.cells import FLAGS, check_marks_in
 from orchestrator.corpus.load import load_task
 from orchestrator.corpus.task import OWN_METRIC, TABLE_KEYS, TEXT_FILE_KEYS, Task, TaskSpec, label_key
 from orchestrator.corpus.task_names import (
@@ -29,7 +29,7 @@ from orchestrator.yaml_files import built_in_files, validated
 Keys = dict[str, Any]
 # Of a target that is made of 0/1 columns and given no name.
 JOINT_NAME = "labels"
-# Two 0/1 columns are as likely two questions; more are nearly always one set of tags.
+# Two 0/1 columns are as likely two binary targets; more are nearly always one set of tags.
 LEAST_JOINT = 3
 CHOICES = {"kind": get_args(Kind), "metric": tuple(METRICS)}
 
@@ -108,7 +108,9 @@ def _joined(
     else:
         flags = all(set(map(str.strip, set(table().column(name)))) <= allowed for name in targets)
     names = first_few(targets, 8)
-    if not (flags or ticks_in((cell for name in targets for cell in table().column(name)), options.missing)):
+    if not (
+        flags or check_marks_in((cell for name in targets for cell in table().column(name)), options.missing)
+    ):
         return targets, []
     if len(targets) < LEAST_JOINT and not asked:
         return targets, [

@@ -123,13 +123,13 @@ def quality_notes(corpus: Corpus, conflicts: Indices, about_bundles: Sequence[st
                 f"A training text, or a near-copy of one, recurs in {counted(overlap, 'row')} of {name}."
             )
         notes += _shared_groups(corpus.train, rows, name)
-        notes += _ticks_only(corpus.targets, rows, name)
+        notes += _positives_only(corpus.targets, rows, name)
         if unlabelled := int((~rows.labelled).sum()):
             notes.append(f"No label on {counted(unlabelled, 'row')} of {name}: not scored.")
     return notes
 
 
-def _ticks_only(targets: Targets, rows: Rows, name: str) -> list[str]:
+def _positives_only(targets: Targets, rows: Rows, name: str) -> list[str]:
     return [
         f"{target.name}: only positives and blanks for {first_few(labels)} in {name}. Blanks are not scored, "
         "so the score will flatter: write 0 where a label does not apply."

@@ -55,7 +55,7 @@ def save_for_transformers(folder: Path, student: Student, targets: Targets) -> N
     [target] = targets.scored
     config, network = load_config(student.encoder.folder), student.network
     config.id2label = dict(enumerate(target.labels))
-    config.label2id = {label: place for place, label in enumerate(target.labels)}
+    config.label2id = {label: index for index, label in enumerate(target.labels)}
     config.problem_type = f"{'multi' if target.kind == 'multilabel' else 'single'}_label_classification"
     model = AutoModelForSequenceClassification.from_config(config, dtype=torch.float32)
     hidden, last = BERT_HEAD if config.model_type == "bert" else ROBERTA_HEAD

@@ -60,7 +60,7 @@ def choose_student(
 def train_student(
     recipe: Recipe, encoder: Encoder, sweep: Sweep, transfer_set: Rows, show: Callable[[float], None]
 ) -> Student:
-    """`show` hears the share done."""
+    """`show` is called with the fraction complete."""
     recipe = replace(recipe, rows_per_epoch=max(len(transfer_set), LEAST_ROWS_PER_EPOCH))
     texts = clean(transfer_set.texts, sweep.cleaning)
     window = encoder.window(recipe, is_paired(sweep.cleaning))

@@ -66,25 +66,25 @@ def labelled_targets(sweep: Sweep, manifest: Manifest) -> Rows:
     stored = {candidate.number: candidate.probabilities for candidate in ngrams}
     stored |= {saved.member.trial: sweep.out_of_fold(saved.member.trial, folds) for saved in manifest.members}
     rows = joined(sweep.learnable, *filter(None, [sweep.spare]))
-    taught = np.full_like(rows.labels, np.nan)
-    taught[np.flatnonzero(sweep.validated)] = consensus(
+    from_teacher = np.full_like(rows.labels, np.nan)
+    from_teacher[np.flatnonzero(sweep.validated)] = consensus(
         sweep.targets, (member.ballot(stored[member.trial]) for member in members)
     )
     own = rows.labels if rows.soft_labels is None else rows.soft_labels
-    blend = np.where(np.isnan(taught), own, TEACHER_SHARE * taught + (1 - TEACHER_SHARE) * own)
+    blend = np.where(np.isnan(from_teacher), own, TEACHER_SHARE * from_teacher + (1 - TEACHER_SHARE) * own)
     # Where a label is missing, the ensemble's answer stands alone.
-    filled = np.where(np.isnan(own), taught, blend)
+    filled = np.where(np.isnan(own), from_teacher, blend)
     soft = np.where(np.isnan(own), _where_applicable(sweep.targets, filled), blend)
     return _as_rows(sweep.targets, rows.texts, soft, rows.labels)
 
 
 def unlabelled_targets(teacher: Ensemble, texts: Sequence[str], advance: Callable[[int], None]) -> Rows:
     targets, members = teacher.manifest.targets, [saved.member for saved in teacher.manifest.voters]
-    taught = np.empty((len(texts), targets.width), dtype=np.float32)
+    from_teacher = np.empty((len(texts), targets.width), dtype=np.float32)
     for rows, answers in teacher.answers(texts):
-        taught[rows] = consensus(targets, ballots(members, answers))
+        from_teacher[rows] = consensus(targets, ballots(members, answers))
         advance(len(rows))
-    return _as_rows(targets, texts, _where_applicable(targets, taught))
+    return _as_rows(targets, texts, _where_applicable(targets, from_teacher))
 
 
 def consensus(targets: Targets, cast: Iterable[Ballot]) -> Matrix:
@@ -114,17 +114,17 @@ def _decided(targets: Targets, soft: Matrix) -> Matrix:
     return decide(targets, soft, np.full(targets.width, UNTUNED, dtype=np.float32))
 
 
-def _where_applicable(targets: Targets, taught: Matrix) -> Matrix:
-    """A child that its parent excludes teaches nothing."""
-    decided = _decided(targets, taught)
-    applicable = np.where(np.isnan(decided), np.float32(np.nan), taught)
+def _where_applicable(targets: Targets, from_teacher: Matrix) -> Matrix:
+    """A child that its parent excludes gets no target."""
+    decided = _decided(targets, from_teacher)
+    applicable = np.where(np.isnan(decided), np.float32(np.nan), from_teacher)
     for target in targets.scored:
         applicable[excluded_rows(targets, target, decided), targets.columns(target)] = np.nan
     return applicable
 
 
 def _as_rows(targets: Targets, texts: Sequence[str], soft: Matrix, known: Matrix | None = None) -> Rows:
-    """Without the rows that teach nothing. The hard labels are for the sampler and the thresholds."""
+    """Without the rows that have no target. The hard labels are for the sampler and the thresholds."""
     hard = _decided(targets, soft)
     if known is not None:
         # A grade need not turn positive at one half.

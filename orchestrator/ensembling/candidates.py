@@ -29,7 +29,7 @@ MOST_FEATURES, MOST_WEIGHTS = 300_000, 20_000_000
 ENTRIES_PER_FOLD = 2.5e8
 MOST_SPARE_CHARACTERS = 60_000_000
 # Characters times columns. Below it, starting processes takes longer than the work.
-WORTH_PROCESSES = 5_000_000
+LEAST_PARALLEL_WORK = 5_000_000
 BYTES_PER_PROCESS = 4 * 2**30
 
 
@@ -161,8 +161,8 @@ class Tfidf:
             for fold, held in enumerate(self._held)
         ]
         results, folds = self._each(_fit_fold, calls), len(self._held)
-        for place, number in enumerate(RECIPES):
-            np.save(folder / f"{-number}.npy", self._in_row_order(results[place * folds :][:folds]))
+        for index, number in enumerate(RECIPES):
+            np.save(folder / f"{-number}.npy", self._in_row_order(results[index * folds :][:folds]))
 
     def _candidate(self, number: int) -> Candidate:
         targets, validated = self.targets, self.sweep.validated
@@ -179,7 +179,7 @@ class Tfidf:
 
     def _each(self, function: Callable[..., Matrix], calls: Sequence[tuple[Any, ...]]) -> list[Matrix]:
         # Processes, since threads would share liblinear's random numbers and give other weights each time.
-        large = sum(map(len, self.texts)) * self.targets.width >= WORTH_PROCESSES
+        large = sum(map(len, self.texts)) * self.targets.width >= LEAST_PARALLEL_WORK
         room = max(1, system_memory().available // BYTES_PER_PROCESS)
         processes = min(room, len(calls), joblib.cpu_count(only_physical_cores=True)) if large else 1
         return list(joblib.Parallel(processes)(joblib.delayed(function)(*call) for call in calls))

@@ -1,4 +1,4 @@
-"""Choosing a sweep's members, and estimating from the training rows what they are worth."""
+"""Choosing a sweep's members, and estimating from the training rows how well they score."""
 
 from dataclasses import dataclass, replace
 
@@ -15,8 +15,8 @@ from orchestrator.voting.selection import Member, Rule, Selector
 
 # The plain TF-IDF model's number among the encoders' rivals.
 BASELINE = -1000
-# A smaller gap between the best score and its estimate needs no word.
-WORTH_EXPLAINING = 0.005
+# A smaller gap between the best score and its estimate needs no note.
+LEAST_NOTED_GAP = 0.005
 # Enough for a standard error.
 RESAMPLES = 200
 
@@ -63,8 +63,8 @@ def choose(sweep: Sweep, rule: Rule, with_tfidf: bool = True) -> MemberChoice:
     validated, baseline = sweep.validated, tfidf.baseline_out_of_fold()
     truth, parts = sweep.train.labels[validated], parts_of(sweep.folds[validated])
     probabilities = {number: candidate.probabilities for number, candidate in candidates.items()}
-    field = Selector(targets, truth, probabilities | {BASELINE: np.nan_to_num(baseline)}, parts)
-    selector = field.among(candidates)
+    with_baseline = Selector(targets, truth, probabilities | {BASELINE: np.nan_to_num(baseline)}, parts)
+    selector = with_baseline.among(candidates)
     members, best_single = selector.members(rule), selector.members(single)
     for each in trials:
         if each.trial and not each.trial.cross_fitted:
@@ -81,7 +81,7 @@ def choose(sweep: Sweep, rule: Rule, with_tfidf: bool = True) -> MemberChoice:
     decisions = {**dict(zip(systems, decided, strict=True)), "tfidf": baseline}
     estimates = {name: score_targets(targets, truth, matrix) for name, matrix in decisions.items()}
     best, estimate = candidates[best_single[0].trial], mean_score(estimates["best_trial"])
-    if len(best_single) == 1 and best.score - estimate >= WORTH_EXPLAINING * score_scale(targets, truth):
+    if len(best_single) == 1 and best.score - estimate >= LEAST_NOTED_GAP * score_scale(targets, truth):
         notes.append(
             f"The score of {best.name}, {best.score:.3f}, is the best of {len(candidates)}, partly by luck. "
             f"The best single trial's estimate, {estimate:.3f}, picks it without the rows that score it."
@@ -103,27 +103,30 @@ def choose(sweep: Sweep, rule: Rule, with_tfidf: bool = True) -> MemberChoice:
         parts=parts,
         decisions=decisions,
         estimates=estimates,
-        verdict=tfidf_verdict(field, single),
+        verdict=tfidf_verdict(with_baseline, single),
         notes=(*notes, *filter(None, (_collapse_note(candidates[member.trial]) for member in members))),
     )
 
 
-def tfidf_verdict(field: Selector, single: Rule) -> str | None:
+def tfidf_verdict(with_baseline: Selector, single: Rule) -> str | None:
     """None where the best trial leads the best TF-IDF model by more than the lead's standard error.
 
     Each side's best is picked without the rows that score it, or the side with more models would win.
     """
-    targets, truth = field.targets, field.truth
+    targets, truth = with_baseline.targets, with_baseline.truth
 
     def best_of(numbers: list[int]) -> Matrix:
-        return field.among(numbers).cross_fitted([(single, False)])[0]
+        return with_baseline.among(numbers).cross_fitted([(single, False)])[0]
 
     def score(decisions: Matrix) -> float:
         return mean_score(score_targets(targets, truth, decisions))
 
-    if not (trials := [number for number in field.candidates if number >= 0]):
+    if not (trials := [number for number in with_baseline.candidates if number >= 0]):
         return "No encoder beats TF-IDF out of fold: every complete trial gives all rows one answer."
-    rivals = field.candidates[BASELINE], best_of([number for number in field.candidates if number < 0])
+    rivals = (
+        with_baseline.candidates[BASELINE],
+        best_of([number for number in with_baseline.candidates if number < 0]),
+    )
     sides = {"encoder": best_of(trials), "rival": max(rivals, key=score)}
     encoder, rival = map(score, sides.values())
     how, doubt = "", ""

@@ -80,10 +80,10 @@ def score_split(
 ) -> SplitResult:
     targets = sweep.targets
     answers: Answers = {}
-    for places, some in ensemble.answers(rows.texts):
+    for indices, some in ensemble.answers(rows.texts):
         for model, matrix in some.items():
-            answers.setdefault(model, np.empty_like(rows.labels))[places] = matrix
-        advance(len(places))
+            answers.setdefault(model, np.empty_like(rows.labels))[indices] = matrix
+        advance(len(indices))
     decisions = {
         "hard_vote": hard_vote(targets, ballots(choice.members, answers)).decisions,
         "soft_vote": soft_vote(targets, ballots(choice.members, answers)).decisions,

@@ -53,15 +53,15 @@ def save(
     for key in encoders:
         if damaged := damaged_encoder_files(workspace.encoder_folder(key)):
             raise DamagedError(damaged[0], SWEEP_AGAIN)
-    # The turn at retraining outlasts the draft, so whoever waits for it finds the folder.
-    with ExitStack() as turn, atomic(folder) as temporary:
+    # The retraining lock outlasts the rename, so whoever waits for it finds the folder.
+    with ExitStack() as lock, atomic(folder) as temporary:
         manifest.write(temporary)
         # First of all, as a running sweep may drop them at any moment.
         if lacking := _take_weights(workspace, sweep, choice, manifest, temporary):
             if retrain is None:
                 raise UserError(f"Trial {lacking[0][0].number}'s weights are gone. `ensemble` trains them.")
             waiting = "Waiting for another `ensemble`, which is training members again."
-            stand_in = turn.enter_context(sweep.retraining(lambda: tell(waiting)))
+            stand_in = lock.enter_context(sweep.retraining(lambda: tell(waiting)))
             if not _damaged(manifest, folder):
                 return folder
             for trial, folds in lacking:

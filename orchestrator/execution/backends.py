@@ -165,7 +165,7 @@ class Cluster:
 
 
 @contextmanager
-def joined(
+def _join_cluster(
     address: str, request: ResourceRequest, scratch: Path, warn: Callable[[str], None]
 ) -> Iterator[Cluster]:
     """Ray ends all that a driver started once it leaves or dies."""
@@ -233,5 +233,5 @@ def ray_backend(
     if address is None:
         yield LocalRay(request)
     else:
-        with joined(address, request, scratch, warn) as cluster:
+        with _join_cluster(address, request, scratch, warn) as cluster:
             yield cluster

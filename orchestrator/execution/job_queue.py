@@ -11,7 +11,7 @@ from orchestrator.search.jobs import FoldJob, Job, Throughput
 
 # Its name in the sweep's own Ray namespace.
 JOB_QUEUE = "job_queue"
-# The steps that a batch is run in, by how many workers the job has killed. One death may be chance; more
+# Micro-batches per batch, by how many workers the job has killed. One death may be chance; more
 # are most often the system's answer to a lack of memory. After the last the job fails.
 MICRO_BATCHES = (1, 1, 4, 16)
 
@@ -21,10 +21,10 @@ class _Entry:
     job: Job
     trial: int
     deaths: int = 0
-    # A job that is carried on says nothing about the pace.
-    whole: bool = True
+    # False for a resumed job, whose time says nothing about throughput.
+    from_scratch: bool = True
     started: float = 0
-    share: float = 0
+    fraction: float = 0
     cancelled: bool = False
     error: str | None = None
     ended: asyncio.Event = field(default_factory=asyncio.Event)
@@ -39,7 +39,7 @@ class Arrival:
 
 @dataclass(frozen=True)
 class Activity:
-    # Each running job with its share done.
+    # Each running job with its fraction complete.
     running: list[tuple[Job, float]]
     throughput: Throughput
     workers: int
@@ -70,7 +70,7 @@ class JobQueue:
         for job in jobs:
             earlier = self._entries.get(job.output)
             if earlier is None or earlier.error or earlier.cancelled:
-                self._entries[job.output] = _Entry(job, trial, whole=not job.begun)
+                self._entries[job.output] = _Entry(job, trial, from_scratch=not job.begun)
                 self._waiting.append(self._entries[job.output])
         self._changed.set()
 
@@ -111,21 +111,21 @@ class JobQueue:
             await self._changed.wait()
         entry = min(self._waiting, key=lambda each: each.trial)
         self._waiting = [each for each in self._waiting if each is not entry]
-        entry.started, entry.share = time.monotonic(), 0
+        entry.started, entry.fraction = time.monotonic(), 0
         self._held[worker] = entry
         job = entry.job
         return replace(job, micro_batches=MICRO_BATCHES[entry.deaths]) if isinstance(job, FoldJob) else job
 
-    async def still_wanted(self, worker: int, share: float, computed: float = 0) -> bool:
+    async def still_wanted(self, worker: int, fraction: float, computed: float = 0) -> bool:
         self._computing_seconds += computed
         if entry := self._held.get(worker):
-            entry.share = share
+            entry.fraction = fraction
         return entry is not None and not entry.cancelled
 
     async def finish(self, worker: int, error: str | None, computed: float = 0) -> None:
         self._computing_seconds += computed
         if entry := self._held.pop(worker, None):
-            if error is None and entry.whole:
+            if error is None and entry.from_scratch:
                 self._throughput.observe(entry.job, time.monotonic() - entry.started)
             entry.error = error
             entry.ended.set()
@@ -135,7 +135,7 @@ class JobQueue:
         self._disk_full = error
 
     async def activity(self) -> Activity:
-        running = [(each.job, each.share) for each in self._held.values()]
+        running = [(each.job, each.fraction) for each in self._held.values()]
         idle_gpu = next(filter(None, (arrival.idle_gpu for arrival in self._arrivals.values())), None)
         workers = len(self._arrivals)
         return Activity(
@@ -147,7 +147,7 @@ class JobQueue:
         self._changed.set()
         if (lost := self._held.pop(worker, None)) is None:
             return
-        lost.deaths, lost.whole = lost.deaths + blamed, False
+        lost.deaths, lost.from_scratch = lost.deaths + blamed, False
         if lost.job.output.exists() or lost.cancelled:
             lost.ended.set()
         elif lost.deaths < len(MICRO_BATCHES):

@@ -21,7 +21,7 @@ from orchestrator.training.memory import TooLargeError
 # Less than this in a probability is rounding.
 SAME = 1e-4
 
-# Given a title, it yields a function that hears the share done.
+# Given a title, it yields a function to call with the fraction complete.
 Meter = Callable[[str], AbstractContextManager[Callable[[float], None]]]
 
 
@@ -73,4 +73,4 @@ def _run(job: Job, trial: Trial, hardware: Hardware, on_progress: Callable[[floa
 
 
 def _within(show: Callable[[float], None], start: float, width: float) -> Callable[[float], None]:
-    return lambda share: show(start + share * width)
+    return lambda fraction: show(start + fraction * width)

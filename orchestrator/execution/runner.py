@@ -45,7 +45,7 @@ def _trunk(encoder: Path, depth: int, tokens: Path, hardware: Hardware) -> Trunk
 
 
 def run_job(job: Job, hardware: Hardware, on_progress: Callable[[float], None]) -> None:
-    """`on_progress` hears the share done, often, and may raise to stop."""
+    """`on_progress` is called often with the fraction complete, and may raise to stop."""
     with explaining_memory():
         if isinstance(job, ChunkJob):
             _trunk(job.encoder, job.depth, job.tokens, hardware).write_chunk(
@@ -80,7 +80,7 @@ def _train_fold(job: FoldJob, hardware: Hardware, on_progress: Callable[[float],
     probabilities = predict(network, examples.inputs, validation, hardware, on_progress, batcher())
     seconds = checkpoint.seconds
     report = FoldReport(
-        curve, time.time() - seconds, seconds, str(hardware), hardware.place, checkpoint.resumed_epochs
+        curve, time.time() - seconds, seconds, str(hardware), hardware.location, checkpoint.resumed_epochs
     )
     write = partial(write_arrays, arrays=as_arrays(network.state_dict()))
     _replace_checkpoint(
@@ -104,7 +104,7 @@ def _replace_checkpoint(checkpoint: Checkpoint, save_fold: Callable[[], None]) -
     except OSError as error:
         if not is_disk_full(error) or not checkpoint.path.exists():
             raise
-        # It takes three times the room that the fold needs.
+        # The checkpoint takes three times the room that the fold needs.
         checkpoint.discard()
         save_fold()
     checkpoint.discard()

@@ -16,18 +16,18 @@ from orchestrator.execution.job_queue import Arrival
 from orchestrator.storage.files import is_disk_full
 
 # NFS may go on for a minute saying that a file it once failed to find is absent.
-PATIENCE_SECONDS = 75
-SECONDS_PER_LOOK = 0.2
+FILE_TIMEOUT_SECONDS = 75
+FILE_POLL_SECONDS = 0.2
 
 SECONDS_PER_REPORT = 0.5
 
 
 def await_files(paths: Iterable[Path]) -> None:
     """Returns once they can be seen. If they never are, their reader gives the error."""
-    give_up = time.monotonic() + PATIENCE_SECONDS
+    give_up = time.monotonic() + FILE_TIMEOUT_SECONDS
     for path in paths:
         while not path.exists() and time.monotonic() < give_up:
-            time.sleep(SECONDS_PER_LOOK)
+            time.sleep(FILE_POLL_SECONDS)
             # Opening a folder makes NFS ask its server again.
             with contextlib.suppress(OSError):
                 os.scandir(path.parent).close()
@@ -46,7 +46,7 @@ class _ProgressCallback:
         self._answer: Any = None
         self.unreported_seconds = 0.0
 
-    def __call__(self, share: float) -> None:
+    def __call__(self, fraction: float) -> None:
         if self._left_at is not None:
             # The lesser, so that waiting for the disk or for a core does not count.
             self.unreported_seconds += min(
@@ -56,7 +56,9 @@ class _ProgressCallback:
             # The answer to the call before, which has long been there.
             if self._answer is not None and not ray.get(self._answer):
                 raise _CancelledError
-            self._answer = self._job_queue.still_wanted.remote(self._worker, share, self.unreported_seconds)
+            self._answer = self._job_queue.still_wanted.remote(
+                self._worker, fraction, self.unreported_seconds
+            )
             self.unreported_seconds = 0.0
         self._left_at = _clocks()
 
@@ -82,9 +84,9 @@ def serve(config: dict[str, Any]) -> None:
 
     job_queue, worker = config["job_queue"], config["worker"]
     dedicate_to_training(config["threads"])
-    place = [socket.gethostname(), f"node {context.get_node_id()[:8]}", *(f"GPU {gpu}" for gpu in gpus)]
-    hardware = replace(Hardware.detect(), place=", ".join(place))
-    idle_gpu = hardware.place if gpus and hardware.device.type != "cuda" else None
+    location = [socket.gethostname(), f"node {context.get_node_id()[:8]}", *(f"GPU {gpu}" for gpu in gpus)]
+    hardware = replace(Hardware.detect(), location=", ".join(location))
+    idle_gpu = hardware.location if gpus and hardware.device.type != "cuda" else None
     ray.get(job_queue.arrive.remote(worker, Arrival(ray.util.get_current_placement_group(), idle_gpu)))
     while job := ray.get(job_queue.take.remote(worker)):
         error, on_progress = None, _ProgressCallback(job_queue, worker)

@@ -175,7 +175,7 @@ class WorkerPool:
         return len(self._runs)
 
     def tend(self) -> None:
-        """Gives up the workers that are gone, and starts one wherever there is room."""
+        """Retires the workers that are gone, and starts one in each free slot."""
         nodes = self._nodes.usable()
         gone = {run.node for run in self._runs.values()} - nodes.keys()
         for node in gone:
@@ -184,18 +184,18 @@ class WorkerPool:
         for worker, run in list(self._runs.items()):
             if run.ended or run.node in gone:
                 last_error = self._retire(worker, node_died=run.node in gone) or last_error
-        room = {
+        slots = {
             node: self._resources.room_on(machine)
             for node, machine in nodes.items()
             if self._false_starts[node] < FALSE_STARTS
         }
-        if last_error and not any(room.values()):
+        if last_error and not any(slots.values()):
             raise SweepError(f"No worker can be started: {last_error}")
         if last_error:
             self._warn(f"A node gets no more work, since its workers fail to start: {last_error}")
         while len(self._runs) < self._resources.most_workers:
             taken = Counter(run.node for run in self._runs.values())
-            free = [node for node in room if taken[node] < room[node]]
+            free = [node for node in slots if taken[node] < slots[node]]
             if not free:
                 break
             self._start(min(free, key=taken.__getitem__))

@@ -70,7 +70,7 @@ def compare(
     advance: Callable[[int], None],
     trust_code: bool = False,
 ) -> ExportComparison:
-    """`advance` hears of each text twice."""
+    """`advance` counts each text twice, once for each model."""
     exported = ExportedEnsemble(export)
     targets = exported.manifest.targets
     new, new_speed = timed_vote(exported, texts, advance)

@@ -16,15 +16,16 @@ from orchestrator.exporting.description import DESCRIPTION, GRAPH, VOCABULARY, W
 from orchestrator.serving.manifest import MANIFEST, SCORES
 from orchestrator.storage.files import atomic, read_json, sync
 
-Kind = Literal["export", "student", "saved ensemble"]
+ModelKind = Literal["export", "student", "saved ensemble"]
 SAVED = (MANIFEST, SCORES, VOCABULARY, "encoders", "members")
 # The first of each makes the folder a model.
-PARTS: dict[Kind | None, tuple[str, ...]] = {
+PARTS: dict[ModelKind | None, tuple[str, ...]] = {
     "export": (DESCRIPTION, GRAPH, WEIGHTS, VOCABULARY, "tokenizers"),
     "student": (*SAVED, "config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"),
     "saved ensemble": SAVED,
     None: (),
 }
+# Starts a temporary folder's name. It is release 1's, so that what that release left is deleted too.
 SCRATCH = ".orchestrator-draft-"
 
 
@@ -54,13 +55,13 @@ def check_file(path: Path, inputs: Iterable[Input], is_earlier: Callable[[Path],
         _try_writing(path.parent)
 
 
-def check_folder(folder: Path, inputs: Iterable[Input], kind: Kind, force: bool) -> None:
+def check_folder(folder: Path, inputs: Iterable[Input], kind: ModelKind, force: bool) -> None:
     """Before the long work."""
     with _writing(folder):
         real = folder.resolve()
         if real.exists() and not real.is_dir():
             raise UserError(f"{folder} exists, and is not an empty folder. Give -o a new folder.")
-        # The output is drafted beside it and then renamed, which cannot cross into another file system.
+        # The output is written beside it and then renamed, which cannot cross into another file system.
         if real.is_mount() or real == Path.cwd():
             raise UserError(f"{folder} is the current folder or a mount point. Give -o a new folder in it.")
         if real.exists() and any(real.iterdir()):
@@ -76,7 +77,7 @@ def check_folder(folder: Path, inputs: Iterable[Input], kind: Kind, force: bool)
 
 @contextmanager
 def staged_file(path: Path, check: Callable[[], None]) -> Iterator[Path]:
-    """A draft, alone in a hidden folder, that becomes `path` when the block ends well and `check` passes."""
+    """A temporary file, alone in a hidden folder. It becomes `path` if the block and `check` pass."""
     with _scratch_in(path.parent) as scratch:
         temporary = scratch / path.name
         yield temporary
@@ -117,7 +118,7 @@ def _replace_model(folder: Path, new: Path, discarded: Path) -> None:
     sync(folder)
 
 
-def _kind_of(folder: Path) -> Kind | None:
+def _kind_of(folder: Path) -> ModelKind | None:
     """By content, since other programs use these file names too."""
     with suppress(UserError, OSError, LookupError, TypeError):
         if (folder / DESCRIPTION).is_file():

@@ -45,8 +45,8 @@ class ExportedEnsemble(Labeller):
             lengths = np.max([each.lengths for each in inputs], axis=0)
             for batch in inference_batches(np.arange(len(rows)), lengths):
                 feed = {name: array for each in inputs for name, array in each.batch(batch).items()}
-                places = np.take(rows, batch)
-                decisions[places], shares[places] = self._session.run(["ungated_decisions", "shares"], feed)
+                indices = np.take(rows, batch)
+                decisions[indices], shares[indices] = self._session.run(["ungated_decisions", "shares"], feed)
                 advance(len(batch))
         return Vote(decisions, shares)
 

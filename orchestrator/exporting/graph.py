@@ -84,8 +84,8 @@ class Graph:
             data_type=helper.np_dtype_to_tensor_dtype(array.dtype),
             data_location=onnx.TensorProto.EXTERNAL,
         )
-        place = {"location": Path(self._weights.name).name, "offset": self._weights.tell()}
-        for key, entry in {**place, "length": array.nbytes}.items():
+        location = {"location": Path(self._weights.name).name, "offset": self._weights.tell()}
+        for key, entry in {**location, "length": array.nbytes}.items():
             tensor.external_data.add(key=key, value=str(entry))
         self._weights.write(array.data)
         return tensor

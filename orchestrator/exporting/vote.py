@@ -56,11 +56,11 @@ def _ballot(graph: Graph, targets: Targets, voter: Voter) -> str:
     """Its probabilities in the task's layout, and NaN where it abstains."""
     scored = {column for each in targets.scored for column in range(targets.width)[targets.columns(each)]}
     cast = scored & set(voter.member.columns)
-    places, abstaining = np.zeros(targets.width, np.int64), np.full((1, 1, targets.width), NAN)
-    for place, column in enumerate(voter.columns):
+    indices, abstaining = np.zeros(targets.width, np.int64), np.full((1, 1, targets.width), NAN)
+    for index, column in enumerate(voter.columns):
         if column in cast:
-            places[column], abstaining[..., column] = place, 0
-    return graph.op("Add", graph.op("Gather", voter.probabilities, places, axis=1), abstaining)
+            indices[column], abstaining[..., column] = index, 0
+    return graph.op("Add", graph.op("Gather", voter.probabilities, indices, axis=1), abstaining)
 
 
 def _hard_vote(
@@ -82,8 +82,8 @@ def _hard_vote(
     probability = total(op("Floor", op("Mul", block, FIXED_POINT)))
     threshold = total(np.floor(thresholds * FIXED_POINT))
     if target.kind == "multiclass":
-        trial_scores = op("Where", ruled_out, np.float64(-1), ayes) if ruled_out else ayes
-        leading = op("Equal", trial_scores, op("ReduceMax", trial_scores, integers(1)))
+        allowed_ayes = op("Where", ruled_out, np.float64(-1), ayes) if ruled_out else ayes
+        leading = op("Equal", allowed_ayes, op("ReduceMax", allowed_ayes, integers(1)))
         strength = op("Div", probability, op("Max", threshold, np.float64(1)))
         chosen = _strongest(graph, op("Where", leading, strength, np.float64(-1)), target.width)
     else:

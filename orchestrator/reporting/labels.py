@@ -108,9 +108,9 @@ class Suspects:
 def likely_label_errors(sweep: Sweep, choice: MemberChoice) -> Suspects:
     ballots = [member.ballot(choice.candidates[member.trial].probabilities) for member in choice.members]
     found = disputes(sweep.targets, choice.truth, ballots)
-    train, places = sweep.train, np.flatnonzero(choice.validated)
+    train, indices = sweep.train, np.flatnonzero(choice.validated)
     shown = [
-        Suspect(train.ids[places[each.row]], _clipped(train.texts[places[each.row]]), each)
+        Suspect(train.ids[indices[each.row]], _clipped(train.texts[indices[each.row]]), each)
         for each in found[:MOST_SUSPECTS]
     ]
     return Suspects(shown, len(found), len({each.row for each in found}))

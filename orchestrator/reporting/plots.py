@@ -58,11 +58,11 @@ def trials_plot(result: Result) -> Figure:
 
 
 def _systems(axes: Axes, outcome: SplitResult, target: str) -> None:
-    for place, system in enumerate(SYSTEMS):
+    for index, system in enumerate(SYSTEMS):
         if measured := outcome.systems[system].get(target):
-            axes.plot(measured.score, place, "o", color="tab:blue")
+            axes.plot(measured.score, index, "o", color="tab:blue")
             if measured.low is not None and measured.high is not None:
-                axes.hlines(place, measured.low, measured.high, color="tab:blue")
+                axes.hlines(index, measured.low, measured.high, color="tab:blue")
     axes.set_yticks(range(len(SYSTEMS)), SYSTEMS.values())
     axes.invert_yaxis()
 
@@ -95,7 +95,7 @@ def _confusion(axes: Axes, outcome: SplitResult, targets: Targets, target: Targe
 
 
 def _label_names(target: Target) -> dict[str, str]:
-    return {label: _drawable(label, f"label {place}") for place, label in enumerate(target.labels, 1)}
+    return {label: _drawable(label, f"label {index}") for index, label in enumerate(target.labels, 1)}
 
 
 def _drawable(name: str, otherwise: str) -> str:

@@ -9,7 +9,7 @@ from orchestrator.models.encoders import Encoder, Split
 from orchestrator.recipe import Recipe
 
 # Work of one kind runs at about one speed.
-Kind = Literal["trunk", "head", "layers"]
+JobKind = Literal["trunk", "head", "layers"]
 
 REFERENCE_FLOPS = 1e11
 STEP_SECONDS = 2e-3
@@ -25,14 +25,14 @@ LARGEST_TRUNK_SHARE = 0.5
 class Job:
     # Written atomically: the job is done once it exists.
     output: Path
-    kind: Kind
+    kind: JobKind
     # Seconds on a reference core.
     work: float
     encoder: Path
     tokens: Path
     # The outputs of other jobs that it reads.
     needs: tuple[Path, ...] = field(default=(), kw_only=True)
-    # Whether an earlier attempt has left something to carry on from.
+    # Whether an earlier attempt has left a checkpoint to resume from.
     begun: bool = field(default=False, kw_only=True)
 
 
@@ -51,7 +51,7 @@ class FoldJob(Job):
     fold: int
     # The cached output of the frozen layers. Without it a recipe that has such layers runs them itself.
     trunk: Path | None
-    # Each batch is run in at least this many smaller steps, to take less memory.
+    # Each batch is run in at least this many micro-batches, to take less memory.
     micro_batches: int = 1
 
 
@@ -103,8 +103,8 @@ class Throughput:
 
     # Until a job has finished.
     assumed: float
-    seconds: dict[Kind, float] = field(default_factory=dict)
-    work: dict[Kind, float] = field(default_factory=dict)
+    seconds: dict[JobKind, float] = field(default_factory=dict)
+    work: dict[JobKind, float] = field(default_factory=dict)
 
     def observe(self, job: Job, seconds: float) -> None:
         self.seconds[job.kind] = self.seconds.get(job.kind, 0) + seconds
@@ -113,5 +113,5 @@ class Throughput:
     def worker_seconds(self, jobs: Iterable[Job]) -> float:
         return sum(job.work / self._of(job.kind) for job in jobs)
 
-    def _of(self, kind: Kind) -> float:
+    def _of(self, kind: JobKind) -> float:
         return self.work[kind] / self.seconds[kind] if kind in self.work else self.assumed

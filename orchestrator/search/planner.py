@@ -32,7 +32,7 @@ LARGEST_SHARE = 0.65
 LARGEST_HEAD_SHARE = 0.15
 # Of the time left, what a promotion may take so that others can follow it; and failing that, as the last.
 PROMOTION_SHARES = (0.45, 0.9)
-SHAPE = ("encoder", "tuned_layers", "trunk_share", "pooling")
+ARCHITECTURE = ("encoder", "tuned_layers", "trunk_share", "pooling")
 # This many failures in a row stop the sweep: before any trial has worked, and after.
 EARLY_FAILURES = 4
 LATE_FAILURES = 10
@@ -204,7 +204,7 @@ class Planner:
         taken = self.seconds_for(self.active.values())
         options: list[tuple[float, Trial]] = []
         for parent, recipe, origin in self._promoter.promotions(trials):
-            # A rung's learning rate is for layers above a trunk.
+            # A promotion's learning rate is for layers above a trunk.
             if (recipe, parent.encoder) in tried or parent.recipe.tuned_layers == "all":
                 continue
             own = jobs(number, recipe)
@@ -266,17 +266,19 @@ class Planner:
         yield from self._starts()
         yield self.study.propose(number, {}), None
         # The first random recipe that fits would mostly be a cheap and poor one.
-        for shape in self._best_shapes() if self.space.fit_budget else ():
-            yield self.study.propose(number, shape), None
+        for architecture in self._best_architectures() if self.space.fit_budget else ():
+            yield self.study.propose(number, architecture), None
         for recipe in self.study.at_random(number, RANDOM_DRAWS):
             yield recipe, None
 
-    def _best_shapes(self) -> Iterable[dict[str, Any]]:
+    def _best_architectures(self) -> Iterable[dict[str, Any]]:
         """The fields that decide what a recipe costs, as the complete trials have them, the best first."""
         complete = (trial for trial in self.trials.values() if trial.state == "complete")
         ranked = sorted(complete, key=lambda trial: -trial.history[-1])
-        shapes = dict.fromkeys(tuple(getattr(trial.recipe, field) for field in SHAPE) for trial in ranked)
-        return (dict(zip(SHAPE, shape, strict=True)) for shape in shapes)
+        architectures = dict.fromkeys(
+            tuple(getattr(trial.recipe, field) for field in ARCHITECTURE) for trial in ranked
+        )
+        return (dict(zip(ARCHITECTURE, architecture, strict=True)) for architecture in architectures)
 
     def _save(self, trial: Trial) -> Trial:
         self.sweep.save_trial(trial)

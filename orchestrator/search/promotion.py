@@ -37,11 +37,11 @@ class Promoter:
         return sum(map(self._seconds_of, drawn)) >= SETTLING_SHARE * whole
 
     def promotions(self, trials: Collection[Trial]) -> Iterator[tuple[Trial, Recipe, str]]:
-        """Each parent with a recipe and its origin. Parents take turns, and each tries the top rung first."""
+        """Each parent with a recipe and its origin. Parents take turns, each with the largest step first."""
         turns = Counter(trial.origin for trial in trials)
         for parent in sorted(self._parents(trials), key=lambda each: turns[_origin(each)]):
-            for rung in reversed(self._space.promote):
-                yield parent, self._space.changed(parent.recipe, rung), _origin(parent)
+            for step in reversed(self._space.promote):
+                yield parent, self._space.changed(parent.recipe, step), _origin(parent)
 
     def _parents(self, trials: Collection[Trial]) -> list[Trial]:
         """The best drawn trials. First come those that a vote of them takes, in the order that it does."""

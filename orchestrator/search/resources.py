@@ -49,7 +49,7 @@ class WorkerResources:
 
     def concurrent_trials(self, folds: int) -> int:
         """One more than fills the workers, so that none idles through a trial's last fold."""
-        # With one worker each trial hears of all the trials before it, and a sweep repeats exactly.
+        # With one worker the sampler knows every earlier trial, and a sweep repeats exactly.
         return self.trials_at_once or (1 if self.workers == 1 else -(-self.workers // folds) + 1)
 
     def __str__(self) -> str:

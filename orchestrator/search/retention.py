@@ -34,7 +34,7 @@ class Retention:
             self._judged |= new
         order = [by_number[trial_scores.trial] for trial_scores in self._contenders]
         for trial in unfinished:
-            order.insert(_place_among(order, trial), trial)
+            order.insert(_rank_among(order, trial), trial)
         self._fit(order)
 
     def _judge(self, new: list[Trial]) -> None:
@@ -104,10 +104,10 @@ class Retention:
             excess -= size
 
 
-def _place_among(order: list[Trial], unfinished: Trial) -> int:
+def _rank_among(order: list[Trial], unfinished: Trial) -> int:
     """After the last trial that scored at least as well over the same folds."""
     done, score = unfinished.folds_done, unfinished.score
     if score is None:
         return len(order)
     so_far = (trial.history[:done][-1:] for trial in order)
-    return max((place for place, last in enumerate(so_far, 1) if last >= (score,)), default=0)
+    return max((index for index, last in enumerate(so_far, 1) if last >= (score,)), default=0)

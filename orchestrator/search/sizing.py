@@ -18,7 +18,7 @@ from orchestrator.storage.records import Sample
 
 # Of the budget. It leaves room for a machine that is slower than assumed, and for a search.
 FIRST_TRIAL_SHARE = 0.45
-# Folds of a narrow encoder were seen to take twice their arithmetic, and no pace has been measured yet.
+# Folds of a narrow encoder were seen to take twice their arithmetic, and no throughput is measured yet.
 FOLD_MARGIN = 2
 # Fetching a base-sized encoder and tokenizing for it, on a slow machine.
 FETCHING_SECONDS = 45

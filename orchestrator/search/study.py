@@ -1,4 +1,4 @@
-"""The Optuna study: it hears every finished trial, and proposes the next recipe."""
+"""The Optuna study: it records every finished trial, and proposes the next recipe."""
 
 import copy
 import heapq
@@ -78,20 +78,20 @@ class Study:
         """The sampler's recipe for trial `number`, with the `preferred` values where the space has them."""
         sampler = optuna.samplers.TPESampler(n_startup_trials=RANDOM_TRIALS, seed=self._seed(number))
         scratch = optuna.create_study(direction="maximize", sampler=sampler)
-        scratch.add_trials(self._worth_reading())
+        scratch.add_trials(self._sampler_history())
         return self._draw(scratch.ask(), preferred)
 
     def at_random(self, number: int, count: int) -> Iterator[Recipe]:
         scratch = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed=self._seed(number) + 1))
         return (self._draw(scratch.ask(), {}) for _ in range(count))
 
-    def _worth_reading(self) -> list[FrozenTrial]:
+    def _sampler_history(self) -> list[FrozenTrial]:
         """In the order of their numbers, which the sampler weighs them by."""
-        scored, places = [self._scored[number] for number in sorted(self._scored)], range(len(self._scored))
-        complete = (place for place in places if scored[place].state == TrialState.COMPLETE)
-        best = set(heapq.nlargest(BEST_READ, complete, key=lambda place: scored[place].values))
-        latest = [place for place in places[-MOST_READ:] if place not in best][len(best) - MOST_READ :]
-        return [scored[place] for place in sorted([*best, *latest])]
+        scored, indices = [self._scored[number] for number in sorted(self._scored)], range(len(self._scored))
+        complete = (index for index in indices if scored[index].state == TrialState.COMPLETE)
+        best = set(heapq.nlargest(BEST_READ, complete, key=lambda index: scored[index].values))
+        latest = [index for index in indices[-MOST_READ:] if index not in best][len(best) - MOST_READ :]
+        return [scored[index] for index in sorted([*best, *latest])]
 
     def _seed(self, number: int) -> int:
         """One seed for all would propose the same recipes again after a restart."""

@@ -103,5 +103,5 @@ class TrunkCache:
 
 
 def _stored_bytes(folder: Path) -> int:
-    # Drafts are left out: they vanish while they are counted.
+    # Temporary files are left out: they vanish while they are counted.
     return sum(path.stat().st_size for path in folder.glob("[!.]*/*"))

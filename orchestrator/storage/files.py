@@ -19,6 +19,7 @@ from safetensors import SafetensorError, safe_open
 
 from orchestrator.errors import UserError
 
+# A temporary file's name. It is release 1's, so that what that release left is found too.
 TEMPORARY = re.compile(r"\.draft-\w{8}(\..*)?")
 FULL = (errno.ENOSPC, errno.EDQUOT)
 # How libraries that raise no errno say it: safetensors and tokenizers, SQLite, numpy, and torch.save.
@@ -44,7 +45,7 @@ class DamagedError(UserError):
 
 @contextmanager
 def atomic(path: Path, private: bool = False) -> Iterator[Path]:
-    """A draft path, for a file or a folder, that becomes `path` when the block ends well.
+    """A temporary path, for a file or a folder, that becomes `path` when the block ends well.
 
     A `private` one is a file that only its owner can read. All else follows the umask.
     """

@@ -18,19 +18,20 @@ OWN_FOLDERS = ("cache", "tasks", "mlflow-artifacts")
 @dataclass(frozen=True)
 class Lease:
     task: str
-    # In nanoseconds by the file system's clock, which every node's drafts share.
+    # In nanoseconds by the file system's clock, which every node's temporary files share.
     since: int
     # The trunks that it reads, by key, with their bytes when whole.
     trunks: dict[str, int] = field(default_factory=dict)
 
 
 class Leases:
-    """A claim counts while its lock is held, so it ends with its process, however that ends."""
+    """A lease counts while its lock is held, so it ends with its process, however that ends."""
 
     def __init__(self, root: Path) -> None:
+        # Release 1's names, so that the two releases see each other's leases.
         self._folder = root / "claims"
         self._own: Path | None = None
-        # While it is held no command begins, and none claims a trunk.
+        # While it is held no command begins, and none leases a trunk.
         self.frozen = FileLock(root / "claims.lock")
 
     def looking(self) -> AbstractContextManager[Any]:

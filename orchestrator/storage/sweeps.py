@@ -89,14 +89,14 @@ class Sweep:
             "share": sample.share if sample else 1,
             "row_files": list(rows),
         }
-        with nullcontext(folder) if folder.exists() else atomic(folder) as place:
-            if not is_whole(place / "sweep.json"):
-                write_json(place / "sweep.json", described)
-            if not is_whole(place / "folds.npy"):
-                with atomic(place / "folds.npy") as temporary:
+        with nullcontext(folder) if folder.exists() else atomic(folder) as destination:
+            if not is_whole(destination / "sweep.json"):
+                write_json(destination / "sweep.json", described)
+            if not is_whole(destination / "folds.npy"):
+                with atomic(destination / "folds.npy") as temporary:
                     np.save(temporary, folds)
             for name, given in rows.items():
-                _refresh_rows(place / name, given)
+                _refresh_rows(destination / name, given)
         sweep = cls(folder)
         sweep.store_heldout(corpus.heldout)
         plugins.store((target.metric for target in corpus.targets), sweep.code_folder)
@@ -202,7 +202,7 @@ class Sweep:
         return self._trial_folder(trial) / f"fold-{fold}"
 
     def checkpoint_file(self, trial: int, fold: int) -> Path:
-        """An unfinished fold's state after its last whole epoch."""
+        """An unfinished fold's state after its last whole epoch, under release 1's name for it."""
         return self._trial_folder(trial) / f"progress-{fold}.safetensors"
 
     def save_fold(
@@ -285,7 +285,7 @@ class Sweep:
             self.checkpoint_file(trial, fold).unlink(missing_ok=True)
 
     def stale_checkpoints(self) -> list[Path]:
-        """The progress of folds that are done, or whose trials have ended."""
+        """The checkpoints of folds that are done, or whose trials have ended."""
         paths = self.folder.glob("trials/*/progress-*.safetensors")
         found = {path: (int(path.parent.name), int(path.stem.removeprefix("progress-"))) for path in paths}
         return [
@@ -295,7 +295,7 @@ class Sweep:
         ]
 
     def drop_temporaries(self) -> None:
-        """Half-written folds of a stopped call, and its stale progress. Only safe while no worker runs."""
+        """Half-written folds of a stopped call, and its stale checkpoints. Only safe while no worker runs."""
         for path in (*self.folder.glob("trials/*/.draft-*"), *self.stale_checkpoints()):
             remove(path)
 

@@ -48,7 +48,7 @@ class Survey:
         names = defaultdict(list)
         for path, status in self._files():
             marked = next((spare[each] for each in (path, *path.parents) if each in spare), None)
-            kind, task = self._place(path)
+            kind, task = self._kind_and_task(path)
             names[status.st_dev, status.st_ino].append((marked or kind, task, marked is not None, status))
         sizes, freeable = Counter[tuple[str, str | None]](), Counter[tuple[str, str | None]]()
         for same in names.values():
@@ -56,7 +56,7 @@ class Survey:
             sizes[kind, task] += status.st_size
             if sum(can_go for _, _, can_go, _ in same) >= status.st_nlink:
                 freeable[kind, task] += status.st_size
-        found = (Usage(*place, size, freeable[place]) for place, size in sizes.items() if size)
+        found = (Usage(*key, size, freeable[key]) for key, size in sizes.items() if size)
         return sorted(found, key=lambda each: (each.task is None, each.task or "", KINDS.index(each.kind)))
 
     def free(self, kinds: Collection[str]) -> None:
@@ -114,9 +114,9 @@ class Survey:
                 yield path, path.lstat()
 
     def _is_wanted(self, path: Path) -> bool:
-        return self._task is None or self._place(path)[1] in (None, self._task)
+        return self._task is None or self._kind_and_task(path)[1] in (None, self._task)
 
-    def _place(self, path: Path) -> tuple[str, str | None]:
+    def _kind_and_task(self, path: Path) -> tuple[str, str | None]:
         """A file's kind and task."""
         parts = path.relative_to(self._workspace.root).parts
         task = parts[1] if parts[0] == "tasks" and len(parts) > 2 else None

@@ -258,7 +258,7 @@ class Workspace:
         return None
 
     def latest_ensemble(self, task: str, tell: Callable[[str], None] = lambda note: None) -> Path:
-        """The current sweep's if it has one, or else the task's latest. `tell` hears which it is."""
+        """The current sweep's if it has one, or else the task's latest. `tell` is given a note on which."""
         if not (ensembles := self.ensembles_of(task)):
             self.current_sweep(task)
             raise UserError(f"{task!r} has no ensemble yet. Run `orchestrator ensemble {task}`.")
@@ -297,7 +297,7 @@ class Workspace:
 
     @contextmanager
     def working(self, task: str) -> Iterator[None]:
-        """Keeps what this command reads and writes from being freed, once killed ones' drafts are gone."""
+        """Deletes killed commands' temporary files, then holds a lease on what this one reads and writes."""
         # Before anything is written, since they may be what fills the disk.
         with self.leases.frozen:
             for temporary in self.abandoned_temporaries():

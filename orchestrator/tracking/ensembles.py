@@ -11,7 +11,7 @@ from orchestrator.storage.files import atomic, read_json
 from orchestrator.storage.sweeps import Sweep
 from orchestrator.storage.workspace import Workspace
 from orchestrator.tracking.database import repair_database
-from orchestrator.tracking.experiment import Experiment, Point, safe_name
+from orchestrator.tracking.experiment import Experiment, Point, mlflow_name
 from orchestrator.tracking.models import local_folder, log_model
 from orchestrator.tracking.ownership import writing
 from orchestrator.tracking.store import cause_of, left_behind, long_waits, named_server, short_waits
@@ -96,7 +96,7 @@ def _record(experiment: Experiment, result: "Result", report: Path | None, regis
     with _run(experiment, result.path, result.stored_json(), parameters, report) as run:
         with long_waits():
             for name, figure in plots(result):
-                experiment.client.log_figure(run, figure, f"plots/{safe_name(name)}.png")
+                experiment.client.log_figure(run, figure, f"plots/{mlflow_name(name)}.png")
         return log_model(experiment, run, result.path, register_as)
 
 
@@ -142,8 +142,8 @@ def _metrics(scores: dict[str, Any]) -> Iterator[Point]:
 
 def _points(prefix: str, scores: dict[str, Any], measures: Iterable[str]) -> Iterator[Point]:
     for target, score in scores["estimate"].items():
-        yield f"{prefix}estimate.{safe_name(target)}", score, 0
+        yield f"{prefix}estimate.{mlflow_name(target)}", score, 0
     for split, targets in scores["heldout"].items():
         for target, measured in targets.items():
             for part in measures:
-                yield f"{prefix}{safe_name(split)}.{safe_name(target)}.{part}", measured[part], 0
+                yield f"{prefix}{mlflow_name(split)}.{mlflow_name(target)}.{part}", measured[part], 0

@@ -38,7 +38,7 @@ class Experiment:
             self._owner = {"workspace": workspace_key(workspace)} if named_server() else {}
         self.workspace, self.task = workspace, sweep.task
         design = sweep.design
-        self.sweep_key = sweep_key(sweep)
+        self.sweep_tag = sweep_tag(sweep)
         self.provenance = {
             "data_hash": design.data_hash,
             "seed": design.seed,
@@ -48,7 +48,7 @@ class Experiment:
         self.versions["version.python"] = platform.python_version()
 
     def start(self, name: str, kind: str, tags: Mapping[str, str], started: float | None = None) -> str:
-        every_tag = {"kind": kind, "sweep": self.sweep_key, **self._owner, **self.versions, **tags}
+        every_tag = {"kind": kind, "sweep": self.sweep_tag, **self._owner, **self.versions, **tags}
         run = self.client.create_run(self.id, started and milliseconds(started), every_tag, name)
         return str(run.info.run_id)
 
@@ -105,11 +105,11 @@ class Experiment:
         return str(found.experiment_id)
 
 
-def sweep_key(sweep: Sweep) -> str:
+def sweep_tag(sweep: Sweep) -> str:
     return digest(str(sweep.folder)) if named_server() else sweep.folder.name
 
 
-def safe_name(name: str) -> str:
+def mlflow_name(name: str) -> str:
     """A user's name in the few characters that MLflow allows. Different names stay different."""
     plain = re.sub(r"[^\w-]+", "_", name)[:LONGEST_NAME]
     return plain if plain == name else f"{plain}-{digest(name)[:4]}"

@@ -51,7 +51,7 @@ PACKAGE = Path(__file__).resolve().parents[1]
 MODEL_NAME = r"\w([\w .-]{0,200}\w)?"
 
 
-def write_model(ensemble: Path, place: Path, logged: LoggedModel) -> None:
+def write_model(ensemble: Path, destination: Path, logged: LoggedModel) -> None:
     manifest = Manifest.read(ensemble)
     files = [path for path in ensemble.rglob("*") if path.is_file() and path != ensemble / SCORES]
     described = Model(
@@ -64,7 +64,7 @@ def write_model(ensemble: Path, place: Path, logged: LoggedModel) -> None:
         model_size_bytes=sum(path.stat().st_size for path in files),
     )
     mlflow.pyfunc.save_model(
-        str(place),
+        str(destination),
         loader_module=model_loader.__name__,
         code_paths=[str(PACKAGE)],
         mlflow_model=described,
@@ -72,11 +72,11 @@ def write_model(ensemble: Path, place: Path, logged: LoggedModel) -> None:
         pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in REQUIREMENTS],
     )
     # MLflow copies the code with the modes that it was installed with. What it writes follows the umask.
-    code = place / "code"
+    code = destination / "code"
     for path in code.rglob("*"):
-        shutil.copymode(code if path.is_dir() else place / "MLmodel", path)
+        shutil.copymode(code if path.is_dir() else destination / "MLmodel", path)
     for path in files:
-        link_or_copy(path, place / model_loader.ENSEMBLE / path.relative_to(ensemble))
+        link_or_copy(path, destination / model_loader.ENSEMBLE / path.relative_to(ensemble))
 
 
 def signature(manifest: Manifest) -> ModelSignature:
@@ -118,8 +118,10 @@ def log_model(experiment: Experiment, run_id: str, folder: Path, register_as: st
 
 def _logged(experiment: Experiment, key: str) -> LoggedModel | None:
     for model in experiment.client.search_logged_models([experiment.id], f"tags.content = '{key}'"):
-        place = local_folder(model.artifact_location)
-        if model.status == "READY" and (place is None or model.tags.get("files") == _fingerprint(place)):
+        destination = local_folder(model.artifact_location)
+        if model.status == "READY" and (
+            destination is None or model.tags.get("files") == _fingerprint(destination)
+        ):
             return model
     return None
 
@@ -132,9 +134,9 @@ def _log(experiment: Experiment, run_id: str, folder: Path, key: str) -> LoggedM
     )
     status = "FAILED"
     try:
-        if place := local_folder(model.artifact_location):
-            write_model(folder, place, model)
-            client.set_logged_model_tags(model.model_id, {"files": _fingerprint(place)})
+        if destination := local_folder(model.artifact_location):
+            write_model(folder, destination, model)
+            client.set_logged_model_tags(model.model_id, {"files": _fingerprint(destination)})
         else:
             # Beside the folder, where hard links to it can be made.
             with tempfile.TemporaryDirectory(prefix=".draft-", dir=folder.parent) as temporary:
@@ -147,10 +149,10 @@ def _log(experiment: Experiment, run_id: str, folder: Path, key: str) -> LoggedM
     return model
 
 
-def _fingerprint(place: Path) -> str:
+def _fingerprint(destination: Path) -> str:
     """It changes when a file is cut or deleted, and not with the bytecode that loading leaves."""
-    files = (path for path in place.rglob("*") if path.is_file() and path.suffix != ".pyc")
-    return digest({path.relative_to(place).as_posix(): path.stat().st_size for path in files})
+    files = (path for path in destination.rglob("*") if path.is_file() and path.suffix != ".pyc")
+    return digest({path.relative_to(destination).as_posix(): path.stat().st_size for path in files})
 
 
 def local_folder(location: str) -> Path | None:

@@ -46,8 +46,8 @@ def hide_credentials(text: str) -> str:
     # A user name may be a token, and a driver may take its password from the query.
     secrets = {_user_part(uri), *re.findall(r"[?&;][^=&;]*=([^&;]*)", uri)}
     secrets |= {unquote(secret) for secret in secrets}
-    # A parser that trips over one of these characters quotes the piece before or after it.
-    secrets |= {piece for secret in secrets for piece in re.split(r"[:/?#@\[\]\\\s]", secret)}
+    # A parser that trips over one of these characters quotes the part before or after it.
+    secrets |= {fragment for secret in secrets for fragment in re.split(r"[:/?#@\[\]\\\s]", secret)}
     secrets |= {quote(secret) for secret in secrets} | {repr(secret)[1:-1] for secret in secrets}
     for secret in sorted(filter(None, secrets), key=len, reverse=True):
         # Not inside a word, or a short one would garble the message.

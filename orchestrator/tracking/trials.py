@@ -14,7 +14,7 @@ from orchestrator.storage.records import FoldReport, Trial
 from orchestrator.storage.sweeps import Sweep
 from orchestrator.storage.workspace import Workspace
 from orchestrator.targets import Targets
-from orchestrator.tracking.experiment import Experiment, Point, milliseconds, safe_name, sweep_key
+from orchestrator.tracking.experiment import Experiment, Point, milliseconds, mlflow_name, sweep_tag
 from orchestrator.tracking.ownership import writing
 
 PARENT = "mlflow.parentRunId"
@@ -106,7 +106,7 @@ class TrialRuns:
     def __init__(self, experiment: Experiment, sweep: Sweep) -> None:
         self.experiment, self.client, self.sweep = experiment, experiment.client, sweep
         self._recorded: dict[int, _Recorded] = {}
-        runs = experiment.runs(f"tags.kind = 'trial' and tags.sweep = '{experiment.sweep_key}'", True)
+        runs = experiment.runs(f"tags.kind = 'trial' and tags.sweep = '{experiment.sweep_tag}'", True)
         # A request that timed out may still make its run, after another was made in its place.
         for run in sorted(runs, key=_progress, reverse=True):
             number, found = int(run.data.tags["trial"]), _Recorded.found(run)
@@ -201,7 +201,7 @@ def _tags(trial: Trial) -> dict[str, str]:
 
 def metric_names(targets: Targets) -> dict[str, str]:
     """Parameters that say what a run's scores are of."""
-    return {f"metric.{safe_name(target.name)}": metric_setting(target) for target in targets.scored}
+    return {f"metric.{mlflow_name(target.name)}": metric_setting(target) for target in targets.scored}
 
 
 def _metrics(trial: Trial, reports: list[FoldReport], folds_recorded: int) -> list[Point]:
@@ -209,7 +209,7 @@ def _metrics(trial: Trial, reports: list[FoldReport], folds_recorded: int) -> li
         return []
     return [
         *(("score", trial.history[fold], fold + 1) for fold in range(folds_recorded, done)),
-        *((f"score.{safe_name(name)}", score, done) for name, score in trial.target_scores.items()),
+        *((f"score.{mlflow_name(name)}", score, done) for name, score in trial.target_scores.items()),
         ("training_seconds", sum(report.seconds for report in reports), done),
     ]
 
@@ -262,6 +262,6 @@ def _record(runs: TrialRuns, trials: Iterable[Trial]) -> Iterator[None]:
 
 
 def _left_running(experiment: Experiment, kind: str) -> list[Run]:
-    ours = {sweep_key(sweep) for sweep in experiment.workspace.sweeps_of(experiment.task)}
+    ours = {sweep_tag(sweep) for sweep in experiment.workspace.sweeps_of(experiment.task)}
     runs = experiment.runs(f"attributes.status = 'RUNNING' and tags.kind = '{kind}'")
     return [run for run in runs if run.data.tags.get("sweep") in ours]

@@ -88,7 +88,7 @@ class Checkpoint:
         try:
             arrays = as_arrays(tensors)
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            # In a draft folder, so that a kill leaves none of safetensors' own temporary files outside one.
+            # In a temporary folder, so that cleaning up after a kill finds safetensors' own files too.
             with TemporaryDirectory(prefix=".draft-", dir=self.path.parent) as folder:
                 temporary = Path(folder) / self.path.name
                 write_arrays(

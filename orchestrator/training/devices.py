@@ -17,7 +17,7 @@ class Hardware:
     device: torch.device
     precision: torch.dtype
     # Where the process runs, for the record.
-    place: str = ""
+    location: str = ""
 
     @classmethod
     def detect(cls) -> "Hardware":

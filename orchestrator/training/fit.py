@@ -93,7 +93,7 @@ def fit(
 ) -> list[tuple[int, float]]:
     """Train in place, from where `checkpoint` left off, and return the loss curve.
 
-    `on_progress` hears the share done after each step, and may raise to stop.
+    `on_progress` is called with the fraction complete after each step, and may raise to stop.
     """
     steps_per_epoch = -(-recipe.drawn_per_epoch(len(examples.rows)) // recipe.batch_size)
     steps = recipe.epochs * steps_per_epoch

@@ -1,4 +1,4 @@
-"""Running a batch in smaller pieces when memory runs out."""
+"""Running a batch as micro-batches when memory runs out."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -23,7 +23,7 @@ REMEDY = "tune fewer layers, or use a smaller encoder or fewer workers"
 
 
 class TooLargeError(Exception):
-    """Memory ran out, and smaller steps cannot help."""
+    """Memory ran out, and smaller micro-batches cannot help."""
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -54,7 +54,7 @@ class MicroBatcher:
         self._most_tokens: int | None = None
 
     def run(self, lengths: Indices, work: Callable[[list[slice]], Result]) -> Result:
-        """`work` gets the pieces of a batch whose rows have `lengths`, and starts afresh on smaller ones."""
+        """`work` gets the micro-batches of rows with these `lengths`, and starts afresh on smaller ones."""
         longest = int(lengths.max())
         while True:
             micro_batches = self._cut(len(lengths), longest)
@@ -75,6 +75,4 @@ class MicroBatcher:
     def _cut(self, rows: int, longest: int) -> list[slice]:
         most_rows = rows if self._most_tokens is None else max(1, self._most_tokens // longest)
         count = min(rows, max(self._least, -(-rows // most_rows)))
-        return [
-            slice(*ends) for ends in pairwise(rows * micro_batch // count for micro_batch in range(count + 1))
-        ]
+        return [slice(*ends) for ends in pairwise(rows * index // count for index in range(count + 1))]

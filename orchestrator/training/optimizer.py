@@ -42,9 +42,9 @@ class AdamW:
         """All of its state: the schedule depends on the step's number alone."""
         kinds = {"mean": self.means, "square": self.squares, "updates": self.updates}
         return {
-            f"{kind}.{place}": tensor
+            f"{kind}.{index}": tensor
             for kind, tensors in kinds.items()
-            for place, tensor in enumerate(tensors.values())
+            for index, tensor in enumerate(tensors.values())
         }
 
     @torch.no_grad()
@@ -64,13 +64,13 @@ class AdamW:
                 amsgrad=False,
                 beta1=0.9,
                 beta2=0.999,
-                lr=group["lr"] * self._share_of_rate(number),
+                lr=group["lr"] * self._rate_factor(number),
                 weight_decay=group["weight_decay"],
                 eps=1e-8,
                 maximize=False,
             )
 
-    def _share_of_rate(self, step: int) -> float:
+    def _rate_factor(self, step: int) -> float:
         if self._recipe.schedule == "constant":
             return 1.0
         warmup = max(1, round(WARMUP_SHARE * self._steps))

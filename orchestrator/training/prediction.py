@@ -28,14 +28,14 @@ def predict(
     probabilities = np.empty((len(rows), network.columns), dtype=np.float32)
     lengths = inputs.lengths[rows]
 
-    def fill(places: Indices, cuts: list[slice]) -> None:
+    def fill(indices: Indices, cuts: list[slice]) -> None:
         for cut in cuts:
-            batch = inputs.batch(rows[places[cut]]).to(hardware.device)
-            probabilities[places[cut]] = network.probabilities(batch).cpu().numpy()
+            batch = inputs.batch(rows[indices[cut]]).to(hardware.device)
+            probabilities[indices[cut]] = network.probabilities(batch).cpu().numpy()
 
     with torch.no_grad(), hardware.autocast():
-        for places in inference_batches(np.arange(len(rows)), lengths):
-            batcher.run(lengths[places], partial(fill, places))
+        for indices in inference_batches(np.arange(len(rows)), lengths):
+            batcher.run(lengths[indices], partial(fill, indices))
             on_progress(1.0)
     if any(np.isnan(probabilities[:, output.columns]).any() for output in network.outputs):
         raise DivergedError("the trained model gives NaN; lower the learning rate")

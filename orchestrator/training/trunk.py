@@ -89,15 +89,15 @@ class Trunk:
         pooled = _empty_vectors(self.encoder, len(rows))
 
         def fill(batch: Indices, cuts: list[slice]) -> None:
-            for places in (batch[cut] for cut in cuts):
-                output = self.states(rows[places])
+            for indices in (batch[cut] for cut in cuts):
+                output = self.states(rows[indices])
                 mask = output.mask.cpu()
                 if states is not None:
-                    positions = (starts[places, None] + np.arange(mask.shape[1]))[mask.numpy()]
+                    positions = (starts[indices, None] + np.arange(mask.shape[1]))[mask.numpy()]
                     states[positions] = self.rounded(output.inputs).cpu()[mask].numpy()
                 normed = self._top(output)
                 for name, vectors in pooled.items():
-                    vectors[places] = self.rounded(POOLINGS[name](normed, output.mask)).cpu().numpy()
+                    vectors[indices] = self.rounded(POOLINGS[name](normed, output.mask)).cpu().numpy()
 
         batches = inference_batches(np.arange(len(rows)), lengths)
         for done, batch in enumerate(batches, 1):
@@ -164,9 +164,9 @@ class TrunkStates:
     def batch(self, rows: Indices) -> Batch:
         mask = padding_mask(self.lengths[rows])
         states = np.zeros((*mask.shape, self.files[0].shape[1]), self.files[0].dtype)
-        for place, row in enumerate(rows):
+        for index, row in enumerate(rows):
             start, length = self.start[row], self.lengths[row]
-            states[place, :length] = self.files[self.chunk[row]][start : start + length]
+            states[index, :length] = self.files[self.chunk[row]][start : start + length]
         return Batch(torch.from_numpy(states).float(), mask)
 
 

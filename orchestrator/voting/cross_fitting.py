@@ -71,8 +71,8 @@ class Tuner:
             return Ballot(probabilities, self.thresholds()[columns])
         if (key := key_of(rows)) not in self._by_part:
             self._by_part[key] = np.stack(list(self._without_each_part(rows)))
-        places = reduce(add, (part * np.int8(place) for place, part in enumerate(self._parts(rows))))
-        return Ballot(probabilities, self._by_part[key][:, columns].take(places[rows], axis=0))
+        indices = reduce(add, (part * np.int8(index) for index, part in enumerate(self._parts(rows))))
+        return Ballot(probabilities, self._by_part[key][:, columns].take(indices[rows], axis=0))
 
     def scores(self, rows: Mask | None = None) -> dict[str, Scores]:
         """Cross-fitted, and as a vote of this model alone would score."""
@@ -93,9 +93,9 @@ class Tuner:
         parts = [part for fold in range(MOST_PARTS) if (part := rows & (self._folds == fold)).any()]
         if len(parts) > 1:
             return parts
-        pieces = np.full(len(rows), -1)
-        pieces[rows] = parts_of(np.zeros(np.count_nonzero(rows), dtype=np.int64))
-        return [pieces == piece for piece in range(pieces.max(initial=0) + 1)]
+        assigned = np.full(len(rows), -1)
+        assigned[rows] = parts_of(np.zeros(np.count_nonzero(rows), dtype=np.int64))
+        return [assigned == number for number in range(assigned.max(initial=0) + 1)]
 
     def _without_each_part(self, rows: Mask) -> Iterator[Vector]:
         parts = self._parts(rows)
@@ -126,9 +126,9 @@ class Tuner:
         thresholds = np.full(self.targets.width, UNTUNED, dtype=np.float32)
         if not splits:
             return thresholds
-        for place, (target, options) in enumerate(zip(self.targets.scored, self._fitted(rows), strict=True)):
+        for index, (target, options) in enumerate(zip(self.targets.scored, self._fitted(rows), strict=True)):
             if target.metric in MEAN_F1:
-                counts = np.sum([self._counted(*split)[place] for split in splits], axis=0)
+                counts = np.sum([self._counted(*split)[index] for split in splits], axis=0)
                 scores = f1(*counts).sum(axis=1)
             else:
                 scores = np.array(list(self._option_scores(target, len(options), splits)))

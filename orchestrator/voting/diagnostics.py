@@ -80,7 +80,7 @@ class Dispute:
     target: Target
     # For a multi-label target, the disputed label; `given` and `voted` are then 0 or 1.
     label: str | None
-    # Places in the target's labels.
+    # Indices into the target's labels.
     given: int
     voted: int
     # The members' mean probability of what they voted for.
@@ -98,13 +98,13 @@ def disputes(targets: Targets, truth: Matrix, ballots: Sequence[Ballot]) -> list
             found += _contradicted(target, None, truth[:, own], vote.shares[:, own], means[:, own])
             continue
         several = target.kind == "multilabel"
-        for place, column in enumerate(range(own.start, own.stop)):
+        for index, column in enumerate(range(own.start, own.stop)):
             shares = vote.shares[:, column]
             if several:
                 # Nobody's vote for a label stands where its parent's vote rules the label out.
                 shares = np.where((shares == 1) & (gated[:, column] == 0), np.float32(0.5), shares)
             sides = (np.stack([1 - yes, yes], axis=1) for yes in (truth[:, column], shares, means[:, column]))
-            found += _contradicted(target, target.labels[place] if several else None, *sides)
+            found += _contradicted(target, target.labels[index] if several else None, *sides)
     return sorted(found, key=lambda dispute: (-dispute.confidence, dispute.row))
 
 
@@ -120,7 +120,7 @@ def _contradicted(
     usual = np.bincount(given, means[rows, given], truth.shape[1]) / support
     confidence = means[rows, voted]
     sure = (shares[rows, voted] == 1) & (confidence >= np.maximum(usual[voted], LEAST_CONFIDENCE) - 1e-6)
-    for place in np.flatnonzero(sure & (given != voted) & (recall[given] >= LEAST_RECALL)):
+    for index in np.flatnonzero(sure & (given != voted) & (recall[given] >= LEAST_RECALL)):
         yield Dispute(
-            int(rows[place]), target, label, int(given[place]), int(voted[place]), float(confidence[place])
+            int(rows[index]), target, label, int(given[index]), int(voted[index]), float(confidence[index])
         )

@@ -76,12 +76,12 @@ def paired_test(observed: float, ours: Draws, theirs: Draws) -> Difference:
 
 def draws_of_size(outcome: Outcomes, size: int, generator: np.random.Generator, resamples: int) -> Draws:
     """Scores of resamples of another size than the rows' own."""
-    places = np.flatnonzero(outcome.scored_rows)
-    units = sparse.csr_array(_counted(outcome)[:, places]).astype(np.float64)
+    indices = np.flatnonzero(outcome.scored_rows)
+    units = sparse.csr_array(_counted(outcome)[:, indices]).astype(np.float64)
     draws = []
     for _ in range(resamples):
-        drawn = np.bincount(generator.integers(len(places), size=size), minlength=len(places))
-        draws.append(_score(outcome, (units @ drawn)[:, None], partial(_rows, places, drawn[None])))
+        drawn = np.bincount(generator.integers(len(indices), size=size), minlength=len(indices))
+        draws.append(_score(outcome, (units @ drawn)[:, None], partial(_rows, indices, drawn[None])))
     return np.concatenate(draws)
 
 
@@ -107,26 +107,26 @@ def _score(outcome: Outcomes, totals: NDArray[np.float64], rows_of: Callable[[in
         return evaluate(outcome.target, outcome.predictions(counts, rows))
 
     draws = np.full(totals.shape[1], np.nan)
-    for place in np.flatnonzero(totals[-1]).tolist():
+    for index in np.flatnonzero(totals[-1]).tolist():
         with suppress(MetricError):
-            draws[place] = score(totals[:, place], partial(rows_of, place))
+            draws[index] = score(totals[:, index], partial(rows_of, index))
     # A resample of very few rows may have no score, as kappa has none for one class. It stands as the sample.
     if (undefined := np.isnan(draws)).any():
         draws[undefined] = score(_counted(outcome).sum(axis=1), None)
     return draws
 
 
-def _rows(places: Indices, drawn: Indices, resample: int) -> Indices:
-    return np.repeat(places, drawn[resample])
+def _rows(indices: Indices, drawn: Indices, resample: int) -> Indices:
+    return np.repeat(indices, drawn[resample])
 
 
 def _resample(scored: list[Outcomes], rows: Mask | slice, seed: int, resamples: int) -> list[Draws]:
     blocks = [_counted(outcome)[:, rows] for outcome in scored]
     ends = np.cumsum([len(block) for block in blocks])[:-1]
-    places = np.arange(len(scored[0].scored_rows))[rows]
+    indices = np.arange(len(scored[0].scored_rows))[rows]
     batches = [
         [
-            _score(outcome, own, partial(_rows, places[units], drawn))
+            _score(outcome, own, partial(_rows, indices[units], drawn))
             for outcome, own in zip(scored, np.split(totals, ends), strict=True)
         ]
         for totals, units, drawn in _totals(np.concatenate(blocks), np.random.default_rng(seed), resamples)

@@ -1,4 +1,4 @@
-"""Which trials vote, and what that choice is worth on rows that had no part in it."""
+"""Which trials vote, and how that choice scores on rows that had no part in it."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace

@@ -100,15 +100,15 @@ def _gains(
     """The change in the sum of F1 as `label` takes rows of the `actual` classes from `losers`, one by one."""
     # Small integers get a radix sort.
     by_loser = np.argsort(losers.astype(np.min_scalar_type(len(support))), kind="stable")
-    loser, places = losers[by_loser], np.arange(len(losers))
+    loser, indices = losers[by_loser], np.arange(len(losers))
     was_hit = actual[by_loser] == loser
-    first = np.maximum.accumulate(np.where(loser != np.roll(loser, 1), places, 0))
+    first = np.maximum.accumulate(np.where(loser != np.roll(loser, 1), indices, 0))
     earlier_hits = np.cumsum(was_hit) - was_hit
-    own_hits, own_chosen = hits[loser] - earlier_hits + earlier_hits[first], chosen[loser] - places + first
+    own_hits, own_chosen = hits[loser] - earlier_hits + earlier_hits[first], chosen[loser] - indices + first
     steps = np.empty(len(losers))
     steps[by_loser] = f1(own_hits - was_hit, own_chosen - 1, support[loser])
     steps[by_loser] -= f1(own_hits, own_chosen, support[loser])
-    own = f1(hits[label] + np.cumsum(actual == label), chosen[label] + places + 1, support[label])
+    own = f1(hits[label] + np.cumsum(actual == label), chosen[label] + indices + 1, support[label])
     return np.asarray(np.cumsum(steps) + own)
 
 

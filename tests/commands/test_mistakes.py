@@ -40,7 +40,7 @@ def in_an_empty_folder(tmp_path, monkeypatch):
         ("sweep demo --address http://127.0.0.1:8265", ["not the HOST:PORT", "ray job submit"]),
         ("sweep demo --address auto --workspace runtime_resources/runs", ["deletes when the job ends"]),
         ("sweep missing.csv --text body --label queue", ["missing.csv"]),
-        ("ensemble", ["Nothing has been swept", "orchestrator.sweep"]),
+        ("ensemble", ["Nothing has been swept", "orchestrator sweep"]),
         ("status demo", ["Nothing has been swept for 'demo'"]),
         ("ui", ["Nothing has been swept"]),
         ("predict demo in.csv -o out.csv", ["Nothing has been swept for 'demo'"]),

@@ -1,4 +1,4 @@
-"""What an empty label cell means: beside ticks, lists and joined names, and to the hold-out."""
+"""What an empty label cell means: beside check marks, lists and joined names, and to the hold-out."""
 
 import json
 from pathlib import Path
@@ -38,22 +38,22 @@ def typed(cells, flags="", name="t.jsonl"):
     return load_corpus(task(f"{name} --label label {flags}"), Path())
 
 
-@pytest.mark.parametrize("tick", ["1", "x", "TRUE", "✓"])
+@pytest.mark.parametrize("mark", ["1", "x", "TRUE", "✓"])
 @pytest.mark.parametrize("labels", ["--label a --label b --label c", "--label a,b,c"])
-def test_a_blank_beside_ticks_is_a_negative(tick, labels):
-    write("test.csv", ["text,a,b,c", f"s,,,{tick}", "t,,,"])
+def test_a_blank_beside_check_marks_is_a_negative(mark, labels):
+    write("test.csv", ["text,a,b,c", f"s,,,{mark}", "t,,,"])
     flags = f"{labels} --test test.csv"
-    direct = load(["text,a,b,c", f"p,{tick},,{tick}", f"q,,{tick},", "r,,,"], flags)
+    direct = load(["text,a,b,c", f"p,{mark},,{mark}", f"q,,{mark},", "r,,,"], flags)
     for corpus in (direct, stored(f"t.csv {flags}")):
         assert_array_equal(corpus.train.labels, [[1, 0, 1], [0, 1, 0], [0, 0, 0]])
         assert_array_equal(corpus.heldout["test"].labels, [[0, 0, 1], [0, 0, 0]])
         assert "test.csv: read 5 empty cells of labels as '0'" in noted(corpus)
 
 
-@pytest.mark.parametrize(("tick", "other"), [("1", "0"), ("X", "0"), ("yes", "no")])
-def test_one_column_of_ticks(tick, other):
-    corpus = load(lines([tick, tick, "", "?"]), "--label label --metric f1 --missing ?")
-    assert corpus.targets["label"].labels == (other, tick)
+@pytest.mark.parametrize(("mark", "other"), [("1", "0"), ("X", "0"), ("yes", "no")])
+def test_one_column_of_check_marks(mark, other):
+    corpus = load(lines([mark, mark, "", "?"]), "--label label --metric f1 --missing ?")
+    assert corpus.targets["label"].labels == (other, mark)
     assert_array_equal(corpus.train.labels[:, 0], [1, 1, 0, NAN])
 
 
@@ -63,7 +63,7 @@ def test_a_blank_child_is_a_negative_only_where_it_applies():
     assert_array_equal(corpus.train.labels, [[1, 1], [1, 0], [0, NAN], [NAN, NAN]])
 
 
-def test_a_test_file_with_no_tick_is_unlabelled():
+def test_a_test_file_with_no_check_mark_is_unlabelled():
     write("test.csv", lines(["", ""]))
     with pytest.raises(UserError, match=r"test\.csv has no labels"):
         load(lines(["x", ""]), "--label label --test test.csv")
@@ -142,7 +142,7 @@ def test_a_few_joined_cells_do_not_decide_the_kind():
 
 
 def test_the_cap_on_the_hold_out_counts_labelled_rows(monkeypatch):
-    monkeypatch.setattr(folds, "DEFAULT_MOST", 50)
+    monkeypatch.setattr(folds, "MOST_HOLDOUT_ROWS", 50)
     corpus = load(lines([*"ab" * 50, *[""] * 900]))
     assert len(corpus.heldout["test"]) == 20
     assert "20 rows of 100 labelled (20%)" in noted(corpus)

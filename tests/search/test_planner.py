@@ -29,7 +29,7 @@ def heads(tiny):
     }
 
 
-def test_poor_trials_are_pruned_and_optuna_hears_of_all(tmp_path, made_up_data, heads):
+def test_poor_trials_are_pruned_and_optuna_records_all(tmp_path, made_up_data, heads):
     sweep = run_trials(plan(tmp_path, "pcl_sub1", made_up_data, heads, trials=12)).sweep
     trials = sweep.trials()
     pruned = [trial for trial in trials if trial.state == "pruned"]

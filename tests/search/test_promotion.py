@@ -14,7 +14,7 @@ from orchestrator.storage.records import Trial
 from orchestrator.targets import Target, Targets
 from tests.sweeping import plan, run_trials, write_space
 
-RUNGS = [{"tuned_layers": 1, "epochs": 40}, {"tuned_layers": 2, "epochs": 400}]
+STEPS = [{"tuned_layers": 1, "epochs": 40}, {"tuned_layers": 2, "epochs": 400}]
 
 
 @pytest.fixture
@@ -25,7 +25,7 @@ def settled(tmp_path, tiny, made_up_data, monkeypatch):
     heads = {"encoder": tiny["bert"], "tuned_layers": 0, "trunk_share": 0.34, "pooling": "mean", "epochs": 4}
     heads["learning_rate"] = {"low": 0.01, "high": 0.03}
 
-    def planned(trials=None, promote=RUNGS, changed=None, **others):
+    def planned(trials=None, promote=STEPS, changed=None, **others):
         drawn = heads | (changed or {})
         return plan(tmp_path, "pcl_sub1", made_up_data, drawn, trials, promote=promote, **others)
 
@@ -33,43 +33,43 @@ def settled(tmp_path, tiny, made_up_data, monkeypatch):
     return planned
 
 
-def seconds_of(planner, rung):
-    return planner.seconds_for([planner.job_builder.jobs(99, replace(planner.trials[0].recipe, **rung))])
+def seconds_of(planner, step):
+    return planner.seconds_for([planner.job_builder.jobs(99, replace(planner.trials[0].recipe, **step))])
 
 
-def test_the_best_recipes_take_turns_on_the_highest_rung_that_leaves_room(settled):
+def test_the_best_recipes_take_turns_on_the_largest_step_that_leaves_room(settled):
     planner = settled()
-    ample = 10 * seconds_of(planner, RUNGS[1])
+    ample = 10 * seconds_of(planner, STEPS[1])
     first, second = planner.next(ample).trial, planner.next(ample).trial
     best = max(planner.trials[number].score for number in range(3))
     parents = [planner.trials[int(each.origin.removeprefix("promoted-"))] for each in (first, second)]
     assert parents[0].score == best and parents[0] != parents[1]
-    assert [first.recipe, second.recipe] == [replace(parent.recipe, **RUNGS[1]) for parent in parents]
+    assert [first.recipe, second.recipe] == [replace(parent.recipe, **STEPS[1]) for parent in parents]
 
 
-@pytest.mark.parametrize(("rung", "times", "layers"), [(1, 2.3, 2), (1, 2.1, 1), (0, 1.2, 1), (0, 1.05, 0)])
-def test_a_shorter_budget_buys_a_lower_rung_or_none(settled, rung, times, layers):
+@pytest.mark.parametrize(("step", "times", "layers"), [(1, 2.3, 2), (1, 2.1, 1), (0, 1.2, 1), (0, 1.05, 0)])
+def test_a_shorter_budget_buys_a_smaller_step_or_none(settled, step, times, layers):
     planner = settled()
-    assert planner.next(times * seconds_of(planner, RUNGS[rung])).trial.recipe.tuned_layers == layers
+    assert planner.next(times * seconds_of(planner, STEPS[step])).trial.recipe.tuned_layers == layers
 
 
 def test_drawn_recipes_first_get_their_trials_and_their_share_of_the_time(settled, monkeypatch):
     assert not is_promoted(settled().next().trial)
     planner = settled()
     spent = sum(planner.sweep.fold_report(n, f).seconds for n in range(3) for f in range(3))
-    trials, ladder = planner.trials.values(), promotion.Promoter(planner.sweep, planner.space)
+    trials, promoter = planner.trials.values(), promotion.Promoter(planner.sweep, planner.space)
     monkeypatch.setattr(promotion, "SETTLING_SHARE", 0.2)
-    assert ladder.is_due(trials, 3.9 * spent) and not ladder.is_due(trials, 4.1 * spent)
+    assert promoter.is_due(trials, 3.9 * spent) and not promoter.is_due(trials, 4.1 * spent)
     monkeypatch.setattr(promotion, "SETTLING_TRIALS", 4)
-    assert not ladder.is_due(trials, 0)
+    assert not promoter.is_due(trials, 0)
 
 
 def test_an_interrupted_promotion_is_finished_first_and_never_repeated(settled):
-    rungs = [{"tuned_layers": "all", "epochs": 5}]
-    begun = settled(promote=rungs).next(1e6).trial
-    finished = run_trials(settled(4, rungs)).sweep.trials()[3]
+    steps = [{"tuned_layers": "all", "epochs": 5}]
+    begun = settled(promote=steps).next(1e6).trial
+    finished = run_trials(settled(4, steps)).sweep.trials()[3]
     assert (finished.recipe, finished.state) == (begun.recipe, "complete")
-    planner = settled(promote=rungs)
+    planner = settled(promote=steps)
     later = [planner.next(1e6).trial for _ in range(3)]
     assert [is_promoted(trial) for trial in later] == [True, True, False]
     assert len({trial.recipe for trial in planner.trials.values()}) == 7
@@ -88,7 +88,7 @@ def test_an_encoder_that_a_longer_budget_brings_in_is_tried_before_any_promotion
     assert first.recipe.encoder == tiny["roberta"] and is_promoted(second)
 
 
-def test_a_rung_that_is_no_step_up_is_not_taken(settled):
+def test_a_promotion_that_costs_no_more_is_not_taken(settled):
     assert not is_promoted(settled(promote=[{"epochs": 1}]).next(1e6).trial)
 
 
@@ -100,12 +100,12 @@ def test_a_rung_that_is_no_step_up_is_not_taken(settled):
         ({"promote": [{"epochs": 2}], "recipes": [{"epochs": 1}]}, "promote: a space that lists `recipes`"),
     ],
 )
-def test_a_mistake_in_a_rung_is_named(tmp_path, others, message):
+def test_a_mistake_in_a_promotion_is_named(tmp_path, others, message):
     with pytest.raises(UserError, match=message):
         load_space(write_space(tmp_path, {"encoder": "any"}, **others), [])
 
 
-def test_a_trial_that_mends_the_leaders_mistakes_is_worth_more_than_a_copy_of_it():
+def test_a_trial_that_mends_the_leaders_mistakes_gains_more_than_a_copy_of_it():
     truth = np.float32([[1], [1], [1], [0], [0], [0]])
     # Each ranks one positive below every negative.
     leader = np.float32([[0.9], [0.9], [0.1], [0.2], [0.2], [0.2]])

@@ -68,7 +68,7 @@ def test_optunas_best_trial_is_the_leader_and_the_bonus_steers_only_the_sampler(
     study.tell(promoted)
     assert opened().stored.best_trial.user_attrs["number"] == 3
     assert [each.value for each in study.stored.trials] == [0.6, 0.5, 0.9, 0.7]
-    assert [each.value for each in study._worth_reading()] == pytest.approx([0.6, 0.7, 0.9])
+    assert [each.value for each in study._sampler_history()] == pytest.approx([0.6, 0.7, 0.9])
 
 
 def test_values_that_are_not_the_scores_are_corrected_in_every_study_and_all_else_is_kept(opened, tmp_path):

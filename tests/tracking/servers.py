@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from orchestrator.tracking.experiment import sweep_key
+from orchestrator.tracking.experiment import sweep_tag
 from orchestrator.tracking.trials import STATUSES
 from tests.commands.watching import PATIENCE
 
@@ -91,7 +91,7 @@ class MlflowServer:
 def runs_of(client, sweep, kind):
     """MLFLOW_TRACKING_URI must be as it was for the sweep."""
     experiment = client.get_experiment_by_name(sweep.task).experiment_id
-    query = f"tags.sweep = '{sweep_key(sweep)}' and tags.kind = '{kind}'"
+    query = f"tags.sweep = '{sweep_tag(sweep)}' and tags.kind = '{kind}'"
     return client.search_runs([experiment], query, max_results=50_000)
 
 

@@ -61,7 +61,7 @@ def gradients(monkeypatch):
 
 
 @pytest.mark.parametrize("exhaust", [exhaust_torch, exhaust_numpy, exhaust_gpu])
-def test_pieces_are_halved_until_they_fit_and_only_for_long_rows(exhaust):
+def test_micro_batches_are_halved_until_they_fit_and_only_for_long_rows(exhaust):
     micro_batches, tried, held = MicroBatcher(), [], weakref.WeakSet()
 
     def work(cuts):
@@ -83,7 +83,7 @@ def test_another_error_is_not_retried():
 
 
 @pytest.mark.parametrize("tuned_layers", [0, 1])
-def test_a_batch_in_pieces_has_the_same_gradient(new_fold, gradients, monkeypatch, tuned_layers):
+def test_a_batch_in_micro_batches_has_the_same_gradient(new_fold, gradients, monkeypatch, tuned_layers):
     fields = {"tuned_layers": tuned_layers, "epochs": 1, "pooling": "first", "loss": "weighted"}
     whole, job = trained(new_fold(**fields)), replace(new_fold(**fields), micro_batches=5)
     sizes = limit_rows(monkeypatch, Network, 1000)
@@ -112,7 +112,7 @@ def test_half_a_backward_pass_leaves_nothing_behind(new_fold, gradients, monkeyp
     torch.testing.assert_close(gradients[2:], gradients[:2], atol=1e-5, rtol=0)
 
 
-def test_the_trunk_is_run_in_pieces(new_fold, monkeypatch):
+def test_the_trunk_is_run_in_micro_batches(new_fold, monkeypatch):
     sizes = limit_rows(monkeypatch, Bert, 40)
     # A length of its own, so that its trunk is not there yet.
     in_micro_batches = trained(new_fold(max_tokens=31))

@@ -36,10 +36,10 @@ def clock(monkeypatch):
 
 
 def kill(job, reports, hardware=FP32, each=lambda: None):
-    """Stops the job at that check-in, and returns its progress file."""
+    """Stops the job at that progress callback, and returns its checkpoint file."""
     calls = count(1)
 
-    def on_progress(share):
+    def on_progress(fraction):
         each()
         if next(calls) == reports:
             raise KilledError
@@ -152,7 +152,7 @@ def test_a_worker_with_another_precision_carries_on(new_fold, long_epochs, first
     assert trained(job, second).report.resumed_epochs == 1
 
 
-def test_with_no_room_for_progress_the_fold_still_ends(new_fold, long_epochs, tmp_path):
+def test_with_no_room_for_a_checkpoint_the_fold_still_ends(new_fold, long_epochs, tmp_path):
     whole, job = new_fold(), new_fold()
     expected, limits = trained(whole), resource.getrlimit(resource.RLIMIT_FSIZE)
     room = 2 * Sweep(whole.sweep).weights_file(whole.trial, 0).stat().st_size
@@ -168,7 +168,7 @@ def test_with_no_room_for_progress_the_fold_still_ends(new_fold, long_epochs, tm
     assert_identical(found, expected)
 
 
-def test_progress_gives_its_room_to_the_finished_fold(new_fold, long_epochs, monkeypatch):
+def test_a_checkpoint_gives_its_room_to_the_finished_fold(new_fold, long_epochs, monkeypatch):
     job = new_fold(tuned_layers=0)
     path = kill(job, 3)
 

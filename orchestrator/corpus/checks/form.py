@@ -30,8 +30,8 @@ _NUMBER = re.compile(r"\d\d+")
 _PLAIN_WORDS = re.compile(r"(?:[^\W_]|[ '’,.?!？！。，-])*")
 WORD = re.compile(r"[^\W_]+")
 
-Place = Literal["as a tag", "at the start", "at the end", "in the text"]
-PLACES: tuple[Place, ...] = get_args(Place)
+Position = Literal["as a tag", "at the start", "at the end", "in the text"]
+POSITIONS: tuple[Position, ...] = get_args(Position)
 
 _TAG_BEFORE = re.compile(r"(?:[#\[({<|=_]|[:=|]\s)\Z")
 _ENDS_A_SENTENCE = re.compile(r"[.?!]\s?\Z")
@@ -180,7 +180,7 @@ def sample(rows: Rows, order: Indices, share: float = 1) -> Rows:
 
 def _shared(text: str, other: str) -> int:
     """The length of the start that they have in common."""
-    unlike = (place for place, (one, two) in enumerate(zip(text, other, strict=False)) if one != two)
+    unlike = (position for position, (one, two) in enumerate(zip(text, other, strict=False)) if one != two)
     return next(unlike, min(len(text), len(other)))
 
 
@@ -254,19 +254,19 @@ class Mentions:
                 self._by_word[max(words, key=len)].append(_Name(label, words))
 
     def masks(self, texts: Sequence[str]) -> Mask:
-        """As [places, labels, texts]."""
-        masks = np.zeros((len(PLACES), len(self._labels), len(texts)), dtype=bool)
+        """As [positions, labels, texts]."""
+        masks = np.zeros((len(POSITIONS), len(self._labels), len(texts)), dtype=bool)
         for row, text in enumerate(texts):
-            for place, label in self._find(text):
-                masks[PLACES.index(place), label, row] = True
+            for position, label in self._find(text):
+                masks[POSITIONS.index(position), label, row] = True
         return masks
 
-    def feature(self, place: Place, label: int) -> Feature:
+    def feature(self, position: Position, label: int) -> Feature:
         return Feature(
-            "name", f"the label's own name {place}", lambda text: self._find(text).get((place, label))
+            "name", f"the label's own name {position}", lambda text: self._find(text).get((position, label))
         )
 
-    def _find(self, text: str) -> dict[tuple[Place, int], int]:
+    def _find(self, text: str) -> dict[tuple[Position, int], int]:
         text = text.lower()
         words = set(WORD.findall(text))
         matches = sorted(
@@ -276,7 +276,7 @@ class Mentions:
             if words.issuperset(name.words)
             for match in name.pattern.finditer(text)
         )
-        found: dict[tuple[Place, int], int] = {}
+        found: dict[tuple[Position, int], int] = {}
         for start, end, label in matches:
             found["in the text", label] = start
             before = text[max(start - 2, 0) : start]

@@ -8,7 +8,7 @@ import numpy as np
 
 from orchestrator.corpus.checks.contrasts import Contrast, Values, strengths
 from orchestrator.corpus.checks.form import (
-    PLACES,
+    POSITIONS,
     Family,
     Feature,
     Form,
@@ -41,7 +41,7 @@ _REMEDIES: dict[Family, str] = {
 @dataclass(frozen=True)
 class Shortcut:
     target: Target
-    # The labels that the feature tells from the rest, by their places in the target.
+    # The labels that the feature tells from the rest, as indices into the target's labels.
     labels: tuple[int, ...]
     feature: Feature
     # Whether cleaning takes it away before a model reads the text.
@@ -76,7 +76,7 @@ def find_shortcuts(targets: Targets, train: Rows, cleaning: Sequence[str]) -> li
     features, masks, hidden = form.readings()
     natural = np.array([feature.natural for feature in features])
     least = np.array([_least_strength(feature) for feature in features])
-    log_tries = float(np.log((len(features) + len(PLACES)) * targets.width))
+    log_tries = float(np.log((len(features) + len(POSITIONS)) * targets.width))
     found = []
     for target in targets:
         block = _block(targets, target, rows)
@@ -171,7 +171,7 @@ def _pasted_names(
     rows, other_hits, other_rows = inside.sum(axis=1), (masks & outside).sum(axis=2), outside.sum(axis=1)
     strength = strengths(hits, rows, other_hits, other_rows, log_tries)
     strength[(strength < STRONG) | (hits * other_rows < other_hits * rows)] = 0
-    tag, start, end, anywhere = range(len(PLACES))
+    tag, start, end, anywhere = range(len(POSITIONS))
     widespread = len(rows) * (0.5 if target.kind == "multilabel" else 0.25)
     for edge in (start, end):
         strength[edge, hits[edge] < 0.9 * hits[anywhere]] = 0
@@ -182,12 +182,12 @@ def _pasted_names(
     if np.count_nonzero(strength[anywhere]) < widespread:
         strength[anywhere] = 0
     for label in np.flatnonzero(strength.any(axis=0)).tolist():
-        place = next(each for each in (tag, start, end, anywhere) if strength[each, label])
+        position = next(each for each in (tag, start, end, anywhere) if strength[each, label])
         yield (
-            mentions.feature(PLACES[place], label),
-            masks[place, label],
+            mentions.feature(POSITIONS[position], label),
+            masks[position, label],
             label,
-            float(strength[place, label]),
+            float(strength[position, label]),
         )
 
 

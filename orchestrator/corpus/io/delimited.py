@@ -10,7 +10,7 @@ from orchestrator.corpus.io.fasttext import is_fasttext, read_fasttext
 from orchestrator.corpus.io.grid import Fault, Grid, Layout, Occurrences, Record, filled_rows, one_column_rows
 from orchestrator.corpus.io.headers import HEADER_WITHIN, column_key
 from orchestrator.corpus.io.lines import UTF_8, Dialect, csv_records, stream_lines, unpacked_name, unquote
-from orchestrator.corpus.io.sniffing import NO_DELIMITER, SPACES, Sniffed, find_shape
+from orchestrator.corpus.io.sniffing import NO_DELIMITER, SPACES, Sniffed, sniff
 from orchestrator.errors import UserError, counted
 
 SAMPLE_ROWS = 10_000
@@ -36,8 +36,8 @@ class StrayQuotes:
         self._dialect, self._width, self._records = dialect, width, records
 
     def fault(self, cells: list[str]) -> Fault | None:
-        for place, cell in enumerate(cells if len(cells) == self._width else ()):
-            if "\n" in cell and self._holds_rows(cells, place):
+        for index, cell in enumerate(cells if len(cells) == self._width else ()):
+            if "\n" in cell and self._holds_rows(cells, index):
                 lines = counted(cell.count("\n"), "more line")
                 return Fault(
                     f"a quote opens here and swallows what seem to be other rows ({lines})",
@@ -46,14 +46,14 @@ class StrayQuotes:
                 )
         return None
 
-    def _holds_rows(self, cells: list[str], place: int) -> bool:
-        lines = [line.split(self._dialect.delimiter) for line in cells[place].split("\n")]
+    def _holds_rows(self, cells: list[str], index: int) -> bool:
+        lines = [line.split(self._dialect.delimiter) for line in cells[index].split("\n")]
         if self._dialect.padded:
             lines = [[field.lstrip(" ") for field in line] for line in lines]
-        before, after = list(range(place)), list(range(place + 1, self._width))
+        before, after = list(range(index)), list(range(index + 1, self._width))
         # Each line as a row, with the other columns for which the quotes hold its cells.
         rows = [(line, before + after) for line in lines[1:-1] if any(map(str.strip, line))]
-        rows += [(cells[:place] + lines[0], after), (lines[-1] + cells[place + 1 :], before)]
+        rows += [(cells[:index] + lines[0], after), (lines[-1] + cells[index + 1 :], before)]
         rows = [(row, others) for row, others in rows if others]
         fitting = [(row, others) for row, others in rows if len(row) == self._width]
         if 2 * len(fitting) <= len(rows):
@@ -104,7 +104,7 @@ def read_delimited(path: Path, expected: Collection[str], layout: Layout) -> Gri
         return stream_lines(path, layout.encoding or UTF_8)
 
     def body() -> Iterator[str]:
-        return islice(lines(), shape.skip, None)
+        return islice(lines(), sniffed.skip, None)
 
     top = list(islice(dropwhile(lambda at: not at[1].strip(), enumerate(lines(), 1)), HEADER_WITHIN))
     if not top:
@@ -112,44 +112,44 @@ def read_delimited(path: Path, expected: Collection[str], layout: Layout) -> Gri
     if is_fasttext([line for _, line in top], expected, layout):
         return read_fasttext(path, lines(), top[0][1], expected, layout)
     notes: list[str] = []
-    shape = find_shape(path, top, set(map(column_key, expected)), layout, notes)
-    if len(shape.names) == 1:
+    sniffed = sniff(path, top, set(map(column_key, expected)), layout, notes)
+    if len(sniffed.names) == 1:
         quoting = layout.multiline or unpacked_name(path).suffix.lower() == ".csv"
-        rows = one_column_rows(_whole_lines(body, shape, quoting))
+        rows = one_column_rows(_whole_lines(body, sniffed, quoting))
     else:
-        rows = _fitted(filled_rows(path, _split(body, shape, layout.multiline), notes), shape, layout)
-    return Grid(shape.names, _noting_line_breaks(path, rows, notes), notes)
+        rows = _fitted(filled_rows(path, _split(body, sniffed, layout.multiline), notes), sniffed, layout)
+    return Grid(sniffed.names, _noting_line_breaks(path, rows, notes), notes)
 
 
-def _split(body: Body, shape: Sniffed, multiline: bool) -> Iterator[Record]:
-    if multiline or shape.by_line(multiline):
-        return shape.records(body(), multiline)
-    stray = StrayQuotes(shape.dialect, len(shape.names), lambda: shape.records(body(), multiline))
-    return csv_records(body(), shape.skip + 1, shape.dialect, stray.fault)
+def _split(body: Body, sniffed: Sniffed, multiline: bool) -> Iterator[Record]:
+    if multiline or sniffed.by_line(multiline):
+        return sniffed.records(body(), multiline)
+    stray = StrayQuotes(sniffed.dialect, len(sniffed.names), lambda: sniffed.records(body(), multiline))
+    return csv_records(body(), sniffed.skip + 1, sniffed.dialect, stray.fault)
 
 
-def _whole_lines(body: Body, shape: Sniffed, quoting: bool) -> Iterator[Record]:
+def _whole_lines(body: Body, sniffed: Sniffed, quoting: bool) -> Iterator[Record]:
     def as_csv() -> Iterator[Record]:
-        return csv_records(body(), shape.skip + 1, shape.dialect._replace(delimiter=NO_DELIMITER))
+        return csv_records(body(), sniffed.skip + 1, sniffed.dialect._replace(delimiter=NO_DELIMITER))
 
     # Unless the user said how fields are quoted, quotes that are not valid CSV are text, and a row is a line.
-    if not shape.dialect.usual_quoting or (quoting and not any(record.fault for record in as_csv())):
+    if not sniffed.dialect.usual_quoting or (quoting and not any(record.fault for record in as_csv())):
         return (record._replace(cells=[NO_DELIMITER.join(record.cells)]) for record in as_csv())
-    return (Record(number, [unquote(line)]) for number, line in enumerate(body(), shape.skip + 1))
+    return (Record(number, [unquote(line)]) for number, line in enumerate(body(), sniffed.skip + 1))
 
 
-def _fitted(records: Iterable[Record], shape: Sniffed, layout: Layout) -> Iterator[Record]:
+def _fitted(records: Iterable[Record], sniffed: Sniffed, layout: Layout) -> Iterator[Record]:
     """Empty fields may be missing or spare after the last named column."""
-    width = len(shape.names)
-    named = max(index for index, name in enumerate(shape.names) if name.strip()) + 1
+    width = len(sniffed.names)
+    named = max(index for index, name in enumerate(sniffed.names) if name.strip()) + 1
     for record in records:
         cells = record.cells
-        if cells == shape.names and layout.has_header:
+        if cells == sniffed.names and layout.has_header:
             yield record._replace(fault=REPEATED_HEADER)
         elif record.fault or len(cells) == width:
             yield record
         elif len(cells) < named or any(map(str.strip, cells[width:])):
-            yield record._replace(fault=_misfit(cells, named, shape.dialect.delimiter, layout))
+            yield record._replace(fault=_misfit(cells, named, sniffed.dialect.delimiter, layout))
         else:
             yield Record(record.line, cells[:width] + [""] * (width - len(cells)))
 

@@ -95,10 +95,10 @@ def title_notes(path: Path, titles: Sequence[str], header: int, unit: str) -> li
 def noting_spills(path: Path, grid: Grid, rows: Iterable[Record]) -> Iterator[Record]:
     """A text with an unquoted delimiter runs on into the next column. A nameless first one is an index."""
     nameless = [bool(_NO_NAME.fullmatch(name)) for name in grid.header]
-    places = [place for place in dropwhile(nameless.__getitem__, range(len(nameless))) if nameless[place]]
+    indices = [index for index in dropwhile(nameless.__getitem__, range(len(nameless))) if nameless[index]]
     spilt = Occurrences(ROWS_NAMED)
     for row in rows:
-        if places and not row.fault and any(row.cells[place].strip() for place in places):
+        if indices and not row.fault and any(row.cells[index].strip() for index in indices):
             spilt.add(row.line)
         yield row
     if spilt.count:

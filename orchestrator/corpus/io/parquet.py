@@ -37,16 +37,18 @@ def read_parquet(path: Path, whole: bool) -> Grid:
         if isinstance(level, dict) and level["name"] is not None
     }
     counters = {name: numbers for name, numbers in counters.items() if len(numbers) == stored.num_rows}
-    places = [place for place, name in enumerate(schema.names) if not name.startswith("__index_level_")]
+    indices = [
+        position for position, name in enumerate(schema.names) if not name.startswith("__index_level_")
+    ]
     inner = InnerNames()
     inner.add({each.name: _outline(each.type) for each in schema})
     dotted = [name for name in inner if name not in schema.names]
     features = {name: each for name, each in _features(schema).items() if '"ClassLabel"' in json.dumps(each)}
-    header = [*counters, *(schema.names[place] for place in places), *dotted]
+    header = [*counters, *(schema.names[position] for position in indices), *dotted]
     note = (
         f"{path.name}: read the numbers of {first_few(features)} as the file names them, and -1 as no label."
     )
-    rows = _records(path, list(counters.values()), places, dotted, features)
+    rows = _records(path, list(counters.values()), indices, dotted, features)
     return Grid(header, rows, [note] if features else [], "row", len(dotted))
 
 
@@ -91,13 +93,13 @@ def _named(value: Any, feature: Any) -> Any:
 
 
 def _records(
-    path: Path, counters: list[range], places: list[int], dotted: list[str], features: dict[str, Any]
+    path: Path, counters: list[range], indices: list[int], dotted: list[str], features: dict[str, Any]
 ) -> Iterator[Record]:
     done = 0
     with _opened(path) as file:
-        names = [file.schema_arrow.names[place] for place in places]
+        names = [file.schema_arrow.names[position] for position in indices]
         for batch in file.iter_batches(ROWS_PER_READ, use_threads=False):
-            columns = [batch.column(place).to_pylist(maps_as_pydicts="lossy") for place in places]
+            columns = [batch.column(position).to_pylist(maps_as_pydicts="lossy") for position in indices]
             for index, name in enumerate(names):
                 if name in features:
                     columns[index] = [_named(value, features[name]) for value in columns[index]]

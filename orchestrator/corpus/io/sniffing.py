@@ -83,7 +83,7 @@ class Sniffed(NamedTuple):
         )
 
 
-def find_shape(path: Path, top: NumberedLines, keys: set[str], layout: Layout, notes: list[str]) -> Sniffed:
+def sniff(path: Path, top: NumberedLines, keys: set[str], layout: Layout, notes: list[str]) -> Sniffed:
     """`keys` are names that the header may hold: they tell it from the title rows above it."""
     given = list(filter(None, (layout.delimiter, _dialect("", layout).quotechar, layout.escapechar)))
     if len(set(given)) < len(given):
@@ -114,27 +114,27 @@ def _delimiters(top: NumberedLines, layout: Layout) -> Sequence[str]:
 def _with_header(path: Path, top: NumberedLines, keys: set[str], layout: Layout, notes: list[str]) -> Sniffed:
     top = [(number, _uncommented(line, keys, layout)) for number, line in top]
     delimiter, header = _find_header(path, top, keys, layout)
-    place = header.line - top[0][0]
-    line, below = top[place][1], [text for _, text in top[place + 1 :]]
-    notes += title_notes(path, [text for _, text in top[:place] if text.strip(" \t,;")], header.line, "line")
+    index = header.line - top[0][0]
+    line, below = top[index][1], [text for _, text in top[index + 1 :]]
+    notes += title_notes(path, [text for _, text in top[:index] if text.strip(" \t,;")], header.line, "line")
     if len(header.cells) == 1:
         dialect = _dialect(NO_DELIMITER, layout)
         return Sniffed(dialect, [unquote(line)] if dialect.usual_quoting else header.cells, header.line)
-    shape = Sniffed(
+    sniffed = Sniffed(
         _dialect(delimiter, layout, [line]), header.cells, header.line, all_quoted(line, delimiter)
     )
     if delimiter == "\t":
         width, _ = usual_width([Record(0, split_tsv_line(text)) for text in below])
-        if parted := _parted_at_spaces(shape.names, keys, width):
+        if parted := _parted_at_spaces(sniffed.names, keys, width):
             notes.append(
                 f"{path.name}, line {header.line}: the header has spaces where a tab belongs; "
                 f"read its columns as {', '.join(map(quoted, parted))}."
             )
-            return shape._replace(names=parted)
-    if _has_row_names(shape, below, layout):
+            return sniffed._replace(names=parted)
+    if _has_row_names(sniffed, below, layout):
         notes.append(f"{path.name}: the header is one name short, so took the first field as R's row names.")
-        return shape._replace(names=["", *shape.names])
-    return shape
+        return sniffed._replace(names=["", *sniffed.names])
+    return sniffed
 
 
 def _uncommented(line: str, keys: set[str], layout: Layout) -> str:
@@ -179,21 +179,21 @@ def _parted_at_spaces(names: Sequence[str], keys: set[str], width: int) -> list[
     return parted[:width] if fits and uncovered else None
 
 
-def _has_row_names(shape: Sniffed, below: Sequence[str], layout: Layout) -> bool:
+def _has_row_names(sniffed: Sniffed, below: Sequence[str], layout: Layout) -> bool:
     """R's `write.table` gives them no place in the header. An unquoted comma in a text must not pass."""
-    wider = shape._replace(names=["", *shape.names])
+    wider = sniffed._replace(names=["", *sniffed.names])
     rows = [row.cells for row in wider.records(below, layout.multiline) if row.filled and not row.fault]
     fitting = [cells for cells in rows if len(cells) == len(wider.names)]
     if 2 * len(fitting) <= len(rows) or not any(cells[-1].strip() for cells in fitting):
         return False
     if len({cells[0] for cells in fitting}) < len(fitting):
         return False
-    if shape.quoted_names:
+    if sniffed.quoted_names:
         return below[0].startswith('"')
     # Under the name of an id, numbers may be the ids, in rows that have a field too many.
-    numbered = 2 if column_key(shape.names[0]).endswith(ID_NAMES) else 1
+    numbered = 2 if column_key(sniffed.names[0]).endswith(ID_NAMES) else 1
     numbers = all(cell.isdecimal() for cells in fitting for cell in cells[:numbered])
-    return numbers and len(fitting) > 2 and shape.dialect.delimiter == "\t"
+    return numbers and len(fitting) > 2 and sniffed.dialect.delimiter == "\t"
 
 
 def _without_header(path: Path, top: NumberedLines, layout: Layout) -> Sniffed:
@@ -214,8 +214,8 @@ def _steadiest_delimiter(top: NumberedLines, layout: Layout) -> tuple[str, int]:
     """The delimiter that gives most rows one width, and that width. A file's name is no guide."""
     lines, found = [line for _, line in top], []
     for delimiter in _delimiters(top, layout):
-        shape = Sniffed(_dialect(delimiter, layout, lines), (), 0)
-        width, share = usual_width(list(shape.records(lines, layout.multiline and not layout.has_header)))
+        sniffed = Sniffed(_dialect(delimiter, layout, lines), (), 0)
+        width, share = usual_width(list(sniffed.records(lines, layout.multiline and not layout.has_header)))
         if width > 1 and (share >= 0.5 or layout.delimiter):
             # Of all delimiters, a tab is the least likely to be text.
             found.append(((width == len(layout.columns), share, delimiter == "\t", width), delimiter, width))

@@ -87,9 +87,9 @@ class TextFile:
         self.id_name = "id" if id_name is None else id_name.strip()
         self._id = None if id_name is None else table.header.index(id_name)
         named = [table.header.index(table.require(name)) for name in wanted.keep]
-        places = range(len(table.header) - grid.dotted) if wanted.keep_all else dict.fromkeys(named)
-        self._kept = [place for place in places if place != self._id]
-        self.kept_names = [table.header[place].strip() or f"column_{place + 1}" for place in self._kept]
+        indices = range(len(table.header) - grid.dotted) if wanted.keep_all else dict.fromkeys(named)
+        self._kept = [index for index in indices if index != self._id]
+        self.kept_names = [table.header[index].strip() or f"column_{index + 1}" for index in self._kept]
         self.count = self._check(grid)
 
     def batches(self) -> Iterator[list[TextRow]]:
@@ -117,8 +117,8 @@ class TextFile:
                 cells = [""] * len(grid.header)
             yield TextRow(
                 str(number) if self._id is None else cells[self._id],
-                None if fault else row_text([prose(cells[place]) for place in self._texts], self._cleaning),
-                [cells[place] for place in self._kept],
+                None if fault else row_text([prose(cells[index]) for index in self._texts], self._cleaning),
+                [cells[index] for index in self._kept],
             )
 
     def _check(self, grid: Grid) -> int:
@@ -169,10 +169,10 @@ class TextFile:
         top = [row.cells for row in islice(self._open().rows, ROWS_TO_JUDGE) if not row.fault]
         return [
             name
-            for place, name in enumerate(table.header)
+            for index, name in enumerate(table.header)
             if name not in (usual, _id_column(table, wanted))
             and name.strip()
-            and (column_key(name) in TEXT_NAMES or _holds_prose([prose(cells[place]) for cells in top]))
+            and (column_key(name) in TEXT_NAMES or _holds_prose([prose(cells[index]) for cells in top]))
         ]
 
     def _only_text(self, table: Table, grid: Grid, wanted: Wanted) -> str:

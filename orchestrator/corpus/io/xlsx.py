@@ -238,8 +238,8 @@ def _records(
             if len(cells) > width:
                 beside.add(number)
             yield Record(number, merged.filled(number, cells[:width] + [""] * (width - len(cells))))
-    for place, name in enumerate(names):
-        if column_key(name) in keys and sheet.uncomputed_in[place] > max(1, rows / 2):
+    for index, name in enumerate(names):
+        if column_key(name) in keys and sheet.uncomputed_in[index] > max(1, rows / 2):
             raise UserError(
                 f"{path}: the column {quoted(name)} holds formulas whose results were never saved. "
                 "Open the file in a spreadsheet program and save it."
@@ -261,25 +261,25 @@ class _Merges:
     """Gives each cell of a merged range the value that the sheet stores in its first."""
 
     def __init__(self, ranges: Sequence[Any], names: Sequence[str], skip: int) -> None:
-        named = [place for place, name in enumerate(names) if name.strip()]
+        named = [index for index, name in enumerate(names) if name.strip()]
         self._starting = defaultdict(list)
         for each in ranges:
-            places = [place for place in named if each.min_col <= place + 1 <= each.max_col]
+            indices = [index for index in named if each.min_col <= index + 1 <= each.max_col]
             # One across the whole table is a heading or a footnote, and no label.
-            if each.min_row > skip and 0 < len(places) < len(named):
-                self._starting[each.min_row].append((each.min_col - 1, places, each.max_row))
+            if each.min_row > skip and 0 < len(indices) < len(named):
+                self._starting[each.min_row].append((each.min_col - 1, indices, each.max_row))
         # For each column, the latest merged value and the last row that it spans.
         self._values: dict[int, tuple[str, int]] = {}
         self.rows = Occurrences()
 
     def filled(self, number: int, cells: list[str]) -> list[str]:
         """To be given the rows in order. One with nothing of its own is the lower part of a tall row."""
-        for first, places, last in self._starting.pop(number, ()):
-            self._values |= dict.fromkeys(places, (cells[first], last))
+        for first, indices, last in self._starting.pop(number, ()):
+            self._values |= dict.fromkeys(indices, (cells[first], last))
         filled = list(cells)
-        for place, (value, last) in self._values.items():
+        for index, (value, last) in self._values.items():
             if number <= last and any(cells):
-                filled[place] = value
+                filled[index] = value
         if filled != cells:
             self.rows.add(number)
         return filled

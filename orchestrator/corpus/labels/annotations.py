@@ -69,7 +69,7 @@ def _cancelled(value: dict[str, Any]) -> bool:
 
 
 def _in_list(items: list[Any], annotator: str) -> Iterator[Mark]:
-    for place, item in enumerate(items):
+    for index, item in enumerate(items):
         if isinstance(item, list) and _is_number(item[:1]) != _is_number(item[-1:]):
             # [0, 5, "PER"] is a span, and ["billing", 1] a label with its flag.
             if len(item) == 3 and _is_number(item[:2]):
@@ -81,7 +81,7 @@ def _in_list(items: list[Any], annotator: str) -> Iterator[Mark]:
             yield from _flags({cell_text(item["label"]): item["score"]}, annotator)
             continue
         one_answer = isinstance(item, list) or (isinstance(item, dict) and "result" in item)
-        yield from marks(item, f"{annotator}/{place}" if one_answer else annotator)
+        yield from marks(item, f"{annotator}/{index}" if one_answer else annotator)
 
 
 def _in_object(value: dict[str, Any], annotator: str) -> Iterator[Mark]:

@@ -29,8 +29,8 @@ _CONSTANTS = {"true": True, "false": False} | dict.fromkeys(("none", "null", "na
 _NUMBER = re.compile(r"(-?\d+\.?\d*(?:e[-+]?\d+)?)L?")
 
 FLAGS = {"0": 0, "false": 0, "no": 0, "1": 1, "true": 1, "yes": 1}
-# Each way to tick a cell, and the name of the class that is left blank beside it.
-TICKS = {"true": "false", "yes": "no", "y": "n"} | dict.fromkeys("1x✓✔☑✅", "0")
+# Each check mark, and the name of the class that is left blank beside it.
+CHECK_MARKS = {"true": "false", "yes": "no", "y": "n"} | dict.fromkeys("1x✓✔☑✅", "0")
 DEFAULT_SEPARATOR = "|"
 # Stands for the separator of cells that are lists.
 BRACKETS = "[]"
@@ -147,13 +147,13 @@ def is_missing(cell: str, spec: TargetSpec) -> bool:
 def flag_in(cell: str, spec: TargetSpec) -> int | None:
     """The 0 or 1 that is written in a cell of a column per label, if either is."""
     key = label_key(cell)
-    return 1 if spec.blank and key in TICKS else FLAGS.get(key)
+    return 1 if spec.blank and key in CHECK_MARKS else FLAGS.get(key)
 
 
-def ticks_in(cells: Iterable[str], missing: Iterable[str]) -> set[str]:
-    """The keys of the ticks, if the cells are ticks and blanks and nothing else."""
+def check_marks_in(cells: Iterable[str], missing: Iterable[str]) -> set[str]:
+    """The keys of the check marks, if the cells are check marks and blanks and nothing else."""
     keys = {label_key(cell) for cell in set(map(str.strip, cells)).difference(missing)}
-    return keys - {""} if "" in keys and keys <= {"", *TICKS} else set()
+    return keys - {""} if "" in keys and keys <= {"", *CHECK_MARKS} else set()
 
 
 def has_lists(cells: Iterable[str]) -> bool:
@@ -214,8 +214,8 @@ def first_number(spec: TargetSpec) -> int:
 
 def _named(number: str, spec: TargetSpec) -> str:
     key = label_key(number)
-    place = int(key) - first_number(spec) if key.isdecimal() and len(key) < 10 else -1
-    return spec.labels[place] if 0 <= place < len(spec.labels) else number
+    index = int(key) - first_number(spec) if key.isdecimal() and len(key) < 10 else -1
+    return spec.labels[index] if 0 <= index < len(spec.labels) else number
 
 
 def as_number(text: str) -> float:

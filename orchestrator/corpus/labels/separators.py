@@ -52,9 +52,9 @@ class Cut:
     alone: float
     # Is also in other company.
     recurring: float
-    # Is also at another place, or in a cell with another number of parts.
+    # Is also at another position, or in a cell with another number of parts.
     moving: float
-    # Is also at another place.
+    # Is also at another position.
     reordered: float
     # Combinations for each part. A scale such as A1/A2, A2/B1 has under one, and so has a tree of paths.
     variety: float
@@ -66,7 +66,7 @@ class Cut:
 
     @property
     def likely(self) -> bool:
-        """Labels recur in other company and in other places; the parts of "Billing, refunds" do not."""
+        """Labels recur in other company and in other positions; the parts of "Billing, refunds" do not."""
         if self.separator in SEPARATORS:
             halves = all(map(_HALVES.fullmatch, self.joined))
             return self.recurring >= MOST and self.moving >= 0.5 and not halves
@@ -248,12 +248,12 @@ def _cut(cells: Counter[str], separator: str, joined: Counter[str]) -> Cut:
     for cell, rows in cells.items():
         combinations[tuple(part.casefold() for part in split_cell(cell, separator))] += rows
     company: Counter[str] = Counter()
-    places: dict[str, set[tuple[int, int]]] = defaultdict(set)
+    positions: dict[str, set[tuple[int, int]]] = defaultdict(set)
     uses: Counter[str] = Counter()
     for parts, rows in combinations.items():
         company.update(set(parts))
         for place, part in enumerate(parts):
-            places[part].add((place, len(parts)))
+            positions[part].add((place, len(parts)))
             uses[part] += rows * (len(parts) > 1)
     uses = +uses
     several = [parts for parts in combinations if len(parts) > 1]
@@ -275,8 +275,8 @@ def _cut(cells: Counter[str], separator: str, joined: Counter[str]) -> Cut:
         joined,
         alone=share(part for part in uses if part in whole),
         recurring=share(part for part in uses if company[part] > 1),
-        moving=share(part for part in uses if len(places[part]) > 1),
-        reordered=share(part for part in uses if len({place for place, _ in places[part]}) > 1),
+        moving=share(part for part in uses if len(positions[part]) > 1),
+        reordered=share(part for part in uses if len({place for place, _ in positions[part]}) > 1),
         variety=len(set(map(frozenset, several))) / len(uses),
         lengths=frozenset(map(len, several)),
         repeats=sum(combinations[parts] for parts in several if len(set(parts)) < len(parts))

@@ -143,5 +143,5 @@ def _under(targets: Targets, target: Target, labels: Matrix) -> tuple[tuple[str,
     if parent.auxiliary or np.mean(together.sum(axis=1) == 1) <= 0.5:
         return ()
     return tuple(
-        tuple(parent.labels[place] for place in np.flatnonzero(row)) or target.when for row in together
+        tuple(parent.labels[index] for index in np.flatnonzero(row)) or target.when for row in together
     )

@@ -16,7 +16,7 @@ from orchestrator.errors import UserError, counted, first_few, quoted
 
 
 def with_labels(texts: Table, path: Path, task: Task) -> Table:
-    """Every row of `texts` is kept. One that has labels takes their place, which messages are about."""
+    """Every row of `texts` is kept. For a labelled one, messages point to the line of its labels."""
     ids = _ids(texts, path, task)
     gold, id_column = _read_gold(path, task, set(ids))
     columns = [column for column in dict.fromkeys(task.spec.label_columns) if gold.find([column])]
