@@ -82,13 +82,14 @@ def _distill(
 
     from orchestrator.cli.scoreboard import print_student
     from orchestrator.distilling.comparison import compare
-    from orchestrator.distilling.saving import (
+    from orchestrator.distilling.student import (
+        choose_student,
         pipeline_notes,
         save_as_ensemble,
         save_for_transformers,
         suits_transformers,
+        train_student,
     )
-    from orchestrator.distilling.student import choose_student, train_student
     from orchestrator.distilling.targets import (
         labelled_targets,
         teachers_sweep,

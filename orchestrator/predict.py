@@ -44,11 +44,11 @@ def main(arguments: Namespace) -> None:
     from orchestrator.cli.predictions import (
         XLSX,
         LabelledRows,
+        check_sheet,
         check_suffix,
         holds_predictions,
         write_predictions,
     )
-    from orchestrator.cli.spreadsheet import check_sheet
     from orchestrator.corpus.io.texts import TextFile, Wanted
     from orchestrator.exporting.destination import check_file, staged_file
     from orchestrator.models.tokenization import cut_note

@@ -1,6 +1,8 @@
-"""From a task to its corpus."""
+"""From a task to its corpus, with weakly labelled rows if they are asked for."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -8,21 +10,21 @@ import numpy as np
 from orchestrator.corpus import format_1
 from orchestrator.corpus.bundles import find_bundles
 from orchestrator.corpus.cleaning import BY_COLUMN, NORMALISING, row_text
+from orchestrator.corpus.copies import text_keys
 from orchestrator.corpus.defaults import with_defaults
 from orchestrator.corpus.folds import hold_out
 from orchestrator.corpus.io.tables import Table
 from orchestrator.corpus.io.values import prose
-from orchestrator.corpus.labels.matrix import encode_grades, encode_labels
+from orchestrator.corpus.labels.matrix import encode_grades, encode_labels, excluded
 from orchestrator.corpus.labels.targets import build_targets, with_trees
-from orchestrator.corpus.profile import copies, quality_notes
+from orchestrator.corpus.profile import copies, label_counts, quality_notes
 from orchestrator.corpus.readers.registry import READERS, WEAK_READERS
 from orchestrator.corpus.readers.table import add_heldout_tables
 from orchestrator.corpus.task import Task, TaskSpec
 from orchestrator.corpus.task_names import safe_name
-from orchestrator.corpus.weak import add_weak_rows
 from orchestrator.errors import UserError, counted, suggest
 from orchestrator.rows import CopyCounts, Corpus, Rows, TrainingTable
-from orchestrator.targets import Targets
+from orchestrator.targets import Mask, Targets
 from orchestrator.yaml_files import find_yaml, load_yaml
 
 
@@ -128,3 +130,45 @@ def _groups(task: Task, table: Table, notes: list[str]) -> tuple[str, ...] | Non
             f"{table.path.name}: {column} is empty on {counted(empty, 'row')}, each a group of its own."
         )
     return groups
+
+
+def add_weak_rows(corpus: Corpus, selected: Rows, notes: Sequence[str]) -> Corpus:
+    """Leaves out rows whose text is held out, or is a training row's and so in some validation fold."""
+    in_heldout, in_training = _weak_overlap(corpus, selected)
+    keep = ~(in_heldout | in_training)
+    left_out = (
+        f"Left out {counted(int(in_heldout.sum()), 'weak row')} whose text is in a held-out split, "
+        f"and {int((in_training & ~in_heldout).sum()):,} whose text is a training row's."
+    )
+    if not keep.any():
+        raise UserError(" ".join([*notes, left_out, "No weak row remains: try another selection, or none."]))
+    weak = Rows(
+        tuple(compress(selected.ids, keep)), tuple(compress(selected.texts, keep)), selected.labels[keep]
+    )
+    return replace(
+        corpus, weak=weak, notes=(*corpus.notes, *notes, left_out, *_weak_label_counts(corpus, weak))
+    )
+
+
+def _weak_overlap(corpus: Corpus, selected: Rows) -> tuple[Mask, Mask]:
+    heldout = [text for rows in corpus.heldout.values() for text in rows.texts]
+    keys_of = format_1.text_keys if corpus.as_format_1 else text_keys
+    keys = keys_of(selected.texts, corpus.cleaning)
+    in_heldout, in_training = (
+        np.isin(keys, keys_of(texts, corpus.cleaning)) for texts in (heldout, corpus.train.texts)
+    )
+    return in_heldout, in_training
+
+
+def _weak_label_counts(corpus: Corpus, weak: Rows) -> list[str]:
+    lines = [f"Added {counted(len(weak), 'weak row')}, for training only."]
+    targets = corpus.targets
+    for name, counts in label_counts(targets, weak).items():
+        labelled = ~np.isnan(weak.labels[:, targets.columns(targets[name]).start])
+        if not labelled.any():
+            continue
+        line = f"Weak {name}: " + ", ".join(f"{label} {count:,}" for label, count in counts.items())
+        if breaking := int((labelled & excluded(targets, targets[name], weak.labels)).sum()):
+            line += f" ({breaking:,} kept under a parent label that excludes them)"
+        lines.append(line + ".")
+    return lines

@@ -22,9 +22,8 @@ from orchestrator.storage.sweeps import Sweep
 from orchestrator.storage.tensor_files import as_arrays, write_arrays
 from orchestrator.training.checkpoints import Checkpoint
 from orchestrator.training.devices import Hardware
-from orchestrator.training.fit import Examples, Inputs, fit
+from orchestrator.training.fit import Examples, Inputs, fit, predict, workable
 from orchestrator.training.memory import MicroBatcher, explaining_memory
-from orchestrator.training.prediction import predict, workable
 from orchestrator.training.trunk import (
     KeptVectors,
     LiveStates,

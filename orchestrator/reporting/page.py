@@ -11,10 +11,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from orchestrator.ensembling.result import SYSTEMS, Result, basis, measure_names, remarks
 from orchestrator.errors import counted
 from orchestrator.metrics import metric_title
-from orchestrator.reporting.charts import MEMBER_COLOURS, as_image, sizes_chart
 from orchestrator.reporting.evidence import RIVALS, gather_evidence
 from orchestrator.reporting.labels import label_tables, likely_label_errors
-from orchestrator.reporting.plots import trials_plot
+from orchestrator.reporting.plots import MEMBER_COLOURS, as_image, sizes_chart, trials_plot
 from orchestrator.reporting.settings import FEW_TRIALS, LEAST_TRIALS, what_mattered
 from orchestrator.reporting.sizes import candidate_work, ensemble_sizes, times
 from orchestrator.reporting.thresholds import threshold_panels

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from orchestrator.ensembling.choice import MemberChoice
-from orchestrator.reporting.charts import MEMBER_COLOURS, precision_recall_chart
+from orchestrator.reporting.plots import MEMBER_COLOURS, precision_recall_chart
 from orchestrator.targets import Target, Targets
 from orchestrator.voting.diagnostics import Curve, label_curves
 

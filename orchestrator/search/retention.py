@@ -10,7 +10,7 @@ from orchestrator.search.scoring import column_scores
 from orchestrator.storage.records import Trial
 from orchestrator.storage.sweeps import Sweep
 from orchestrator.units import as_size
-from orchestrator.voting.cross_fitting import Per, TrialScores, cover, rank, selection_groups
+from orchestrator.voting.ranking import Per, TrialScores, cover, rank, selection_groups
 from orchestrator.voting.selection import SHORTLIST
 
 

@@ -6,8 +6,9 @@ from dataclasses import replace
 
 from orchestrator.storage.records import Trial
 from orchestrator.storage.sweeps import Sweep
-from orchestrator.voting.cross_fitting import Tuner, scores_of
+from orchestrator.voting.cross_fitting import Tuner
 from orchestrator.voting.metrics import mean_score, score_targets
+from orchestrator.voting.ranking import scores_of
 from orchestrator.voting.thresholds import is_collapsed
 from orchestrator.voting.votes import soft_vote
 

@@ -1,9 +1,12 @@
-"""A run for an ensemble: its members, scores, plots, report and model."""
+"""A run for each ensemble, with its scores, plots, report and model, and filling in missing runs."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from filelock import Timeout
+from mlflow import MlflowClient
 
 from orchestrator.errors import UserError
 from orchestrator.serving.manifest import SCORES, Manifest
@@ -14,7 +17,14 @@ from orchestrator.tracking.database import repair_database
 from orchestrator.tracking.experiment import Experiment, Point, mlflow_name
 from orchestrator.tracking.models import local_folder, log_model
 from orchestrator.tracking.ownership import writing
-from orchestrator.tracking.store import cause_of, left_behind, long_waits, named_server, short_waits
+from orchestrator.tracking.store import (
+    cause_of,
+    left_behind,
+    long_waits,
+    named_server,
+    short_waits,
+    tracking_uri,
+)
 from orchestrator.tracking.trials import fill_in, metric_names
 
 if TYPE_CHECKING:
@@ -147,3 +157,28 @@ def _points(prefix: str, scores: dict[str, Any], measures: Iterable[str]) -> Ite
         for target, measured in targets.items():
             for part in measures:
                 yield f"{prefix}{mlflow_name(split)}.{mlflow_name(target)}.{part}", measured[part], 0
+
+
+def fill_in_all(workspace: Workspace, warn: Callable[[str], None]) -> None:
+    """A task that cannot be read stops no other."""
+    behind = {}
+    with short_waits():
+        for task in workspace.swept_tasks():
+            try:
+                _fill_in_task(workspace, task)
+            except Exception as error:  # MLflow, its database and the workspace's files share no base class.
+                behind[task] = cause_of(error)
+    if behind:
+        warn(f"MLflow's record of {', '.join(behind)} may be behind: {next(iter(behind.values()))}")
+
+
+def _fill_in_task(workspace: Workspace, task: str) -> None:
+    # Only new work on a task brings back an experiment that the user deleted.
+    found = MlflowClient(tracking_uri(workspace)).get_experiment_by_name(task)
+    if found is not None and found.lifecycle_stage == "deleted":
+        return
+    sweep = workspace.current_sweep(task)
+    fill_in(workspace, sweep)
+    # An `ensemble` that holds the lock does the same.
+    with suppress(Timeout), workspace.publishing(task).acquire(blocking=False):
+        fill_in_ensembles(workspace, sweep)

@@ -11,19 +11,18 @@ import numpy as np
 from orchestrator.errors import UserError
 from orchestrator.metrics import metric_title
 from orchestrator.targets import Indices, Mask, Matrix, Targets
-from orchestrator.voting.cross_fitting import (
+from orchestrator.voting.cross_fitting import Tuner, key_of
+from orchestrator.voting.hierarchy import excluded_rows
+from orchestrator.voting.metrics import BY_LABEL, mean_score, score_targets
+from orchestrator.voting.ranking import (
     Per,
     ScoringUnit,
     TrialScores,
-    Tuner,
     cover,
-    key_of,
     rank,
     scores_of,
     selection_groups,
 )
-from orchestrator.voting.hierarchy import excluded_rows
-from orchestrator.voting.metrics import BY_LABEL, mean_score, score_targets
 from orchestrator.voting.thresholds import Vector
 from orchestrator.voting.votes import Ballot, Tally, Vote, hard_vote, soft_vote
 

@@ -3,7 +3,7 @@ import csv
 import numpy as np
 import pandas as pd
 
-from orchestrator.cli.spreadsheet import write_csv
+from orchestrator.cli.predictions import write_csv
 from orchestrator.serving.labeller import as_frame
 from orchestrator.targets import Target, Targets
 from orchestrator.voting.votes import Vote

@@ -13,7 +13,8 @@ import pandas as pd
 import pytest
 
 from orchestrator import predict, shipped
-from orchestrator.cli import output, spreadsheet
+from orchestrator.cli import output
+from orchestrator.cli import predictions as spreadsheet
 from orchestrator.corpus.io import texts
 from orchestrator.errors import UserError
 from orchestrator.models.tokenization import Window

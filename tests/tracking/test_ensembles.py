@@ -13,9 +13,8 @@ from orchestrator.serving.manifest import SCORES
 from orchestrator.storage.files import write_json
 from orchestrator.storage.workspace import LastCall, Workspace
 from orchestrator.tracking import models as model_folder
-from orchestrator.tracking.ensembles import record_result
+from orchestrator.tracking.ensembles import fill_in_all, record_result
 from orchestrator.tracking.experiment import Experiment
-from orchestrator.tracking.workspace_record import fill_in_all
 from tests.reporting.made_up import result_of, rows_of, split_of, swept
 from tests.shipping.ensembles import TARGETS, write_ensemble
 from tests.tracking.servers import runs_of

@@ -9,9 +9,9 @@ import pytest
 from orchestrator.tracking import database
 from orchestrator.tracking.background import recording
 from orchestrator.tracking.database import repair_database
+from orchestrator.tracking.ensembles import fill_in_all
 from orchestrator.tracking.experiment import Experiment
 from orchestrator.tracking.trials import fill_in
-from orchestrator.tracking.workspace_record import fill_in_all
 from tests.tracking.made_up import store_trial
 from tests.tracking.servers import assert_complete_record
 

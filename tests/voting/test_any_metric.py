@@ -13,17 +13,11 @@ from orchestrator import plugins
 from orchestrator.errors import UserError
 from orchestrator.metrics import METRICS
 from orchestrator.targets import Targets
-from orchestrator.voting.cross_fitting import (
-    TrialScores,
-    Tuner,
-    cover,
-    fit_thresholds,
-    scores_of,
-    selection_groups,
-)
+from orchestrator.voting.cross_fitting import Tuner, fit_thresholds
 from orchestrator.voting.hierarchy import end_to_end
 from orchestrator.voting.intervals import bootstrap_intervals, draws_of_size, paired_draws
 from orchestrator.voting.metrics import mean_score, outcomes, score_scale, score_targets
+from orchestrator.voting.ranking import TrialScores, cover, scores_of, selection_groups
 from orchestrator.voting.selection import Rule, choose_members
 from orchestrator.voting.thresholds import decide
 from tests.voting.examples import (
