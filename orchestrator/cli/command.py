@@ -33,6 +33,82 @@ TASK_HELP = f"a table, with --text and --label; a task file; or a built-in task 
 FIXABLE_ERRNOS = (errno.EACCES, errno.EROFS, errno.ENOTDIR, errno.EEXIST, errno.ENAMETOOLONG)
 
 
+class Parser(argparse.ArgumentParser):
+    def __init__(self, command: str, description: str | None, if_stopped: str = "Stopped.") -> None:
+        self.if_stopped = if_stopped
+        # An abbreviated flag would stop working when a later release adds a similar one.
+        super().__init__(f"orchestrator {command}", description=description, allow_abbrev=False)
+        self.add_argument(
+            "--workspace",
+            type=path,
+            default=_default_workspace(),
+            metavar="DIR",
+            help="where everything is stored (default: $ORCHESTRATOR_WORKSPACE, or runs)",
+        )
+
+    def add_data(self) -> None:
+        self.add_argument(
+            "--data",
+            type=path,
+            metavar="DIR",
+            help="the corpus's folder, or a parent of it (default: $ORCHESTRATOR_DATA, or the folder "
+            "that the task's last sweep used, or data)",
+        )
+
+    def add_weak(self) -> None:
+        self.add_argument(
+            "--weak",
+            choices=("balanced", "paper", "std"),
+            help="also train on weakly labelled rows (SOLID, for olid), selected in this way",
+        )
+
+    def add_trust(self) -> None:
+        self.add_argument(
+            "--trust-code", action="store_true", help="let the ensemble import its own head or pooling"
+        )
+
+    def add_json(self) -> None:
+        self.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"error: {message}\nSee `{self.prog} --help`.\n")
+
+
+def run(
+    parser: Parser, main: Callable[[argparse.Namespace], None], given: list[str] | None = None
+) -> NoReturn:
+    arguments = parser.parse_args(given)
+    # The collector would walk the libraries' objects again and again while they load, and once more at exit.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
+    # A label that the terminal's encoding lacks is no reason to stop.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        with stoppable(parser.if_stopped):
+            main(arguments)
+    except UserError as error:
+        _exit_with(2, f"error: {error}")
+    except SweepError as error:
+        _exit_with(1, f"error: {error}")
+    except Exception as error:
+        if is_disk_full(error):
+            free = command_line("disk", arguments.workspace, "--free")
+            cause = str(error).strip().partition("\n")[0]
+            _exit_with(
+                2,
+                f"error: The disk is full ({cause}). What was finished is kept. "
+                f"Make room, as with `{free}`, and run the same command again.",
+            )
+        if not isinstance(error, OSError) or error.errno not in FIXABLE_ERRNOS:
+            raise
+        if error.errno == errno.EACCES and _is_unreadable_file(error.filename):
+            _exit_with(
+                2, f"error: {error}. Run the command as the file's owner, or have them let you read it."
+            )
+        _exit_with(2, f"error: {error}. Use a folder that you can write to.")
+    sys.exit(0)
+
+
 @contextmanager
 def stoppable(message: str) -> Iterator[None]:
     """After a signal the block ends with `message`, even if a library swallows the interrupt."""
@@ -79,51 +155,6 @@ def stoppable(message: str) -> Iterator[None]:
             os.close(terminal)
 
 
-class Parser(argparse.ArgumentParser):
-    def __init__(self, command: str, description: str | None, if_stopped: str = "Stopped.") -> None:
-        self.if_stopped = if_stopped
-        # An abbreviated flag would stop working when a later release adds a similar one.
-        super().__init__(f"orchestrator {command}", description=description, allow_abbrev=False)
-        self.add_argument(
-            "--workspace",
-            type=path,
-            default=_default_workspace(),
-            metavar="DIR",
-            help="where everything is stored (default: $ORCHESTRATOR_WORKSPACE, or runs)",
-        )
-
-    def add_data(self) -> None:
-        self.add_argument(
-            "--data",
-            type=path,
-            metavar="DIR",
-            help="the corpus's folder, or a parent of it (default: $ORCHESTRATOR_DATA, or the folder "
-            "that the task's last sweep used, or data)",
-        )
-
-    def add_weak(self) -> None:
-        self.add_argument(
-            "--weak",
-            choices=("balanced", "paper", "std"),
-            help="also train on weakly labelled rows (SOLID, for olid), selected in this way",
-        )
-
-    def add_trust(self) -> None:
-        self.add_argument(
-            "--trust-code", action="store_true", help="let the ensemble import its own head or pooling"
-        )
-
-    def add_json(self) -> None:
-        self.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
-
-    def error(self, message: str) -> NoReturn:
-        self.exit(2, f"error: {message}\nSee `{self.prog} --help`.\n")
-
-
-def _default_workspace() -> Path:
-    return path(os.environ.get("ORCHESTRATOR_WORKSPACE") or "runs")
-
-
 def command_line(command: str, workspace: Path, *arguments: str) -> str:
     """A command that can be pasted as it is."""
     where = [] if workspace == _default_workspace() else ["--workspace", str(workspace)]
@@ -150,39 +181,8 @@ def at_least(least: int) -> Callable[[str], int]:
     return whole_number
 
 
-def run(
-    parser: Parser, main: Callable[[argparse.Namespace], None], given: list[str] | None = None
-) -> NoReturn:
-    arguments = parser.parse_args(given)
-    # The collector would walk the libraries' objects again and again while they load, and once more at exit.
-    gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
-    # A label that the terminal's encoding lacks is no reason to stop.
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    try:
-        with stoppable(parser.if_stopped):
-            main(arguments)
-    except UserError as error:
-        _exit_with(2, f"error: {error}")
-    except SweepError as error:
-        _exit_with(1, f"error: {error}")
-    except Exception as error:
-        if is_disk_full(error):
-            free = command_line("disk", arguments.workspace, "--free")
-            cause = str(error).strip().partition("\n")[0]
-            _exit_with(
-                2,
-                f"error: The disk is full ({cause}). What was finished is kept. "
-                f"Make room, as with `{free}`, and run the same command again.",
-            )
-        if not isinstance(error, OSError) or error.errno not in FIXABLE_ERRNOS:
-            raise
-        if error.errno == errno.EACCES and _is_unreadable_file(error.filename):
-            _exit_with(
-                2, f"error: {error}. Run the command as the file's owner, or have them let you read it."
-            )
-        _exit_with(2, f"error: {error}. Use a folder that you can write to.")
-    sys.exit(0)
+def _default_workspace() -> Path:
+    return path(os.environ.get("ORCHESTRATOR_WORKSPACE") or "runs")
 
 
 def _is_unreadable_file(name: str | None) -> bool:

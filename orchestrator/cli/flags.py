@@ -1,6 +1,5 @@
 """The groups of flags that commands share: a file's layout, a table's task, workers and disk."""
 
-import argparse
 import math
 import os
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
@@ -64,23 +63,6 @@ def layout_of(arguments: Namespace) -> Layout:
         quotechar=arguments.quotechar,
         escapechar=arguments.escapechar,
     )
-
-
-def _checked_by(parse: Callable[[str], str]) -> Callable[[str], str]:
-    def checked(text: str) -> str:
-        try:
-            return parse(text)
-        except ValueError as error:
-            raise ArgumentTypeError(str(error)) from None
-
-    return checked
-
-
-def _names(text: str) -> tuple[str, ...]:
-    names = tuple(name.strip() for name in text.split(","))
-    if not all(names) or len(set(names)) < len(names):
-        raise ArgumentTypeError(f"{text!r} must give each column a name of its own, as in id,text,label.")
-    return names
 
 
 def add_table_flags(parser: ArgumentParser) -> None:
@@ -150,16 +132,6 @@ def task_of(arguments: Namespace) -> "Task":
     return task_with(arguments.task, options)
 
 
-def _share(text: str) -> float:
-    try:
-        share = float(text[:-1]) / 100 if text.endswith("%") else float(text)
-    except ValueError:
-        share = -1
-    if not 0 <= share < 1:
-        raise ArgumentTypeError(f"{text!r} is not a share from 0 to under 1, such as 0.1 or 10%.")
-    return share
-
-
 def add_worker_flags(parser: Parser) -> None:
     group = parser.add_argument_group("workers")
     group.add_argument(
@@ -180,15 +152,33 @@ def add_worker_flags(parser: Parser) -> None:
     )
 
 
-def address_of(arguments: argparse.Namespace) -> str | None:
+def address_of(arguments: Namespace) -> str | None:
     """None stands for this machine."""
     address = (arguments.address or os.environ.get("RAY_ADDRESS") or "").strip()
     return None if address.lower() in ("", "local") else address
 
 
-def resources_of(arguments: argparse.Namespace) -> ResourceRequest:
+def resources_of(arguments: Namespace) -> ResourceRequest:
     return ResourceRequest(
         arguments.workers, arguments.cpus_per_worker, arguments.gpus_per_worker, arguments.concurrent_trials
+    )
+
+
+def add_disk_flags(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("disk", "Sizes such as 500MB or 20GB. A task remembers them.")
+    group.add_argument(
+        "--disk-limit",
+        type=_checked_by(parse_size),
+        metavar="SIZE",
+        help="for this sweep's trained weights; `ensemble` trains a member again if its weights were "
+        f"dropped (default: {as_size(Limits.weights)})",
+    )
+    group.add_argument(
+        "--trunk-limit",
+        type=_checked_by(parse_size),
+        metavar="SIZE",
+        help="for the workspace's cache of the frozen layers' output; past it they are run on the fly "
+        f"(default: {as_size(Limits.trunks)})",
     )
 
 
@@ -199,33 +189,33 @@ def gpu_share(text: str) -> float:
     except (ValueError, ZeroDivisionError):
         share = math.nan
     if share != 0 and not LEAST_GPU_SHARE <= share < math.inf:
-        raise argparse.ArgumentTypeError(
-            f"{text!r} is not a share of a GPU. Give 1, 0.5, 1/3 or the like, or 0."
-        )
+        raise ArgumentTypeError(f"{text!r} is not a share of a GPU. Give 1, 0.5, 1/3 or the like, or 0.")
     # Rounded down, so that three thirds fit.
     return math.floor(round(share * 10_000, 6)) / 10_000
 
 
-def add_disk_flags(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("disk", "Sizes such as 500MB or 20GB. A task remembers them.")
-    group.add_argument(
-        "--disk-limit",
-        type=size,
-        metavar="SIZE",
-        help="for this sweep's trained weights; `ensemble` trains a member again if its weights were "
-        f"dropped (default: {as_size(Limits.weights)})",
-    )
-    group.add_argument(
-        "--trunk-limit",
-        type=size,
-        metavar="SIZE",
-        help="for the workspace's cache of the frozen layers' output; past it they are run on the fly "
-        f"(default: {as_size(Limits.trunks)})",
-    )
+def _checked_by(parse: Callable[[str], object]) -> Callable[[str], object]:
+    def checked(text: str) -> object:
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise ArgumentTypeError(str(error)) from None
+
+    return checked
 
 
-def size(text: str) -> int:
+def _names(text: str) -> tuple[str, ...]:
+    names = tuple(name.strip() for name in text.split(","))
+    if not all(names) or len(set(names)) < len(names):
+        raise ArgumentTypeError(f"{text!r} must give each column a name of its own, as in id,text,label.")
+    return names
+
+
+def _share(text: str) -> float:
     try:
-        return parse_size(text)
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
+        share = float(text[:-1]) / 100 if text.endswith("%") else float(text)
+    except ValueError:
+        share = -1
+    if not 0 <= share < 1:
+        raise ArgumentTypeError(f"{text!r} is not a share from 0 to under 1, such as 0.1 or 10%.")
+    return share

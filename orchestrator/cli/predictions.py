@@ -68,21 +68,27 @@ class LabelledRows:
         return as_frame(self._ensemble.manifest.targets, vote, self._ungated)
 
 
-def _input_names(file: TextFile, voted: Collection[str]) -> list[str]:
-    """The vote's columns keep their names, since scripts rely on them."""
-    names = [unused(file.id_name, voted)]
-    taken = {*voted, *names}
-    for name in file.kept_names:
-        names.append(unused(f"input_{name}", {*taken, *file.kept_names}) if name in taken else name)
-        taken.add(names[-1])
-    return names
-
-
 def check_suffix(path: Path) -> None:
     if path.suffix.lower() in (".tsv", ".json", ".xlsm", *UNSUPPORTED):
         raise UserError(
             f"Predictions are written as .csv, .xlsx, .jsonl or .parquet. Give -o {path.with_suffix('.csv')}."
         )
+
+
+def check_sheet(path: Path, header: Sequence[str], count: int, copied: Iterable[Sequence[str]]) -> None:
+    """Before the long work. `copied` has each row's first cells, which are those from the input."""
+    remedy = f"Give -o {path.with_suffix('.csv')}, or a .parquet or .jsonl file"
+    for found, most, what in ((count, SHEET_ROWS - 1, "rows"), (len(header), SHEET_COLUMNS, "columns")):
+        if found > most:
+            raise UserError(f"The output has {found:,} {what}, and a worksheet holds {most:,}. {remedy}.")
+    for number, cells in enumerate(copied, 1):
+        for name, cell in zip(header, cells, strict=False):
+            # Excel counts an emoji as two, and openpyxl cuts a longer cell in silence.
+            if len(_escaped(cell).encode("utf-16-le")) > 2 * CELL_CHARACTERS:
+                raise UserError(
+                    f"In row {number:,}, {name!r} is longer than the {CELL_CHARACTERS:,} characters that a "
+                    f"worksheet's cell holds. {remedy}, or do not keep that column."
+                )
 
 
 def write_predictions(frames: Iterable[pd.DataFrame], path: Path) -> int:
@@ -97,26 +103,6 @@ def write_predictions(frames: Iterable[pd.DataFrame], path: Path) -> int:
     else:
         return write_csv(frames, path)
     return 0
-
-
-def _write_parquet(frames: Iterable[pd.DataFrame], path: Path) -> None:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    with ExitStack() as opened:
-        writer = None
-        for frame in frames:
-            table = pa.Table.from_pandas(frame, writer and writer.schema, preserve_index=False)
-            writer = writer or opened.enter_context(pq.ParquetWriter(path, table.schema))
-            writer.write_table(table)
-
-
-def _write_json_lines(frames: Iterable[pd.DataFrame], path: Path) -> None:
-    with path.open("w", encoding="utf-8", newline="") as file:
-        for frame in frames:
-            names = frame.columns.tolist()
-            for row in plain_rows(frame):
-                file.write(json.dumps(dict(zip(names, row, strict=True)), ensure_ascii=False) + "\n")
 
 
 def holds_predictions(path: Path) -> bool:
@@ -138,19 +124,6 @@ def holds_predictions(path: Path) -> bool:
     )
 
 
-def _share_columns(header: Sequence[str]) -> dict[str, str]:
-    """From each to its label column. Empty unless they end the header, after an id and just those columns."""
-    names, shares = set(header), {}
-    for name in reversed(header):
-        starts = (name[: found.start()] for found in re.finditer(r"_share(?=_|\Z)", name))
-        if (label := next((start for start in starts if start in names), None)) is None:
-            break
-        shares[name] = label
-    labels = list(dict.fromkeys(reversed(shares.values())))
-    first = len(header) - len(shares) - len(labels)
-    return shares if first > 0 and list(header[first : first + len(labels)]) == labels else {}
-
-
 def write_csv(frames: Iterable[pd.DataFrame], path: Path) -> int:
     """The first column holds ids. Returns how many cells got an apostrophe to keep them text."""
     changed = 0
@@ -167,33 +140,6 @@ def write_csv(frames: Iterable[pd.DataFrame], path: Path) -> int:
                 changed += more
             _append(safe, file)
     return changed
-
-
-def _append(frame: pd.DataFrame, file: TextIO) -> None:
-    # With any other line end, a lone carriage return in a cell is left unquoted and splits its row.
-    frame.to_csv(file, index=False, header=False, lineterminator="\r\n")
-
-
-def _as_text(cells: pd.Series, formula: str) -> tuple[pd.Series, int]:
-    # Python's own expressions: Arrow's have no look-ahead.
-    formulas = cells.astype(object).str.match(formula, na=False).astype(bool)
-    return cells.mask(formulas, "'" + cells), int(formulas.sum())
-
-
-def check_sheet(path: Path, header: Sequence[str], count: int, copied: Iterable[Sequence[str]]) -> None:
-    """Before the long work. `copied` has each row's first cells, which are those from the input."""
-    remedy = f"Give -o {path.with_suffix('.csv')}, or a .parquet or .jsonl file"
-    for found, most, what in ((count, SHEET_ROWS - 1, "rows"), (len(header), SHEET_COLUMNS, "columns")):
-        if found > most:
-            raise UserError(f"The output has {found:,} {what}, and a worksheet holds {most:,}. {remedy}.")
-    for number, cells in enumerate(copied, 1):
-        for name, cell in zip(header, cells, strict=False):
-            # Excel counts an emoji as two, and openpyxl cuts a longer cell in silence.
-            if len(_escaped(cell).encode("utf-16-le")) > 2 * CELL_CHARACTERS:
-                raise UserError(
-                    f"In row {number:,}, {name!r} is longer than the {CELL_CHARACTERS:,} characters that a "
-                    f"worksheet's cell holds. {remedy}, or do not keep that column."
-                )
 
 
 def write_xlsx(frames: Iterable[pd.DataFrame], path: Path) -> None:
@@ -228,6 +174,60 @@ def write_xlsx(frames: Iterable[pd.DataFrame], path: Path) -> None:
 def plain_rows(frame: pd.DataFrame) -> list[list[Any]]:
     """Of Python's own values, with None for what is missing."""
     return list(frame.astype(object).where(frame.notna(), None).to_numpy().tolist())
+
+
+def _input_names(file: TextFile, voted: Collection[str]) -> list[str]:
+    """The vote's columns keep their names, since scripts rely on them."""
+    names = [unused(file.id_name, voted)]
+    taken = {*voted, *names}
+    for name in file.kept_names:
+        names.append(unused(f"input_{name}", {*taken, *file.kept_names}) if name in taken else name)
+        taken.add(names[-1])
+    return names
+
+
+def _write_parquet(frames: Iterable[pd.DataFrame], path: Path) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    with ExitStack() as opened:
+        writer = None
+        for frame in frames:
+            table = pa.Table.from_pandas(frame, writer and writer.schema, preserve_index=False)
+            writer = writer or opened.enter_context(pq.ParquetWriter(path, table.schema))
+            writer.write_table(table)
+
+
+def _write_json_lines(frames: Iterable[pd.DataFrame], path: Path) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        for frame in frames:
+            names = frame.columns.tolist()
+            for row in plain_rows(frame):
+                file.write(json.dumps(dict(zip(names, row, strict=True)), ensure_ascii=False) + "\n")
+
+
+def _share_columns(header: Sequence[str]) -> dict[str, str]:
+    """From each to its label column. Empty unless they end the header, after an id and just those columns."""
+    names, shares = set(header), {}
+    for name in reversed(header):
+        starts = (name[: found.start()] for found in re.finditer(r"_share(?=_|\Z)", name))
+        if (label := next((start for start in starts if start in names), None)) is None:
+            break
+        shares[name] = label
+    labels = list(dict.fromkeys(reversed(shares.values())))
+    first = len(header) - len(shares) - len(labels)
+    return shares if first > 0 and list(header[first : first + len(labels)]) == labels else {}
+
+
+def _append(frame: pd.DataFrame, file: TextIO) -> None:
+    # With any other line end, a lone carriage return in a cell is left unquoted and splits its row.
+    frame.to_csv(file, index=False, header=False, lineterminator="\r\n")
+
+
+def _as_text(cells: pd.Series, formula: str) -> tuple[pd.Series, int]:
+    # Python's own expressions: Arrow's have no look-ahead.
+    formulas = cells.astype(object).str.match(formula, na=False).astype(bool)
+    return cells.mask(formulas, "'" + cells), int(formulas.sum())
 
 
 def _escaped(text: str) -> str:

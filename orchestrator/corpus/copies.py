@@ -37,6 +37,25 @@ EMPTY = 0
 TEXTS_AT_ONCE = 10_000
 
 
+def text_keys(texts: Sequence[str], cleaning: Sequence[str]) -> Indices:
+    """A number for each text, which its copies share."""
+    return keys_of(plain_texts(texts, cleaning))
+
+
+def has_copy_in(texts: Sequence[str], known: Sequence[str], cleaning: Sequence[str]) -> Mask:
+    """The texts of which `known` has a copy or a near-copy."""
+    keys = text_keys(texts, cleaning)
+    found = np.isin(keys, text_keys(known, cleaning)) & (keys != EMPTY)
+    words = WordSets(chain(plain_texts(known, cleaning), plain_texts(texts, cleaning)))
+    for earlier, later in words.candidates():
+        across = (earlier < len(known)) & (later >= len(known))
+        earlier, later = earlier[across], later[across]
+        unsettled = ~found[later - len(known)]
+        earlier, later = earlier[unsettled], later[unsettled]
+        found[later[words.similarity(earlier, later) >= NEAR] - len(known)] = True
+    return found
+
+
 class WordSets:
     """The texts' sets of words. Rare words weigh most, so a shared greeting counts for little."""
 
@@ -111,12 +130,6 @@ class WordSets:
         return csr_array((np.ones(len(words), bool), words, ends), shape=(len(texts), BUCKETS))
 
 
-def _words(text: str) -> list[bytes]:
-    if text.isascii():
-        return text.encode().translate(_ASCII_BREAKS).split()
-    return [word.encode() for word in (*_WORD.findall(text), *_CHARACTER_PAIR.findall(text))]
-
-
 def cleaned(texts: Sequence[str], cleaning: Sequence[str]) -> Iterator[str]:
     for start in range(0, len(texts), TEXTS_AT_ONCE):
         yield from clean(texts[start : start + TEXTS_AT_ONCE], cleaning)
@@ -134,11 +147,6 @@ def is_empty(text: str) -> bool:
     return not (text[:1].isascii() and text[:1].isalnum()) and not normalise(text)
 
 
-def text_keys(texts: Sequence[str], cleaning: Sequence[str]) -> Indices:
-    """A number for each text, which its copies share."""
-    return keys_of(plain_texts(texts, cleaning))
-
-
 def keys_of(strings: Iterable[str]) -> Indices:
     hashes = (
         blake2b(each.encode(errors="replace"), digest_size=8).digest() if each else b"" for each in strings
@@ -146,15 +154,7 @@ def keys_of(strings: Iterable[str]) -> Indices:
     return np.fromiter((int.from_bytes(each, signed=True) for each in hashes), np.int64)
 
 
-def has_copy_in(texts: Sequence[str], known: Sequence[str], cleaning: Sequence[str]) -> Mask:
-    """The texts of which `known` has a copy or a near-copy."""
-    keys = text_keys(texts, cleaning)
-    found = np.isin(keys, text_keys(known, cleaning)) & (keys != EMPTY)
-    words = WordSets(chain(plain_texts(known, cleaning), plain_texts(texts, cleaning)))
-    for earlier, later in words.candidates():
-        across = (earlier < len(known)) & (later >= len(known))
-        earlier, later = earlier[across], later[across]
-        unsettled = ~found[later - len(known)]
-        earlier, later = earlier[unsettled], later[unsettled]
-        found[later[words.similarity(earlier, later) >= NEAR] - len(known)] = True
-    return found
+def _words(text: str) -> list[bytes]:
+    if text.isascii():
+        return text.encode().translate(_ASCII_BREAKS).split()
+    return [word.encode() for word in (*_WORD.findall(text), *_CHARACTER_PAIR.findall(text))]

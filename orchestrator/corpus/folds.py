@@ -1,8 +1,4 @@
-"""Stratified folds, samples and hold-outs that keep the rows of a bundle together.
-
-`counts` is bundles by labels. Its last column counts every row: it evens out the sizes, and assigns rows
-that have no label. `shares` are the parts' relative sizes.
-"""
+"""Stratified folds, samples and hold-outs that keep the rows of a bundle together."""
 
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -33,58 +29,22 @@ LEAST_HOLDOUT_ROWS = 4
 HOLDOUT_SEED = 0
 
 
-def stratify_one_by_one(counts: np.ndarray, shares: np.ndarray, generator: np.random.Generator) -> Indices:
-    """Iterative stratification (Sechidis et al., 2011).
-
-    The rarest label is assigned first, while every part can still take it. Each bundle goes to the part
-    that has least of that label, and among those to the one that has least of its other labels.
-    """
-    totals = counts.sum(axis=0)
-    weights = 1 / np.maximum(totals, 1)
-    order = generator.permutation(len(counts))
-    order = order[np.argsort(-counts[order, -1], kind="stable")]
-    held = np.zeros((len(shares), counts.shape[1]))
-    parts = np.full(len(counts), -1, dtype=np.int64)
-    for label in np.argsort(totals, kind="stable"):
-        for bundle in order[(parts[order] < 0) & (counts[order, label] > 0)]:
-            # Rounded, so that the order of a sum on another processor cannot break a tie.
-            crowding = (held @ (counts[bundle] * weights) / shares).round(9)
-            # Counting half of the bundle keeps a large one out of a small part.
-            part = np.lexsort((crowding, (held[:, label] + counts[bundle, label] / 2) / shares))[0]
-            parts[bundle] = part
-            held[part] += counts[bundle]
-    return parts
-
-
-def stratify_in_bulk(counts: csr_array, shares: np.ndarray, generator: np.random.Generator) -> Indices:
-    """The same in one step a label: its bundles are shuffled, and cut into runs that fill the parts."""
-    shares = shares / shares.sum()
-    by_label, totals = counts.tocsc(), counts.sum(axis=0)
-    parts = np.full(counts.shape[0], -1, dtype=np.int64)
-    large = np.flatnonzero(by_label[:, [-1]].toarray() > totals[-1] * shares.min() / LARGE)
-    parts[large] = stratify_one_by_one(counts[large].toarray(), shares, generator)
-    for label in np.argsort(totals, kind="stable"):
-        span = slice(*by_label.indptr[label : label + 2])
-        bundles, sizes = by_label.indices[span], by_label.data[span]
-        assigned = parts[bundles] >= 0
-        if assigned.all():
-            continue
-        held = np.bincount(parts[bundles[assigned]], sizes[assigned], len(shares))
-        waiting = generator.permutation(np.flatnonzero(~assigned))
-        # In a fresh order each time, so that rounding favours no part.
-        turns = generator.permutation(len(shares))
-        ends = np.maximum(shares * totals[label] - held, 0)[turns].cumsum()
-        middles = (sizes[waiting].cumsum() - sizes[waiting] / 2) / sizes[waiting].sum()
-        parts[bundles[waiting]] = turns[np.searchsorted(ends / ends[-1], middles)]
-    return parts
-
-
 @dataclass(frozen=True)
 class CorpusWithHoldout(Corpus):
     """Its held-out rows were taken from the training rows, and can be given back."""
 
     # How this task's user would ask for that.
     no_holdout: str = "--holdout 0"
+
+
+def assign_folds(corpus: Corpus, folds: int, seed: int) -> Indices:
+    """A fold number for each training row."""
+    check_folds(corpus, folds)
+    numbers = bundles(corpus)
+    counts = bundle_counts(corpus, numbers)
+    if counts.shape[0] > FEW_BUNDLES:
+        return _stratify_in_bulk(counts, np.ones(folds), _generator(seed))[numbers]
+    return _stratify_one_by_one(counts.toarray(), np.ones(folds), _generator(seed))[numbers]
 
 
 def check_folds(corpus: Corpus, folds: int) -> None:
@@ -95,29 +55,6 @@ def check_folds(corpus: Corpus, folds: int) -> None:
         if corpus.groups is None:
             raise UserError(f"{counted(found, 'different text')} cannot fill {folds} folds. Add rows.")
         raise UserError(_too_few_groups(corpus, corpus.groups, found, folds))
-
-
-def assign_folds(corpus: Corpus, folds: int, seed: int) -> Indices:
-    """A fold number for each training row."""
-    check_folds(corpus, folds)
-    numbers = bundles(corpus)
-    counts = bundle_counts(corpus, numbers)
-    if counts.shape[0] > FEW_BUNDLES:
-        return stratify_in_bulk(counts, np.ones(folds), _generator(seed))[numbers]
-    return stratify_one_by_one(counts.toarray(), np.ones(folds), _generator(seed))[numbers]
-
-
-def stratified_bundles(counts: csr_array, share: float, seed: int) -> Mask:
-    """The bundles that hold about `share` of the rows, and of each label's. `share` is between 0 and 1."""
-    return np.asarray(stratify_in_bulk(counts, np.array([1 - share, share]), _generator(seed)) == 1)
-
-
-def bundle_counts(corpus: Corpus, numbers: Indices) -> csr_array:
-    """Rows, by bundle and by label of every target. The last column counts all of a bundle's rows."""
-    members = np.column_stack([label_members(corpus), np.ones(len(numbers), bool)])
-    rows, columns = np.nonzero(members)
-    shape = (numbers.max() + 1, members.shape[1])
-    return csr_array((np.ones(len(rows), np.int32), (numbers[rows], columns)), shape=shape)
 
 
 def fold_warnings(corpus: Corpus, assignment: Indices) -> list[str]:
@@ -143,6 +80,113 @@ def fold_warnings(corpus: Corpus, assignment: Indices) -> list[str]:
             "an id or a group."
         )
     return warnings
+
+
+def hold_out(corpus: Corpus, task: Task) -> Corpus:
+    asked = task.spec.holdout
+    if corpus.heldout:
+        unused = ("The task has held-out rows of its own, so no training row was held out.",) * bool(asked)
+        return replace(corpus, notes=(*corpus.notes, *unused))
+    if asked == 0:
+        return corpus
+    labelled = corpus.train.labelled
+    held = _holdout_rows(
+        corpus, labelled, asked or min(HOLDOUT_SHARE, MOST_HOLDOUT_ROWS / int(labelled.sum()))
+    )
+    test = corpus.train.take(held)
+    scored = [test.labels[:, corpus.targets.columns(target)] for target in corpus.targets.scored]
+    # A score on such rows says nothing. A sweep of format 1 has held them out already.
+    one_class = not corpus.as_format_1 and all(
+        target.kind == "binary" and not {0, 1} <= set(labels[:, 0].tolist())
+        for target, labels in zip(corpus.targets.scored, scored, strict=True)
+    )
+    if len(test) < LEAST_HOLDOUT_ROWS or one_class or any(np.isnan(labels).all() for labels in scored):
+        linked = bundles(corpus).max() + 1 < len(labelled) / 2
+        what = "groups" if corpus.groups is not None else "unlike texts or ids" if linked else "rows"
+        what += " of a class" * (one_class and len(test) >= LEAST_HOLDOUT_ROWS)
+        note = (
+            f"No test rows were given, and there are too few {what} to hold any out: scores are out of fold."
+        )
+        return replace(corpus, notes=(*corpus.notes, note))
+    # Unlabelled rows are held out only with a labelled row of their bundle.
+    pool, which = (held[labelled], " labelled") if labelled[held].all() and not labelled.all() else (held, "")
+    no_holdout = task.setting("holdout", "0")
+    notes = [
+        f"No test rows were given, so {counted(len(test), 'row')} of {len(pool):,}{which} "
+        f"({100 * pool.mean():.2g}%) are held out as `{HOLDOUT_SPLIT}`, stratified by label. "
+        f"To train on all: {no_holdout}."
+    ]
+    for name, counts in label_counts(corpus.targets, test).items():
+        if absent := [quoted(label) for label, count in counts.items() if not count]:
+            binary = corpus.targets[name].kind == "binary"
+            effect = "its test F1 is 0" if binary else "left out of the test means unless predicted"
+            notes.append(f"{name}: too few rows to hold out any of {first_few(absent)} ({effect}).")
+    parted = replace(
+        corpus, train=corpus.train.take(~held), heldout={HOLDOUT_SPLIT: test}, notes=(*corpus.notes, *notes)
+    )
+    return CorpusWithHoldout(**vars(parted), no_holdout=no_holdout)
+
+
+def stratified_bundles(counts: csr_array, share: float, seed: int) -> Mask:
+    """The bundles that hold about `share` of the rows, and of each label's. `share` is between 0 and 1."""
+    return np.asarray(_stratify_in_bulk(counts, np.array([1 - share, share]), _generator(seed)) == 1)
+
+
+def bundle_counts(corpus: Corpus, numbers: Indices) -> csr_array:
+    """Rows, by bundle and by label of every target. The last column counts all of a bundle's rows."""
+    members = np.column_stack([label_members(corpus), np.ones(len(numbers), bool)])
+    rows, columns = np.nonzero(members)
+    shape = (numbers.max() + 1, members.shape[1])
+    return csr_array((np.ones(len(rows), np.int32), (numbers[rows], columns)), shape=shape)
+
+
+def _stratify_one_by_one(counts: np.ndarray, shares: np.ndarray, generator: np.random.Generator) -> Indices:
+    """Iterative stratification (Sechidis et al., 2011).
+
+    The rarest label is assigned first, while every part can still take it. Each bundle goes to the part
+    that has least of that label, and among those to the one that has least of its other labels.
+
+    `counts` is bundles by labels. Its last column counts every row: it evens out the sizes, and assigns
+    rows that have no label. `shares` are the parts' relative sizes.
+    """
+    totals = counts.sum(axis=0)
+    weights = 1 / np.maximum(totals, 1)
+    order = generator.permutation(len(counts))
+    order = order[np.argsort(-counts[order, -1], kind="stable")]
+    held = np.zeros((len(shares), counts.shape[1]))
+    parts = np.full(len(counts), -1, dtype=np.int64)
+    for label in np.argsort(totals, kind="stable"):
+        for bundle in order[(parts[order] < 0) & (counts[order, label] > 0)]:
+            # Rounded, so that the order of a sum on another processor cannot break a tie.
+            crowding = (held @ (counts[bundle] * weights) / shares).round(9)
+            # Counting half of the bundle keeps a large one out of a small part.
+            part = np.lexsort((crowding, (held[:, label] + counts[bundle, label] / 2) / shares))[0]
+            parts[bundle] = part
+            held[part] += counts[bundle]
+    return parts
+
+
+def _stratify_in_bulk(counts: csr_array, shares: np.ndarray, generator: np.random.Generator) -> Indices:
+    """The same in one step a label: its bundles are shuffled, and cut into runs that fill the parts."""
+    shares = shares / shares.sum()
+    by_label, totals = counts.tocsc(), counts.sum(axis=0)
+    parts = np.full(counts.shape[0], -1, dtype=np.int64)
+    large = np.flatnonzero(by_label[:, [-1]].toarray() > totals[-1] * shares.min() / LARGE)
+    parts[large] = _stratify_one_by_one(counts[large].toarray(), shares, generator)
+    for label in np.argsort(totals, kind="stable"):
+        span = slice(*by_label.indptr[label : label + 2])
+        bundles, sizes = by_label.indices[span], by_label.data[span]
+        assigned = parts[bundles] >= 0
+        if assigned.all():
+            continue
+        held = np.bincount(parts[bundles[assigned]], sizes[assigned], len(shares))
+        waiting = generator.permutation(np.flatnonzero(~assigned))
+        # In a fresh order each time, so that rounding favours no part.
+        turns = generator.permutation(len(shares))
+        ends = np.maximum(shares * totals[label] - held, 0)[turns].cumsum()
+        middles = (sizes[waiting].cumsum() - sizes[waiting] / 2) / sizes[waiting].sum()
+        parts[bundles[waiting]] = turns[np.searchsorted(ends / ends[-1], middles)]
+    return parts
 
 
 def _check_classes(corpus: Corpus, folds: int) -> None:
@@ -209,51 +253,6 @@ def _check_negatives(corpus: Corpus) -> None:
 def _generator(seed: int) -> np.random.Generator:
     # numpy refuses a negative seed.
     return np.random.default_rng(seed % 2**64)
-
-
-def hold_out(corpus: Corpus, task: Task) -> Corpus:
-    asked = task.spec.holdout
-    if corpus.heldout:
-        unused = ("The task has held-out rows of its own, so no training row was held out.",) * bool(asked)
-        return replace(corpus, notes=(*corpus.notes, *unused))
-    if asked == 0:
-        return corpus
-    labelled = corpus.train.labelled
-    held = _holdout_rows(
-        corpus, labelled, asked or min(HOLDOUT_SHARE, MOST_HOLDOUT_ROWS / int(labelled.sum()))
-    )
-    test = corpus.train.take(held)
-    scored = [test.labels[:, corpus.targets.columns(target)] for target in corpus.targets.scored]
-    # A score on such rows says nothing. A sweep of format 1 has held them out already.
-    one_class = not corpus.as_format_1 and all(
-        target.kind == "binary" and not {0, 1} <= set(labels[:, 0].tolist())
-        for target, labels in zip(corpus.targets.scored, scored, strict=True)
-    )
-    if len(test) < LEAST_HOLDOUT_ROWS or one_class or any(np.isnan(labels).all() for labels in scored):
-        linked = bundles(corpus).max() + 1 < len(labelled) / 2
-        what = "groups" if corpus.groups is not None else "unlike texts or ids" if linked else "rows"
-        what += " of a class" * (one_class and len(test) >= LEAST_HOLDOUT_ROWS)
-        note = (
-            f"No test rows were given, and there are too few {what} to hold any out: scores are out of fold."
-        )
-        return replace(corpus, notes=(*corpus.notes, note))
-    # Unlabelled rows are held out only with a labelled row of their bundle.
-    pool, which = (held[labelled], " labelled") if labelled[held].all() and not labelled.all() else (held, "")
-    no_holdout = task.setting("holdout", "0")
-    notes = [
-        f"No test rows were given, so {counted(len(test), 'row')} of {len(pool):,}{which} "
-        f"({100 * pool.mean():.2g}%) are held out as `{HOLDOUT_SPLIT}`, stratified by label. "
-        f"To train on all: {no_holdout}."
-    ]
-    for name, counts in label_counts(corpus.targets, test).items():
-        if absent := [quoted(label) for label, count in counts.items() if not count]:
-            binary = corpus.targets[name].kind == "binary"
-            effect = "its test F1 is 0" if binary else "left out of the test means unless predicted"
-            notes.append(f"{name}: too few rows to hold out any of {first_few(absent)} ({effect}).")
-    parted = replace(
-        corpus, train=corpus.train.take(~held), heldout={HOLDOUT_SPLIT: test}, notes=(*corpus.notes, *notes)
-    )
-    return CorpusWithHoldout(**vars(parted), no_holdout=no_holdout)
 
 
 def _holdout_rows(corpus: Corpus, labelled: Mask, share: float) -> Mask:

@@ -81,6 +81,24 @@ def read_corpus(task: Task, data: Path, weak: str | None = None, as_format_1: bo
     return add_weak_rows(corpus, *WEAK_READERS[spec.reader](task, targets, data, weak))
 
 
+def add_weak_rows(corpus: Corpus, selected: Rows, notes: Sequence[str]) -> Corpus:
+    """Leaves out rows whose text is held out, or is a training row's and so in some validation fold."""
+    in_heldout, in_training = _weak_overlap(corpus, selected)
+    keep = ~(in_heldout | in_training)
+    left_out = (
+        f"Left out {counted(int(in_heldout.sum()), 'weak row')} whose text is in a held-out split, "
+        f"and {int((in_training & ~in_heldout).sum()):,} whose text is a training row's."
+    )
+    if not keep.any():
+        raise UserError(" ".join([*notes, left_out, "No weak row remains: try another selection, or none."]))
+    weak = Rows(
+        tuple(compress(selected.ids, keep)), tuple(compress(selected.texts, keep)), selected.labels[keep]
+    )
+    return replace(
+        corpus, weak=weak, notes=(*corpus.notes, *notes, left_out, *_weak_label_counts(corpus, weak))
+    )
+
+
 def _cleaning(spec: TaskSpec) -> tuple[str, ...]:
     """Normalising comes last, since `emoji_to_words` needs the characters that join an emoji's parts."""
     wanted = spec.normalise and not set(spec.cleaning) & set(NORMALISING)
@@ -130,24 +148,6 @@ def _groups(task: Task, table: Table, notes: list[str]) -> tuple[str, ...] | Non
             f"{table.path.name}: {column} is empty on {counted(empty, 'row')}, each a group of its own."
         )
     return groups
-
-
-def add_weak_rows(corpus: Corpus, selected: Rows, notes: Sequence[str]) -> Corpus:
-    """Leaves out rows whose text is held out, or is a training row's and so in some validation fold."""
-    in_heldout, in_training = _weak_overlap(corpus, selected)
-    keep = ~(in_heldout | in_training)
-    left_out = (
-        f"Left out {counted(int(in_heldout.sum()), 'weak row')} whose text is in a held-out split, "
-        f"and {int((in_training & ~in_heldout).sum()):,} whose text is a training row's."
-    )
-    if not keep.any():
-        raise UserError(" ".join([*notes, left_out, "No weak row remains: try another selection, or none."]))
-    weak = Rows(
-        tuple(compress(selected.ids, keep)), tuple(compress(selected.texts, keep)), selected.labels[keep]
-    )
-    return replace(
-        corpus, weak=weak, notes=(*corpus.notes, *notes, left_out, *_weak_label_counts(corpus, weak))
-    )
 
 
 def _weak_overlap(corpus: Corpus, selected: Rows) -> tuple[Mask, Mask]:

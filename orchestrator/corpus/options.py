@@ -52,7 +52,28 @@ class TargetOptions:
         return [_flag(each.name) for each in fields(TargetOptions) if getattr(self, each.name)]
 
 
-def targets_of(options: TargetOptions, table: Callable[[], Table]) -> tuple[dict[str, Keys], list[str]]:
+@dataclass(frozen=True)
+class Options(TargetOptions):
+    """Each field is the flag of its name."""
+
+    name: str | None = None
+    text: Sequence[str] = ()
+    id: str | None = None
+    group: str | None = None
+    test: Path | None = None
+    test_labels: Path | None = None
+    split: str | None = None
+    holdout: float | None = None
+    no_normalise: bool = False
+    layout: Layout = PLAIN
+
+
+def task_with(source: str, options: Options) -> Task:
+    task = _task(source, options)
+    return replace(task, name=safe_name(options.name)) if options.name else task
+
+
+def _targets_of(options: TargetOptions, table: Callable[[], Table]) -> tuple[dict[str, Keys], list[str]]:
     """The targets' keys, parents first, and notes on what was decided."""
     targets: dict[str, Keys] = {}
     for label in options.label:
@@ -71,7 +92,7 @@ def targets_of(options: TargetOptions, table: Callable[[], Table]) -> tuple[dict
     return _parents_first(targets), notes
 
 
-def existing_file(path: Path) -> Path:
+def _existing_file(path: Path) -> Path:
     """Links are not followed: the name that the user gave tells the format."""
     if not path.is_file():
         raise UserError(f"{path} is a folder. Give a file." if path.is_dir() else f"There is no file {path}.")
@@ -139,7 +160,7 @@ def _settings(key: str, values: Sequence[str], targets: dict[str, Keys]) -> Iter
 
 def _checked(key: str, value: str) -> str:
     if key == "label_names":
-        return str(existing_file(Path(value).expanduser()))
+        return str(_existing_file(Path(value).expanduser()))
     if key not in CHOICES or (key == "metric" and NAME.fullmatch(value)):
         return value
     for choice in CHOICES[key]:
@@ -185,27 +206,6 @@ def _flag(key: str) -> str:
     return f"--{key.replace('_', '-')}"
 
 
-@dataclass(frozen=True)
-class Options(TargetOptions):
-    """Each field is the flag of its name."""
-
-    name: str | None = None
-    text: Sequence[str] = ()
-    id: str | None = None
-    group: str | None = None
-    test: Path | None = None
-    test_labels: Path | None = None
-    split: str | None = None
-    holdout: float | None = None
-    no_normalise: bool = False
-    layout: Layout = PLAIN
-
-
-def task_with(source: str, options: Options) -> Task:
-    task = _task(source, options)
-    return replace(task, name=safe_name(options.name)) if options.name else task
-
-
 def _task(source: str, options: Options) -> Task:
     path = Path(source).expanduser()
     if source in built_in_files("tasks") or named_like_a_task_file(path):
@@ -228,7 +228,7 @@ def _of_table(path: Path, options: Options) -> Task:
     if not options.label:
         flags = "--label COLUMN" if options.text else "--text COLUMN --label COLUMN"
         raise UserError(f"Say what to learn from {path}, with {flags}. {columns_of(table())}")
-    targets, notes = targets_of(options, table)
+    targets, notes = _targets_of(options, table)
     keys = _with_flags({"train": str(path), "targets": targets}, options)
     return Task(table_task_name(path), path, validated(keys, TaskSpec, path), True, tuple(notes))
 
@@ -278,4 +278,4 @@ def _with_flags(keys: dict[str, Any], options: Options) -> dict[str, Any]:
 
 def _table_file(path: Path) -> Path:
     refuse_folder(path)
-    return existing_file(path)
+    return _existing_file(path)

@@ -42,19 +42,6 @@ def target_lines(targets: Targets) -> list[str]:
     return [f"{target.name}: {_traits(target)}." for target in targets]
 
 
-def _traits(target: Target) -> str:
-    noun = "labels" if target.kind == "multilabel" else "classes"
-    size = "" if target.kind == "binary" else f", {len(target.labels):,} {noun}"
-    metric = f"F1 of {quoted(target.labels[-1])}" if target.metric == "f1" else metric_title(target)
-    traits = [
-        f"{KIND_WORDS[target.kind]}{size} ({first_few(target.labels, 8)})",
-        "auxiliary" if target.auxiliary else f"scored by {metric}",
-    ]
-    if target.parent:
-        traits.append(f"where {target.parent} is {' or '.join(target.when)}")
-    return ", ".join(traits)
-
-
 @dataclass(frozen=True)
 class Overlap:
     """A held-out split's rows whose text, or whose group, is also a training row's."""
@@ -127,6 +114,19 @@ def quality_notes(corpus: Corpus, conflicts: Indices, about_bundles: Sequence[st
         if unlabelled := int((~rows.labelled).sum()):
             notes.append(f"No label on {counted(unlabelled, 'row')} of {name}: not scored.")
     return notes
+
+
+def _traits(target: Target) -> str:
+    noun = "labels" if target.kind == "multilabel" else "classes"
+    size = "" if target.kind == "binary" else f", {len(target.labels):,} {noun}"
+    metric = f"F1 of {quoted(target.labels[-1])}" if target.metric == "f1" else metric_title(target)
+    traits = [
+        f"{KIND_WORDS[target.kind]}{size} ({first_few(target.labels, 8)})",
+        "auxiliary" if target.auxiliary else f"scored by {metric}",
+    ]
+    if target.parent:
+        traits.append(f"where {target.parent} is {' or '.join(target.when)}")
+    return ", ".join(traits)
 
 
 def _positives_only(targets: Targets, rows: Rows, name: str) -> list[str]:

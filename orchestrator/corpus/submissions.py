@@ -23,6 +23,11 @@ from orchestrator.targets import Matrix
 # (task name, texts) to hard labels in that task's matrix layout, whatever a parent's label.
 Predict = Callable[[str, Sequence[str]], Matrix]
 
+# (task, target, texts) to a row of cells for each text: its label, or a 0 or 1 for each label.
+LabelCells = Callable[[str, str, Sequence[str]], list[list[str]]]
+# The name of a zip, to the names of its files, to their lines.
+Archives = dict[str, dict[str, list[str]]]
+
 
 def write_submissions(task: str, data: Path, output_folder: Path, predict: Predict) -> list[Path]:
     """Needs only the test files. Nothing is written until every one of them is labelled."""
@@ -68,13 +73,7 @@ def _label(predict: Predict, task: str, name: str, texts: Sequence[str]) -> list
     return [[target.labels[index]] for index in target.per_label(block).argmax(axis=1)]
 
 
-# (task, target, texts) to a row of cells for each text: its label, or a 0 or 1 for each label.
-LabelCells = Callable[[str, str, Sequence[str]], list[list[str]]]
-# The name of a zip, to the names of its files, to their lines.
-Archives = dict[str, dict[str, list[str]]]
-
-
-def pcl_archives(task: Task, data: Path, label: LabelCells) -> Archives:
+def _pcl_archives(task: Task, data: Path, label: LabelCells) -> Archives:
     """A sub-task that `task` does not score is answered by the built-in task that does."""
     (path,) = require_files(data, ["task4_test.tsv"], pcl.CORPUS, pcl.SOURCE)
     lines = read_lines(path)
@@ -86,7 +85,7 @@ def pcl_archives(task: Task, data: Path, label: LabelCells) -> Archives:
     return {"pcl_submission.zip": files}
 
 
-def offenseval_archives(task: Task, data: Path, label: LabelCells) -> Archives:
+def _offenseval_archives(task: Task, data: Path, label: LabelCells) -> Archives:
     archives = {}
     for year in olid.TEST_FILES:
         for level, target in olid.LEVELS.items():
@@ -106,6 +105,6 @@ def _scores(task: Task, target: str) -> bool:
 
 
 SUBMISSIONS: dict[str, Callable[[Task, Path, LabelCells], Archives]] = {
-    "pcl": pcl_archives,
-    "olid": offenseval_archives,
+    "pcl": _pcl_archives,
+    "olid": _offenseval_archives,
 }

@@ -31,34 +31,6 @@ TEACHER_SHARE = 0.5
 EDGE = 1e-6
 
 
-def teachers_sweep(workspace: Workspace, folder: Path) -> Sweep:
-    """The one that a saved ensemble was chosen from, which need not be its task's latest."""
-    if behind := workspace.sweep_behind(folder):
-        return Sweep(behind)
-    task = Manifest.read(folder).task
-    raise UserError(
-        f"The sweep behind the ensemble of {task!r} cannot be found. "
-        f"Run `orchestrator ensemble {task}` again."
-    )
-
-
-def unlabelled_texts(files: Sequence[TextFile], sweep: Sweep) -> tuple[list[str], list[str]]:
-    """With notes on what is left out."""
-    most = min(MOST_UNLABELLED, MOST_ANSWERS // sweep.targets.width)
-    if (count := sum(file.count for file in files)) > most:
-        raise UserError(
-            f"--unlabelled has {count:,} rows, and this task's limit is {most:,}. Give a sample of them."
-        )
-    texts = [row.text for file in files for batch in file.batches() for row in batch if row.text is not None]
-    heldout = [text for rows in sweep.heldout().values() for text in rows.texts]
-    kept = list(compress(texts, ~has_copy_in(texts, heldout, sweep.cleaning))) if texts else []
-    note = (
-        f"Left out {counted(len(texts) - len(kept), 'unlabelled text')} with a copy in a held-out split: "
-        "learning the ensemble's answers there would flatter the student's score."
-    )
-    return kept, [note] * (len(kept) < len(texts))
-
-
 def labelled_targets(sweep: Sweep, manifest: Manifest) -> Rows:
     """The ensemble answers out of fold: that is stored, and its other models only repeat a row's label."""
     folds, members = sweep.design.validated_folds, [saved.member for saved in manifest.voters]
@@ -85,6 +57,34 @@ def unlabelled_targets(teacher: Ensemble, texts: Sequence[str], advance: Callabl
         from_teacher[rows] = consensus(targets, ballots(members, answers))
         advance(len(rows))
     return _as_rows(targets, texts, _where_applicable(targets, from_teacher))
+
+
+def teachers_sweep(workspace: Workspace, folder: Path) -> Sweep:
+    """The one that a saved ensemble was chosen from, which need not be its task's latest."""
+    if behind := workspace.sweep_behind(folder):
+        return Sweep(behind)
+    task = Manifest.read(folder).task
+    raise UserError(
+        f"The sweep behind the ensemble of {task!r} cannot be found. "
+        f"Run `orchestrator ensemble {task}` again."
+    )
+
+
+def unlabelled_texts(files: Sequence[TextFile], sweep: Sweep) -> tuple[list[str], list[str]]:
+    """With notes on what is left out."""
+    most = min(MOST_UNLABELLED, MOST_ANSWERS // sweep.targets.width)
+    if (count := sum(file.count for file in files)) > most:
+        raise UserError(
+            f"--unlabelled has {count:,} rows, and this task's limit is {most:,}. Give a sample of them."
+        )
+    texts = [row.text for file in files for batch in file.batches() for row in batch if row.text is not None]
+    heldout = [text for rows in sweep.heldout().values() for text in rows.texts]
+    kept = list(compress(texts, ~has_copy_in(texts, heldout, sweep.cleaning))) if texts else []
+    note = (
+        f"Left out {counted(len(texts) - len(kept), 'unlabelled text')} with a copy in a held-out split: "
+        "learning the ensemble's answers there would flatter the student's score."
+    )
+    return kept, [note] * (len(kept) < len(texts))
 
 
 def consensus(targets: Targets, cast: Iterable[Ballot]) -> Matrix:

@@ -93,30 +93,6 @@ class Result:
         }
 
 
-def _as_json(own: Breakdown) -> dict[str, Any]:
-    return {**asdict(own), "left_out": list(own.left_out)}
-
-
-def _overlap(split: str, outcome: SplitResult) -> Iterator[DataWarning]:
-    clauses = []
-    for name, own in outcome.breakdowns.items():
-        if (rest := own.without_copies) is None:
-            continue
-        if rest.score is None:
-            clauses.append(f"{name} scores {own.score:.3f}, and all its rows are copies")
-        elif own.rows - rest.rows >= MANY_COPIES * own.rows or own.score - rest.score >= FLATTERY:
-            clauses.append(
-                f"{name} scores {own.score:.3f} on all {own.rows:,} rows, and {rest.score:.3f} on the "
-                f"{rest.rows:,} that are not copies"
-            )
-    if clauses:
-        yield DataWarning(
-            "overlap",
-            f"Rows of {split} are copies or near-copies of training rows, which the members have learnt: "
-            f"{'; '.join(clauses)}. Only new rows tell how the ensemble will do in use.",
-        )
-
-
 def metric_name(target: Target) -> str:
     return f"F1 of {target.labels[1]}" if target.metric == "f1" else metric_title(target)
 
@@ -152,6 +128,30 @@ def remarks(target: Target, own: Breakdown) -> Iterator[str]:
         yield f"Neither given nor predicted, and so left out of the mean: {names}{count}."
     if own.end_to_end:
         yield f"End to end, after the vote for {target.parent}: {_worded(own.end_to_end)}."
+
+
+def _as_json(own: Breakdown) -> dict[str, Any]:
+    return {**asdict(own), "left_out": list(own.left_out)}
+
+
+def _overlap(split: str, outcome: SplitResult) -> Iterator[DataWarning]:
+    clauses = []
+    for name, own in outcome.breakdowns.items():
+        if (rest := own.without_copies) is None:
+            continue
+        if rest.score is None:
+            clauses.append(f"{name} scores {own.score:.3f}, and all its rows are copies")
+        elif own.rows - rest.rows >= MANY_COPIES * own.rows or own.score - rest.score >= FLATTERY:
+            clauses.append(
+                f"{name} scores {own.score:.3f} on all {own.rows:,} rows, and {rest.score:.3f} on the "
+                f"{rest.rows:,} that are not copies"
+            )
+    if clauses:
+        yield DataWarning(
+            "overlap",
+            f"Rows of {split} are copies or near-copies of training rows, which the members have learnt: "
+            f"{'; '.join(clauses)}. Only new rows tell how the ensemble will do in use.",
+        )
 
 
 def _worded(some: ScoreOnRows) -> str:

@@ -31,7 +31,41 @@ _MOST_ROWS = 50_000
 _MOST_CELLS = 10_000_000
 
 
-def differences(
+def shift_warnings(
+    targets: Targets,
+    split: str,
+    train: Rows,
+    heldout: Rows,
+    cleaning: Sequence[str],
+    out_of_fold: tuple[Matrix, Matrix],
+    decisions: Matrix,
+    tfidf_decisions: Matrix,
+    seed: int,
+) -> list[DataWarning]:
+    """At most one of each kind, `shift` first. `out_of_fold` is the truth and the cross-fitted decisions."""
+    generator = np.random.default_rng(seed)
+    far = list(_far_scores(targets, out_of_fold, (heldout.labels, decisions), generator))
+    behind = list(_behind_tfidf(targets, heldout.labels, decisions, tfidf_decisions, seed))
+    if not far and not behind:
+        return []
+    unlike = _differences(targets, train, heldout, cleaning, generator)
+    warnings = []
+    if far:
+        advice = (
+            f"Check that {split} was labelled as the training rows were. If new texts will be like it, go by "
+            "its score, not by the estimate, and train on rows like them."
+            if any(below for _, below in far)
+            else f"Trust the score only if {split} is like new texts, and repeats no training rows."
+        )
+        message = f"On {split}, {_listed([clause for clause, _ in far])}. {unlike} {advice}"
+        warnings.append(DataWarning("shift", message))
+    if behind:
+        message = f"On {split}, the ensemble is below TF-IDF: {_listed(behind)}."
+        warnings.append(DataWarning("below_tfidf", message if far else f"{message} {unlike}"))
+    return warnings
+
+
+def _differences(
     targets: Targets, train: Rows, heldout: Rows, cleaning: Sequence[str], generator: np.random.Generator
 ) -> str:
     """A sentence."""
@@ -162,40 +196,6 @@ def _label_shares(targets: Targets, train: Rows, heldout: Rows) -> Iterator[str]
     moved = [(target, moves) for target in targets.scored if (moves := counter.moves(target, 0.2))]
     for target, moves in moved[:2]:
         yield f"the shares of {target.name} ({first_few(map(str, moves), 3)} in training)"
-
-
-def shift_warnings(
-    targets: Targets,
-    split: str,
-    train: Rows,
-    heldout: Rows,
-    cleaning: Sequence[str],
-    out_of_fold: tuple[Matrix, Matrix],
-    decisions: Matrix,
-    tfidf_decisions: Matrix,
-    seed: int,
-) -> list[DataWarning]:
-    """At most one of each kind, `shift` first. `out_of_fold` is the truth and the cross-fitted decisions."""
-    generator = np.random.default_rng(seed)
-    far = list(_far_scores(targets, out_of_fold, (heldout.labels, decisions), generator))
-    behind = list(_behind_tfidf(targets, heldout.labels, decisions, tfidf_decisions, seed))
-    if not far and not behind:
-        return []
-    unlike = differences(targets, train, heldout, cleaning, generator)
-    warnings = []
-    if far:
-        advice = (
-            f"Check that {split} was labelled as the training rows were. If new texts will be like it, go by "
-            "its score, not by the estimate, and train on rows like them."
-            if any(below for _, below in far)
-            else f"Trust the score only if {split} is like new texts, and repeats no training rows."
-        )
-        message = f"On {split}, {_listed([clause for clause, _ in far])}. {unlike} {advice}"
-        warnings.append(DataWarning("shift", message))
-    if behind:
-        message = f"On {split}, the ensemble is below TF-IDF: {_listed(behind)}."
-        warnings.append(DataWarning("below_tfidf", message if far else f"{message} {unlike}"))
-    return warnings
 
 
 def _listed(clauses: list[str], limit: int = 3) -> str:

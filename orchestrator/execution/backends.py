@@ -59,8 +59,24 @@ DRIVER_BYTES_PER_WORKER = 2**29
 SUBMIT = "Run the command on one of the cluster's nodes, or send it there with `ray job submit`."
 
 
-def configure_ray() -> None:
-    os.environ.update(ENVIRONMENT)
+class RayBackend(Protocol):
+    def resources(self, jobs: int | None = None) -> WorkerResources:
+        """`jobs` is the most that could ever run side by side, if that is known."""
+
+    def running(self, resources: WorkerResources) -> AbstractContextManager["Nodes"]:
+        """Ray is ready for work in this block."""
+
+
+@contextmanager
+def ray_backend(
+    address: str | None, request: ResourceRequest, scratch: Path, warn: Callable[[str], None]
+) -> Iterator[RayBackend]:
+    """Refuses a resource request that cannot be met. `scratch` is for Ray's files, in the workspace."""
+    if address is None:
+        yield LocalRay(request)
+    else:
+        with _join_cluster(address, request, scratch, warn) as cluster:
+            yield cluster
 
 
 class LocalRay:
@@ -98,7 +114,7 @@ class LocalRay:
         os.environ.setdefault("RAY_worker_niceness", "0")
         # `--address local` wins over it, for Ray's own processes too.
         os.environ.pop("RAY_ADDRESS", None)
-        configure_ray()
+        _configure_ray()
         import ray
 
         from orchestrator.execution.worker_pool import Nodes
@@ -126,6 +142,21 @@ class LocalRay:
                 ray.shutdown()
 
 
+class Cluster:
+    def __init__(self, nodes: "CheckedNodes", request: ResourceRequest) -> None:
+        self._nodes = nodes
+        most = max(1, system_memory().total // DRIVER_BYTES_PER_WORKER)
+        self._resources = cluster_resources(list(nodes.alive().values()), request, most)
+        nodes.check(wanted=lambda machine: self._resources.room_on(machine) > 0)
+
+    def resources(self, jobs: int | None = None) -> WorkerResources:
+        most = min(self._resources.most_workers, jobs or self._resources.most_workers)
+        return replace(self._resources, workers=int(min(self._resources.workers, most)), most_workers=most)
+
+    def running(self, resources: WorkerResources) -> AbstractContextManager["Nodes"]:
+        return nullcontext(self._nodes)
+
+
 def private_home(scratch: Path) -> dict[str, str]:
     """The variables that Ray's processes are started with."""
     home = scratch / "home"
@@ -133,6 +164,10 @@ def private_home(scratch: Path) -> dict[str, str]:
     # Without this file Ray asks cloud metadata addresses where it runs, even with usage stats off.
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     return {"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}
+
+
+def _configure_ray() -> None:
+    os.environ.update(ENVIRONMENT)
 
 
 @contextmanager
@@ -149,21 +184,6 @@ def _environment(values: dict[str, str]) -> Iterator[None]:
                 os.environ[name] = value
 
 
-class Cluster:
-    def __init__(self, nodes: "CheckedNodes", request: ResourceRequest) -> None:
-        self._nodes = nodes
-        most = max(1, system_memory().total // DRIVER_BYTES_PER_WORKER)
-        self._resources = cluster_resources(list(nodes.alive().values()), request, most)
-        nodes.check(wanted=lambda machine: self._resources.room_on(machine) > 0)
-
-    def resources(self, jobs: int | None = None) -> WorkerResources:
-        most = min(self._resources.most_workers, jobs or self._resources.most_workers)
-        return replace(self._resources, workers=int(min(self._resources.workers, most)), most_workers=most)
-
-    def running(self, resources: WorkerResources) -> AbstractContextManager["Nodes"]:
-        return nullcontext(self._nodes)
-
-
 @contextmanager
 def _join_cluster(
     address: str, request: ResourceRequest, scratch: Path, warn: Callable[[str], None]
@@ -176,7 +196,7 @@ def _join_cluster(
             "The workspace lies in the job's working directory, which Ray deletes when the job ends. "
             "Give --workspace the full path of a folder that all nodes share."
         )
-    configure_ray()
+    _configure_ray()
     import ray
 
     from orchestrator.execution.worker_pool import CheckedNodes
@@ -215,23 +235,3 @@ def _check_address(address: str) -> None:
             f"No Ray cluster answers at {address}, from --address or RAY_ADDRESS ({error}). "
             "Start it, or give --address local to sweep on this machine."
         ) from None
-
-
-class RayBackend(Protocol):
-    def resources(self, jobs: int | None = None) -> WorkerResources:
-        """`jobs` is the most that could ever run side by side, if that is known."""
-
-    def running(self, resources: WorkerResources) -> AbstractContextManager["Nodes"]:
-        """Ray is ready for work in this block."""
-
-
-@contextmanager
-def ray_backend(
-    address: str | None, request: ResourceRequest, scratch: Path, warn: Callable[[str], None]
-) -> Iterator[RayBackend]:
-    """Refuses a resource request that cannot be met. `scratch` is for Ray's files, in the workspace."""
-    if address is None:
-        yield LocalRay(request)
-    else:
-        with _join_cluster(address, request, scratch, warn) as cluster:
-            yield cluster

@@ -34,50 +34,6 @@ POLL_SECONDS = 0.5
 QUEUE_UNAVAILABLE = ray.exceptions.ActorUnavailableError
 
 
-class TrialActor(tune.Trainable):
-    def setup(self, config: dict[str, Any]) -> None:
-        self.job_queue = ray.get_actor(JOB_QUEUE)
-        self.trial: Trial = config["trial"]
-        self.jobs: TrialJobs = config["jobs"]
-        self.posted: set[Path] | None = None
-
-    def reset_config(self, new_config: dict[str, Any]) -> bool:
-        self.setup(new_config)
-        return True
-
-    def step(self) -> dict[str, Any]:
-        fold = self.jobs.folds[self.trial.folds_done]
-        sweep, error = _sweep(fold.sweep), None
-        if self.posted is None:
-            left = self.jobs.unfinished()
-            error = self._wait(self._post([job for job in left if isinstance(job, ChunkJob)]))
-            chunks = tuple(chunk.output for chunk in self.jobs.chunks)
-            folds = [
-                replace(job, needs=chunks, begun=sweep.checkpoint_file(job.trial, job.fold).exists())
-                for job in left
-                if isinstance(job, FoldJob)
-            ]
-            self.posted = set() if error else self._post(folds)
-        if error := error or self._wait(self.posted & {fold.output}):
-            self.trial = replace(self.trial, state="fail", error=error)
-        else:
-            await_files([fold.output])
-            self.trial = with_next_fold(sweep, self.trial)
-        return {"trial": self.trial, "score": self.trial.score or 0.0}
-
-    def _post(self, jobs: Sequence[Job]) -> set[Path]:
-        ray.get(self.job_queue.post.remote(self.trial.number, jobs))
-        return {job.output for job in jobs}
-
-    def _wait(self, outputs: set[Path]) -> str | None:
-        errors = ray.get([self.job_queue.outcome.remote(output) for output in outputs])
-        return next(filter(None, errors), None)
-
-
-class _OutOfTime(BaseException):
-    """Leaves Tune at once, as Ctrl-C does. Not an Exception, which Tune would catch."""
-
-
 class Tuning:
     def __init__(
         self, planner: "Planner", nodes: Nodes, deadline: float, warn: Callable[[str], None]
@@ -147,6 +103,50 @@ class Tuning:
             ) from error
         finally:
             self.pool.dismiss()
+
+
+class TrialActor(tune.Trainable):
+    def setup(self, config: dict[str, Any]) -> None:
+        self.job_queue = ray.get_actor(JOB_QUEUE)
+        self.trial: Trial = config["trial"]
+        self.jobs: TrialJobs = config["jobs"]
+        self.posted: set[Path] | None = None
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        self.setup(new_config)
+        return True
+
+    def step(self) -> dict[str, Any]:
+        fold = self.jobs.folds[self.trial.folds_done]
+        sweep, error = _sweep(fold.sweep), None
+        if self.posted is None:
+            left = self.jobs.unfinished()
+            error = self._wait(self._post([job for job in left if isinstance(job, ChunkJob)]))
+            chunks = tuple(chunk.output for chunk in self.jobs.chunks)
+            folds = [
+                replace(job, needs=chunks, begun=sweep.checkpoint_file(job.trial, job.fold).exists())
+                for job in left
+                if isinstance(job, FoldJob)
+            ]
+            self.posted = set() if error else self._post(folds)
+        if error := error or self._wait(self.posted & {fold.output}):
+            self.trial = replace(self.trial, state="fail", error=error)
+        else:
+            await_files([fold.output])
+            self.trial = with_next_fold(sweep, self.trial)
+        return {"trial": self.trial, "score": self.trial.score or 0.0}
+
+    def _post(self, jobs: Sequence[Job]) -> set[Path]:
+        ray.get(self.job_queue.post.remote(self.trial.number, jobs))
+        return {job.output for job in jobs}
+
+    def _wait(self, outputs: set[Path]) -> str | None:
+        errors = ray.get([self.job_queue.outcome.remote(output) for output in outputs])
+        return next(filter(None, errors), None)
+
+
+class _OutOfTime(BaseException):
+    """Leaves Tune at once, as Ctrl-C does. Not an Exception, which Tune would catch."""
 
 
 class _DriverOnly:

@@ -22,6 +22,50 @@ FILE_POLL_SECONDS = 0.2
 SECONDS_PER_REPORT = 0.5
 
 
+def serve(config: dict[str, Any]) -> None:
+    context = ray.get_runtime_context()
+    gpus = context.get_accelerator_ids().get("GPU", [])
+    # Encoders are read from the workspace.
+    os.environ["HF_HUB_OFFLINE"] = "1"
+    if not gpus:
+        # Ray leaves a node's GPUs visible to a worker that was given none.
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+    # Imported here because Train's controller loads this module too.
+    import torch
+
+    from orchestrator.execution.runner import run_job
+    from orchestrator.training.devices import Hardware, dedicate_to_training
+
+    job_queue, worker = config["job_queue"], config["worker"]
+    dedicate_to_training(config["threads"])
+    location = [socket.gethostname(), f"node {context.get_node_id()[:8]}", *(f"GPU {gpu}" for gpu in gpus)]
+    hardware = replace(Hardware.detect(), location=", ".join(location))
+    idle_gpu = hardware.location if gpus and hardware.device.type != "cuda" else None
+    ray.get(job_queue.arrive.remote(worker, Arrival(ray.util.get_current_placement_group(), idle_gpu)))
+    while job := ray.get(job_queue.take.remote(worker)):
+        error, on_progress = None, _ProgressCallback(job_queue, worker)
+        try:
+            # Its last worker may have died between storing it and saying so.
+            if not job.output.exists():
+                await_files([job.tokens, *job.needs])
+                run_job(job, hardware, on_progress)
+        except _CancelledError:
+            error = "cancelled"
+        except (ray.exceptions.RayError, torch.AcceleratorError):
+            # After a fault on a GPU every later job in this process would fail too. Train starts a new one.
+            raise
+        except Exception as failure:  # One recipe's failure is its trial's, and the worker goes on.
+            error = f"{type(failure).__name__}: {failure}"
+            if is_disk_full(failure):
+                ray.get(job_queue.halt.remote(error))
+                continue
+            traceback.print_exc()
+        # Another worker on the same card may need it.
+        torch.cuda.empty_cache()
+        ray.get(job_queue.finish.remote(worker, error, on_progress.unreported_seconds))
+
+
 def await_files(paths: Iterable[Path]) -> None:
     """Returns once they can be seen. If they never are, their reader gives the error."""
     give_up = time.monotonic() + FILE_TIMEOUT_SECONDS
@@ -65,47 +109,3 @@ class _ProgressCallback:
 
 def _clocks() -> tuple[float, float]:
     return time.monotonic(), time.process_time()
-
-
-def serve(config: dict[str, Any]) -> None:
-    context = ray.get_runtime_context()
-    gpus = context.get_accelerator_ids().get("GPU", [])
-    # Encoders are read from the workspace.
-    os.environ["HF_HUB_OFFLINE"] = "1"
-    if not gpus:
-        # Ray leaves a node's GPUs visible to a worker that was given none.
-        os.environ["CUDA_VISIBLE_DEVICES"] = ""
-
-    # Imported here because Train's controller loads this module too.
-    import torch
-
-    from orchestrator.execution.runner import run_job
-    from orchestrator.training.devices import Hardware, dedicate_to_training
-
-    job_queue, worker = config["job_queue"], config["worker"]
-    dedicate_to_training(config["threads"])
-    location = [socket.gethostname(), f"node {context.get_node_id()[:8]}", *(f"GPU {gpu}" for gpu in gpus)]
-    hardware = replace(Hardware.detect(), location=", ".join(location))
-    idle_gpu = hardware.location if gpus and hardware.device.type != "cuda" else None
-    ray.get(job_queue.arrive.remote(worker, Arrival(ray.util.get_current_placement_group(), idle_gpu)))
-    while job := ray.get(job_queue.take.remote(worker)):
-        error, on_progress = None, _ProgressCallback(job_queue, worker)
-        try:
-            # Its last worker may have died between storing it and saying so.
-            if not job.output.exists():
-                await_files([job.tokens, *job.needs])
-                run_job(job, hardware, on_progress)
-        except _CancelledError:
-            error = "cancelled"
-        except (ray.exceptions.RayError, torch.AcceleratorError):
-            # After a fault on a GPU every later job in this process would fail too. Train starts a new one.
-            raise
-        except Exception as failure:  # One recipe's failure is its trial's, and the worker goes on.
-            error = f"{type(failure).__name__}: {failure}"
-            if is_disk_full(failure):
-                ray.get(job_queue.halt.remote(error))
-                continue
-            traceback.print_exc()
-        # Another worker on the same card may need it.
-        torch.cuda.empty_cache()
-        ray.get(job_queue.finish.remote(worker, error, on_progress.unreported_seconds))

@@ -51,6 +51,86 @@ class Nodes:
         return self.alive()
 
 
+class WorkerPool:
+    def __init__(
+        self, job_queue: Any, resources: WorkerResources, nodes: Nodes, warn: Callable[[str], None]
+    ) -> None:
+        self._job_queue, self._resources, self._nodes, self._warn = job_queue, resources, nodes, warn
+        self._runs: dict[int, _Run] = {}
+        self._numbers = itertools.count()
+        self._false_starts = Counter[str]()
+
+    def __len__(self) -> int:
+        return len(self._runs)
+
+    def tend(self) -> None:
+        """Retires the workers that are gone, and starts one in each free slot."""
+        nodes = self._nodes.usable()
+        gone = {run.node for run in self._runs.values()} - nodes.keys()
+        for node in gone:
+            self._warn(f"The node {node[:8]} is gone. Its folds go to other workers.")
+        last_error = None
+        for worker, run in list(self._runs.items()):
+            if run.ended or run.node in gone:
+                last_error = self._retire(worker, node_died=run.node in gone) or last_error
+        slots = {
+            node: self._resources.room_on(machine)
+            for node, machine in nodes.items()
+            if self._false_starts[node] < FALSE_STARTS
+        }
+        if last_error and not any(slots.values()):
+            raise SweepError(f"No worker can be started: {last_error}")
+        if last_error:
+            self._warn(f"A node gets no more work, since its workers fail to start: {last_error}")
+        while len(self._runs) < self._resources.most_workers:
+            taken = Counter(run.node for run in self._runs.values())
+            free = [node for node in slots if taken[node] < slots[node]]
+            if not free:
+                break
+            self._start(min(free, key=taken.__getitem__))
+
+    def dismiss(self) -> None:
+        """On a cluster the workers would otherwise train on until the command has ended."""
+        for worker in self._runs:
+            self._job_queue.retire.remote(worker, False)
+
+    def _retire(self, worker: int, node_died: bool) -> BaseException | None:
+        """Returns the error if this was its node's last chance."""
+        arrival: Arrival | None = ray.get(self._job_queue.retire.remote(worker, node_died))
+        run = self._runs.pop(worker)
+        if arrival:
+            self._false_starts[run.node] = 0
+            ray.util.remove_placement_group(arrival.placement_group)
+        # A controller gives up when other jobs hold the node's resources, which is no fault of the node's.
+        elif not node_died and not _timed_out(run.error):
+            self._false_starts[run.node] += 1
+        return run.error if self._false_starts[run.node] == FALSE_STARTS else None
+
+    def _start(self, node: str) -> None:
+        worker, resources = next(self._numbers), self._resources
+        trainer = _Trainer(
+            serve,
+            train_loop_config={
+                "job_queue": self._job_queue,
+                "worker": worker,
+                "threads": resources.cpus_each,
+            },
+            scaling_config=ScalingConfig(
+                num_workers=1,
+                use_gpu=bool(resources.gpus_each),
+                resources_per_worker={"CPU": resources.cpus_each, "GPU": resources.gpus_each},
+                label_selector={NODE_LABEL: node},
+            ),
+            run_config=RunConfig(
+                name=f"worker-{worker}",
+                storage_path=str(self._nodes.scratch / "train"),
+                failure_config=FailureConfig(max_failures=RESTARTS, controller_failure_limit=RESTARTS),
+            ),
+        )
+        self._runs[worker] = _Run(node)
+        threading.Thread(target=_fit, args=(trainer, self._runs[worker]), daemon=True).start()
+
+
 class CheckedNodes(Nodes):
     """A node gets work once it has shown that it shares the workspace and has the same code."""
 
@@ -160,86 +240,6 @@ class _Run:
     node: str
     error: BaseException | None = None
     ended: bool = False
-
-
-class WorkerPool:
-    def __init__(
-        self, job_queue: Any, resources: WorkerResources, nodes: Nodes, warn: Callable[[str], None]
-    ) -> None:
-        self._job_queue, self._resources, self._nodes, self._warn = job_queue, resources, nodes, warn
-        self._runs: dict[int, _Run] = {}
-        self._numbers = itertools.count()
-        self._false_starts = Counter[str]()
-
-    def __len__(self) -> int:
-        return len(self._runs)
-
-    def tend(self) -> None:
-        """Retires the workers that are gone, and starts one in each free slot."""
-        nodes = self._nodes.usable()
-        gone = {run.node for run in self._runs.values()} - nodes.keys()
-        for node in gone:
-            self._warn(f"The node {node[:8]} is gone. Its folds go to other workers.")
-        last_error = None
-        for worker, run in list(self._runs.items()):
-            if run.ended or run.node in gone:
-                last_error = self._retire(worker, node_died=run.node in gone) or last_error
-        slots = {
-            node: self._resources.room_on(machine)
-            for node, machine in nodes.items()
-            if self._false_starts[node] < FALSE_STARTS
-        }
-        if last_error and not any(slots.values()):
-            raise SweepError(f"No worker can be started: {last_error}")
-        if last_error:
-            self._warn(f"A node gets no more work, since its workers fail to start: {last_error}")
-        while len(self._runs) < self._resources.most_workers:
-            taken = Counter(run.node for run in self._runs.values())
-            free = [node for node in slots if taken[node] < slots[node]]
-            if not free:
-                break
-            self._start(min(free, key=taken.__getitem__))
-
-    def dismiss(self) -> None:
-        """On a cluster the workers would otherwise train on until the command has ended."""
-        for worker in self._runs:
-            self._job_queue.retire.remote(worker, False)
-
-    def _retire(self, worker: int, node_died: bool) -> BaseException | None:
-        """Returns the error if this was its node's last chance."""
-        arrival: Arrival | None = ray.get(self._job_queue.retire.remote(worker, node_died))
-        run = self._runs.pop(worker)
-        if arrival:
-            self._false_starts[run.node] = 0
-            ray.util.remove_placement_group(arrival.placement_group)
-        # A controller gives up when other jobs hold the node's resources, which is no fault of the node's.
-        elif not node_died and not _timed_out(run.error):
-            self._false_starts[run.node] += 1
-        return run.error if self._false_starts[run.node] == FALSE_STARTS else None
-
-    def _start(self, node: str) -> None:
-        worker, resources = next(self._numbers), self._resources
-        trainer = _Trainer(
-            serve,
-            train_loop_config={
-                "job_queue": self._job_queue,
-                "worker": worker,
-                "threads": resources.cpus_each,
-            },
-            scaling_config=ScalingConfig(
-                num_workers=1,
-                use_gpu=bool(resources.gpus_each),
-                resources_per_worker={"CPU": resources.cpus_each, "GPU": resources.gpus_each},
-                label_selector={NODE_LABEL: node},
-            ),
-            run_config=RunConfig(
-                name=f"worker-{worker}",
-                storage_path=str(self._nodes.scratch / "train"),
-                failure_config=FailureConfig(max_failures=RESTARTS, controller_failure_limit=RESTARTS),
-            ),
-        )
-        self._runs[worker] = _Run(node)
-        threading.Thread(target=_fit, args=(trainer, self._runs[worker]), daemon=True).start()
 
 
 def _fit(trainer: DataParallelTrainer, run: _Run) -> None:

@@ -23,32 +23,6 @@ ROWS_OF_A_FILE = 10_000
 
 
 @dataclass(frozen=True)
-class ComparedTexts:
-    texts: list[str]
-    source: str
-
-
-def sample_of_sweep(sweep: Sweep) -> ComparedTexts:
-    """Held-out texts if it has any: on training texts the voters are surer, and agree more easily."""
-    if heldout := [text for rows in sweep.heldout().values() for text in rows.texts]:
-        return ComparedTexts(_drawn(heldout, ROWS_OF_A_SWEEP), "the held-out rows")
-    return ComparedTexts(_drawn(sweep.train.texts, ROWS_OF_A_SWEEP), "the training rows")
-
-
-def sample_of_file(file: TextFile) -> ComparedTexts:
-    texts = (row.text for batch in file.batches() for row in batch if row.text is not None)
-    if not (drawn := _drawn(texts, ROWS_OF_A_FILE)):
-        raise UserError(f"{file.path} has no line that can be read. Give --rows another file.")
-    return ComparedTexts(drawn, str(file.path))
-
-
-def _drawn(texts: Iterable[str], most: int) -> list[str]:
-    """The same ones each time, with no more than `most` in memory."""
-    rng = random.Random(0)
-    return nsmallest(most, texts, key=lambda _: rng.random())
-
-
-@dataclass(frozen=True)
 class Pair:
     original: float
     export: float
@@ -85,6 +59,26 @@ def compare(
     )
 
 
+@dataclass(frozen=True)
+class ComparedTexts:
+    texts: list[str]
+    source: str
+
+
+def sample_of_sweep(sweep: Sweep) -> ComparedTexts:
+    """Held-out texts if it has any: on training texts the voters are surer, and agree more easily."""
+    if heldout := [text for rows in sweep.heldout().values() for text in rows.texts]:
+        return ComparedTexts(_drawn(heldout, ROWS_OF_A_SWEEP), "the held-out rows")
+    return ComparedTexts(_drawn(sweep.train.texts, ROWS_OF_A_SWEEP), "the training rows")
+
+
+def sample_of_file(file: TextFile) -> ComparedTexts:
+    texts = (row.text for batch in file.batches() for row in batch if row.text is not None)
+    if not (drawn := _drawn(texts, ROWS_OF_A_FILE)):
+        raise UserError(f"{file.path} has no line that can be read. Give --rows another file.")
+    return ComparedTexts(drawn, str(file.path))
+
+
 def agreement(targets: Targets, one: Matrix, other: Matrix) -> dict[str, float]:
     same = (one == other) | (np.isnan(one) & np.isnan(other))
     return {each.name: float(same[:, targets.columns(each)].all(axis=1).mean()) for each in targets.scored}
@@ -99,6 +93,12 @@ def timed_vote(
     started = time.perf_counter()
     vote = ensemble.vote(texts, advance)
     return vote, len(texts) / (time.perf_counter() - started)
+
+
+def _drawn(texts: Iterable[str], most: int) -> list[str]:
+    """The same ones each time, with no more than `most` in memory."""
+    rng = random.Random(0)
+    return nsmallest(most, texts, key=lambda _: rng.random())
 
 
 def _size(folder: Path) -> int:

@@ -17,14 +17,6 @@ from orchestrator.voting.votes import Vote
 ERRORS_ONLY = 3
 
 
-def require(*names: str) -> None:
-    if missing := [name for name in names if find_spec(name) is None]:
-        raise UserError(
-            f"ONNX needs libraries that are not installed: {', '.join(missing)}. "
-            f"Run `python -m pip install {' '.join(missing)}`."
-        )
-
-
 class ExportedEnsemble(Labeller):
     manifest: Description
 
@@ -49,6 +41,14 @@ class ExportedEnsemble(Labeller):
                 decisions[indices], shares[indices] = self._session.run(["ungated_decisions", "shares"], feed)
                 advance(len(batch))
         return Vote(decisions, shares)
+
+
+def require(*names: str) -> None:
+    if missing := [name for name in names if find_spec(name) is None]:
+        raise UserError(
+            f"ONNX needs libraries that are not installed: {', '.join(missing)}. "
+            f"Run `python -m pip install {' '.join(missing)}`."
+        )
 
 
 def open_session(path: Path) -> Any:

@@ -128,7 +128,7 @@ class Int8(Fp32):
         largest = op("ReduceMax", op("Abs", evened), integers(-1))
         scale = op("Max", op("Div", largest, np.float32(EIGHT_BITS)), LEAST_SCALE)
         rounded = op("QuantizeLinear", op("Div", evened, scale), np.float32(1), zero)
-        steps, scales = quantized(weight / moved[:, None], SEVEN_BITS, axis=0)
+        steps, scales = _quantized(weight / moved[:, None], SEVEN_BITS, axis=0)
         sums = op("Cast", op("MatMulInteger", rounded, steps, zero), to=TensorProto.FLOAT)
         return op("Mul", op("Mul", sums, scales[0]), scale)
 
@@ -136,7 +136,7 @@ class Int8(Fp32):
         if not _worth_quantizing(table):
             return super().rows(table, ids)
         op = self.graph.op
-        steps, scales = quantized(table, EIGHT_BITS, axis=1)
+        steps, scales = _quantized(table, EIGHT_BITS, axis=1)
         return op(
             "Mul", op("Cast", op("Gather", steps, ids), to=TensorProto.FLOAT), op("Gather", scales, ids)
         )
@@ -144,14 +144,14 @@ class Int8(Fp32):
     def whole(self, weight: Weight) -> str:
         if not _worth_quantizing(weight):
             return super().whole(weight)
-        steps, scales = quantized(weight, EIGHT_BITS, axis=1)
+        steps, scales = _quantized(weight, EIGHT_BITS, axis=1)
         return self.graph.op("Mul", self.graph.op("Cast", steps, to=TensorProto.FLOAT), scales)
 
 
 PRECISIONS = {"fp32": Fp32, "int8": Int8}
 
 
-def quantized(weight: Weight, largest: int, axis: int) -> tuple[NDArray[np.int8], NDArray[np.float32]]:
+def _quantized(weight: Weight, largest: int, axis: int) -> tuple[NDArray[np.int8], NDArray[np.float32]]:
     """Whole numbers within ±`largest`, and the scales that they are multiplied by."""
     scales = np.maximum(np.abs(weight).max(axis=axis, keepdims=True) / np.float32(largest), LEAST_SCALE)
     return np.rint(weight / scales).astype(np.int8), scales

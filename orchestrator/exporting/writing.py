@@ -22,7 +22,30 @@ from orchestrator.serving.manifest import Manifest, vocabulary_file, weights_fil
 from orchestrator.targets import Targets
 
 
-def add_ngram_members(graph: Graph, ensemble: Path, manifest: Manifest, export: Path) -> list[Voter]:
+def write_export(ensemble: Path, export: Path, precision: str, trust_code: bool = False) -> None:
+    """`export` is an empty folder."""
+    manifest = Manifest.read(ensemble)
+    manifest.allow_code(ensemble, trust_code)
+    with (export / WEIGHTS).open("wb") as weights:
+        graph = Graph(weights)
+        stored = PRECISIONS[precision](graph)
+        token_inputs, voters = add_encoder_members(stored, ensemble, manifest, export)
+        voters += _add_ngram_members(graph, ensemble, manifest, export)
+        add_vote(graph, manifest.targets, voters)
+    graph.save(export / GRAPH)
+    Description(
+        manifest.task,
+        manifest.targets,
+        manifest.cleaning,
+        manifest.text_columns,
+        precision,
+        token_inputs,
+        reads_features=bool(manifest.ngram_members),
+        table=manifest.table,
+    ).write(export)
+
+
+def _add_ngram_members(graph: Graph, ensemble: Path, manifest: Manifest, export: Path) -> list[Voter]:
     """Also writes the vocabulary."""
     if not manifest.ngram_members:
         return []
@@ -54,26 +77,3 @@ def _probabilities(graph: Graph, targets: Targets, logits: str) -> str:
         block = graph.op("Slice", logits, integers(columns.start), integers(columns.stop), integers(1))
         blocks.append(graph.op("Softmax" if target.kind == "multiclass" else "Sigmoid", block))
     return graph.op("Concat", *blocks, axis=1)
-
-
-def write_export(ensemble: Path, export: Path, precision: str, trust_code: bool = False) -> None:
-    """`export` is an empty folder."""
-    manifest = Manifest.read(ensemble)
-    manifest.allow_code(ensemble, trust_code)
-    with (export / WEIGHTS).open("wb") as weights:
-        graph = Graph(weights)
-        stored = PRECISIONS[precision](graph)
-        token_inputs, voters = add_encoder_members(stored, ensemble, manifest, export)
-        voters += add_ngram_members(graph, ensemble, manifest, export)
-        add_vote(graph, manifest.targets, voters)
-    graph.save(export / GRAPH)
-    Description(
-        manifest.task,
-        manifest.targets,
-        manifest.cleaning,
-        manifest.text_columns,
-        precision,
-        token_inputs,
-        reads_features=bool(manifest.ngram_members),
-        table=manifest.table,
-    ).write(export)

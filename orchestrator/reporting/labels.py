@@ -48,6 +48,20 @@ class LabelTable:
     mix_ups: list[MixUp]
 
 
+@dataclass(frozen=True)
+class Suspect:
+    id: str
+    text: str
+    dispute: Dispute
+
+
+@dataclass(frozen=True)
+class Suspects:
+    shown: list[Suspect]
+    labels: int
+    rows: int
+
+
 def label_tables(targets: Targets, evidence: Evidence) -> dict[str, LabelTable]:
     tables = {}
     decisions = evidence.decisions["hard_vote"]
@@ -60,6 +74,17 @@ def label_tables(targets: Targets, evidence: Evidence) -> dict[str, LabelTable]:
             matrix = confusion(target, evidence.truth[:, columns], decisions[:, columns]).tolist()
         tables[target.name] = LabelTable(target, _rows(evidence, outcome), matrix, mix_ups)
     return tables
+
+
+def likely_label_errors(sweep: Sweep, choice: MemberChoice) -> Suspects:
+    ballots = [member.ballot(choice.candidates[member.trial].probabilities) for member in choice.members]
+    found = disputes(sweep.targets, choice.truth, ballots)
+    train, indices = sweep.train, np.flatnonzero(choice.validated)
+    shown = [
+        Suspect(train.ids[indices[each.row]], _clipped(train.texts[indices[each.row]]), each)
+        for each in found[:MOST_SUSPECTS]
+    ]
+    return Suspects(shown, len(found), len({each.row for each in found}))
 
 
 def _rows(evidence: Evidence, outcome: Outcomes) -> list[LabelRow]:
@@ -89,31 +114,6 @@ def _mix_ups(outcome: Outcomes) -> list[MixUp]:
         MixUp(outcome.labels[given], outcome.labels[voted], int(rows), float(rows / support[given]))
         for given, voted, rows in zip(*mistakes[:, commonest], counts[commonest], strict=True)
     ]
-
-
-@dataclass(frozen=True)
-class Suspect:
-    id: str
-    text: str
-    dispute: Dispute
-
-
-@dataclass(frozen=True)
-class Suspects:
-    shown: list[Suspect]
-    labels: int
-    rows: int
-
-
-def likely_label_errors(sweep: Sweep, choice: MemberChoice) -> Suspects:
-    ballots = [member.ballot(choice.candidates[member.trial].probabilities) for member in choice.members]
-    found = disputes(sweep.targets, choice.truth, ballots)
-    train, indices = sweep.train, np.flatnonzero(choice.validated)
-    shown = [
-        Suspect(train.ids[indices[each.row]], _clipped(train.texts[indices[each.row]]), each)
-        for each in found[:MOST_SUSPECTS]
-    ]
-    return Suspects(shown, len(found), len({each.row for each in found}))
 
 
 def _clipped(text: str) -> str:

@@ -89,15 +89,6 @@ def sizes_chart(sizes: Sizes) -> str:
     return as_image(figure)
 
 
-def _plain(axes: Axes) -> Axes:
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.spines[["left", "bottom"]].set_color(GREY)
-    axes.tick_params(labelsize=9, colors=GREY)
-    axes.grid(color="#eceff3")
-    axes.set_axisbelow(True)
-    return axes
-
-
 def plots(result: Result) -> Iterator[tuple[str, Figure]]:
     yield "trials", trials_plot(result)
     for split, outcome in result.heldout.items():
@@ -135,6 +126,15 @@ def trials_plot(result: Result) -> Figure:
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside upper right", ncols=3, frameon=False)
     return figure
+
+
+def _plain(axes: Axes) -> Axes:
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.spines[["left", "bottom"]].set_color(GREY)
+    axes.tick_params(labelsize=9, colors=GREY)
+    axes.grid(color="#eceff3")
+    axes.set_axisbelow(True)
+    return axes
 
 
 def _systems(axes: Axes, outcome: SplitResult, target: str) -> None:

@@ -35,72 +35,6 @@ class Importance:
     beyond_chance: bool
 
 
-def varied_fields(settings: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
-    """Those with two values or more among the trials that they apply to, with their values in order."""
-    fields = dict.fromkeys(field for each in settings for field in each)
-    values = {field: {each[field] for each in settings if field in each} for field in fields}
-    return {
-        field: sorted(own, key=lambda value: (not _is_number(value), value))
-        for field, own in values.items()
-        if len(own) > 1
-    }
-
-
-def _is_number(value: object) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool)
-
-
-def is_range(values: Sequence[Any]) -> bool:
-    """A few numbers are categories: PED-ANOVA's kernels would be so narrow as to overrate them."""
-    return len(values) > _MOST_CATEGORIES and all(map(_is_number, values))
-
-
-def importance(settings: Sequence[Mapping[str, Any]], scores: Sequence[float]) -> Importance | None:
-    """None with too little to go on. A field that is absent from a trial's settings does not apply to it."""
-    fields = varied_fields(settings)
-    if len(scores) < LEAST_TRIALS or not fields:
-        return None
-    study, generator = _study(settings, fields), np.random.default_rng(0)
-    found = _evaluate(study, np.array(scores), list(fields))
-    if not (total := sum(found.values())):
-        return None
-    leader = max(fields, key=found.__getitem__)
-    by_chance = (_evaluate(study, generator.permutation(scores), [leader])[leader] for _ in range(_SHUFFLES))
-    shares = {field: found[field] / total for field in fields}
-    return Importance(shares, all(each < found[leader] for each in by_chance))
-
-
-def _study(settings: Sequence[Mapping[str, Any]], fields: dict[str, list[Any]]) -> optuna.Study:
-    """Not the sweep's own study, where Optuna would pass over the pruned trials: the poor ones.
-
-    A value stands as its rank, so that neither a range nor a log scale need be known.
-    """
-    ranks = {field: {value: rank for rank, value in enumerate(own)} for field, own in fields.items()}
-    distributions: dict[str, BaseDistribution] = {
-        field: IntDistribution(0, len(own) - 1) if is_range(own) else CategoricalDistribution(range(len(own)))
-        for field, own in fields.items()
-    }
-    study = optuna.create_study()
-    for each in settings:
-        params = {field: ranks[field][each[field]] for field in fields if field in each}
-        own = {field: distributions[field] for field in params}
-        study.add_trial(optuna.trial.create_trial(params=params, distributions=own, value=0))
-    return study
-
-
-def _evaluate(study: optuna.Study, scores: NDArray[np.float64], fields: list[str]) -> dict[str, float]:
-    evaluator = PedAnovaImportanceEvaluator(target_quantile=_TOP_QUANTILE)
-    # Optuna warns that it minimises `target`, and of few trials, which the page says itself.
-    with warnings.catch_warnings(action="ignore"):
-        return get_param_importances(
-            study,
-            evaluator=evaluator,
-            params=fields,
-            target=lambda trial: -scores[trial.number],
-            normalize=False,
-        )
-
-
 @dataclass(frozen=True)
 class ValueGroup:
     values: str
@@ -139,7 +73,7 @@ def what_mattered(trials: Sequence[Trial]) -> Findings:
     settings, scores = [trial.recipe.settings() for trial in alike], _on_all_folds(alike)
     found = importance(settings, scores)
     fields = []
-    for name, values in varied_fields(settings).items():
+    for name, values in _varied_fields(settings).items():
         pairs = [(each[name], score) for each, score in zip(settings, scores, strict=True) if name in each]
         fields.append(Field(name, found.shares[name] if found else None, len(pairs), _groups(values, pairs)))
     fields.sort(key=lambda field: -(field.share or 0))
@@ -147,6 +81,74 @@ def what_mattered(trials: Sequence[Trial]) -> Findings:
     return Findings(
         len(alike), pruned, len(ended) - len(alike), found, fields, all(t.cross_fitted for t in alike)
     )
+
+
+def importance(settings: Sequence[Mapping[str, Any]], scores: Sequence[float]) -> Importance | None:
+    """None with too little to go on. A field that is absent from a trial's settings does not apply to it."""
+    fields = _varied_fields(settings)
+    if len(scores) < LEAST_TRIALS or not fields:
+        return None
+    study, generator = _study(settings, fields), np.random.default_rng(0)
+    found = _evaluate(study, np.array(scores), list(fields))
+    if not (total := sum(found.values())):
+        return None
+    leader = max(fields, key=found.__getitem__)
+    by_chance = (_evaluate(study, generator.permutation(scores), [leader])[leader] for _ in range(_SHUFFLES))
+    shares = {field: found[field] / total for field in fields}
+    return Importance(shares, all(each < found[leader] for each in by_chance))
+
+
+def _varied_fields(settings: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
+    """Those with two values or more among the trials that they apply to, with their values in order."""
+    fields = dict.fromkeys(field for each in settings for field in each)
+    values = {field: {each[field] for each in settings if field in each} for field in fields}
+    return {
+        field: sorted(own, key=lambda value: (not _is_number(value), value))
+        for field, own in values.items()
+        if len(own) > 1
+    }
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def _is_range(values: Sequence[Any]) -> bool:
+    """A few numbers are categories: PED-ANOVA's kernels would be so narrow as to overrate them."""
+    return len(values) > _MOST_CATEGORIES and all(map(_is_number, values))
+
+
+def _study(settings: Sequence[Mapping[str, Any]], fields: dict[str, list[Any]]) -> optuna.Study:
+    """Not the sweep's own study, where Optuna would pass over the pruned trials: the poor ones.
+
+    A value stands as its rank, so that neither a range nor a log scale need be known.
+    """
+    ranks = {field: {value: rank for rank, value in enumerate(own)} for field, own in fields.items()}
+    distributions: dict[str, BaseDistribution] = {
+        field: IntDistribution(0, len(own) - 1)
+        if _is_range(own)
+        else CategoricalDistribution(range(len(own)))
+        for field, own in fields.items()
+    }
+    study = optuna.create_study()
+    for each in settings:
+        params = {field: ranks[field][each[field]] for field in fields if field in each}
+        own = {field: distributions[field] for field in params}
+        study.add_trial(optuna.trial.create_trial(params=params, distributions=own, value=0))
+    return study
+
+
+def _evaluate(study: optuna.Study, scores: NDArray[np.float64], fields: list[str]) -> dict[str, float]:
+    evaluator = PedAnovaImportanceEvaluator(target_quantile=_TOP_QUANTILE)
+    # Optuna warns that it minimises `target`, and of few trials, which the page says itself.
+    with warnings.catch_warnings(action="ignore"):
+        return get_param_importances(
+            study,
+            evaluator=evaluator,
+            params=fields,
+            target=lambda trial: -scores[trial.number],
+            normalize=False,
+        )
 
 
 def _on_all_folds(trials: Sequence[Trial]) -> list[float]:
@@ -160,7 +162,7 @@ def _on_all_folds(trials: Sequence[Trial]) -> list[float]:
 def _groups(values: list[Any], pairs: list[tuple[Any, float]]) -> list[ValueGroup]:
     """The scores of one field's trials, by its value, or by thirds of a range."""
     names = {value: _written(value) for value in values}
-    if is_range(values):
+    if _is_range(values):
         for third in range(3):
             inside = values[third * len(values) // 3 : (third + 1) * len(values) // 3]
             ends = dict.fromkeys(map(_written, (inside[0], inside[-1])))

@@ -40,6 +40,67 @@ class Work:
     own: float
 
 
+@dataclass(frozen=True)
+class Size:
+    # None for the saved ensemble.
+    cap: int | None
+    members: tuple[str, ...]
+    score: float
+    # Relative to the best single trial; None if unknown.
+    cost: float | None
+
+
+@dataclass(frozen=True)
+class Sizes:
+    flag: str
+    saved: Size
+    # Empty where there is nothing to choose from, or too many labels to choose again.
+    steps: list[Size]
+    # How many rows the members were picked on, if not on all.
+    sample: int | None
+    negligible: float = NEGLIGIBLE
+
+    @property
+    def hint(self) -> str:
+        first, best = self.steps[0], max(self.steps, key=lambda step: step.score)
+        enough = next(step for step in self.steps if step.score >= best.score - self.negligible)
+        if enough is first:
+            return f"Out of fold, more members add next to nothing: {self.flag} 1 scores {first.score:.3f}."
+        price = "" if enough.cost is None else f", for {times(enough.cost)} the best single trial's cost"
+        rest = "" if enough is self.steps[-1] else " More members add next to nothing."
+        gain = enough.score - first.score
+        return f"{self.flag} {enough.cap} gains {gain:.3f} on {self.flag} 1{price}.{rest}"
+
+
+def ensemble_sizes(targets: Targets, choice: MemberChoice, works: Mapping[int, Work] | None) -> Sizes:
+    def size(cap: int | None, members: Sequence[Member], score: float) -> Size:
+        names = tuple(choice.candidates[member.trial].name for member in members)
+        if works is None:
+            return Size(cap, names, score, None)
+        own, single = (ensemble_work(works[m.trial] for m in each) for each in (members, choice.best_single))
+        return Size(cap, names, score, own / single)
+
+    rule = choice.rule
+    # --max-members has no say in these.
+    ranked = rule.everyone or rule.top is not None
+    asked = len(choice.members) if ranked else rule.max_members
+    # Past the shortlist, a smaller cap's choice is no longer a prefix of a larger one's.
+    cap = min(asked + FURTHER, len(choice.candidates), SHORTLIST)
+    rule = replace(rule, per="task", everyone=False, max_members=cap, top=cap if ranked else None)
+    most_rows = MOST_CELLS // targets.width
+    sampled = most_rows < len(choice.truth)
+    steps = []
+    if cap > 1 and not (sampled and most_rows < LEAST_ROWS_PER_COLUMN * targets.width):
+        probabilities = {number: each.probabilities for number, each in choice.candidates.items()}
+        steps = [
+            size(step.cap, step.members, mean_score(score_targets(targets, choice.truth, step.decisions)))
+            for step in growth(targets, choice.truth, probabilities, choice.parts, rule, most_rows)
+        ]
+    saved = size(None, choice.members, mean_score(choice.estimates["hard_vote"]))
+    flag, negligible = "--top" if ranked else "--max-members", NEGLIGIBLE * score_scale(targets, choice.truth)
+    return Sizes(flag, saved, steps, most_rows if sampled else None, negligible)
+
+
 def ensemble_work(members: Iterable[Work]) -> float:
     listed = list(members)
     return sum({work.trunk: work.shared for work in listed}.values()) + sum(work.own for work in listed)
@@ -76,66 +137,5 @@ def trial_work(recipe: Recipe, encoder: Encoder, targets: Targets, models: int, 
     return Work((encoder.folder, window, split.frozen), layer * split.frozen * tokens, models * model)
 
 
-@dataclass(frozen=True)
-class Size:
-    # None for the saved ensemble.
-    cap: int | None
-    members: tuple[str, ...]
-    score: float
-    # Relative to the best single trial; None if unknown.
-    cost: float | None
-
-
-@dataclass(frozen=True)
-class Sizes:
-    flag: str
-    saved: Size
-    # Empty where there is nothing to choose from, or too many labels to choose again.
-    steps: list[Size]
-    # How many rows the members were picked on, if not on all.
-    sample: int | None
-    negligible: float = NEGLIGIBLE
-
-    @property
-    def hint(self) -> str:
-        first, best = self.steps[0], max(self.steps, key=lambda step: step.score)
-        enough = next(step for step in self.steps if step.score >= best.score - self.negligible)
-        if enough is first:
-            return f"Out of fold, more members add next to nothing: {self.flag} 1 scores {first.score:.3f}."
-        price = "" if enough.cost is None else f", for {times(enough.cost)} the best single trial's cost"
-        rest = "" if enough is self.steps[-1] else " More members add next to nothing."
-        gain = enough.score - first.score
-        return f"{self.flag} {enough.cap} gains {gain:.3f} on {self.flag} 1{price}.{rest}"
-
-
 def times(cost: float) -> str:
     return f"{cost:,.0f}×" if cost >= 100 else f"{cost:.2f}×" if cost >= 0.01 else "under 0.01×"
-
-
-def ensemble_sizes(targets: Targets, choice: MemberChoice, works: Mapping[int, Work] | None) -> Sizes:
-    def size(cap: int | None, members: Sequence[Member], score: float) -> Size:
-        names = tuple(choice.candidates[member.trial].name for member in members)
-        if works is None:
-            return Size(cap, names, score, None)
-        own, single = (ensemble_work(works[m.trial] for m in each) for each in (members, choice.best_single))
-        return Size(cap, names, score, own / single)
-
-    rule = choice.rule
-    # --max-members has no say in these.
-    ranked = rule.everyone or rule.top is not None
-    asked = len(choice.members) if ranked else rule.max_members
-    # Past the shortlist, a smaller cap's choice is no longer a prefix of a larger one's.
-    cap = min(asked + FURTHER, len(choice.candidates), SHORTLIST)
-    rule = replace(rule, per="task", everyone=False, max_members=cap, top=cap if ranked else None)
-    most_rows = MOST_CELLS // targets.width
-    sampled = most_rows < len(choice.truth)
-    steps = []
-    if cap > 1 and not (sampled and most_rows < LEAST_ROWS_PER_COLUMN * targets.width):
-        probabilities = {number: each.probabilities for number, each in choice.candidates.items()}
-        steps = [
-            size(step.cap, step.members, mean_score(score_targets(targets, choice.truth, step.decisions)))
-            for step in growth(targets, choice.truth, probabilities, choice.parts, rule, most_rows)
-        ]
-    saved = size(None, choice.members, mean_score(choice.estimates["hard_vote"]))
-    flag, negligible = "--top" if ranked else "--max-members", NEGLIGIBLE * score_scale(targets, choice.truth)
-    return Sizes(flag, saved, steps, most_rows if sampled else None, negligible)

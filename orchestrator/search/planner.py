@@ -43,24 +43,6 @@ MOST_LOSSES = 5
 Proposal = tuple[Recipe, str | None]
 
 
-def should_prune(
-    trial: Trial, others: Iterable[Trial], folds: int, hurried: bool = False, scale: float = 1
-) -> bool:
-    """Whether it is behind the median complete trial on the very same rows.
-
-    A `hurried` search may never have enough trials for a median, so it also drops one far behind the best.
-    `scale` is the span of the metric's values.
-    """
-    # One fold in five is too noisy to judge by.
-    if trial.folds_done < (2 if folds > 3 else 1) or trial.folds_done >= folds:
-        return False
-    step = trial.folds_done - 1
-    peers = [other.history[step] for other in others if other.state == "complete"]
-    if hurried and peers and trial.history[step] < max(peers) - FAR_BEHIND * scale:
-        return True
-    return len(peers) >= LEAST_PEERS and trial.history[step] < median(peers)
-
-
 @dataclass(frozen=True)
 class Assignment:
     trial: Trial
@@ -284,3 +266,21 @@ class Planner:
         self.sweep.save_trial(trial)
         self.trials[trial.number] = trial
         return trial
+
+
+def should_prune(
+    trial: Trial, others: Iterable[Trial], folds: int, hurried: bool = False, scale: float = 1
+) -> bool:
+    """Whether it is behind the median complete trial on the very same rows.
+
+    A `hurried` search may never have enough trials for a median, so it also drops one far behind the best.
+    `scale` is the span of the metric's values.
+    """
+    # One fold in five is too noisy to judge by.
+    if trial.folds_done < (2 if folds > 3 else 1) or trial.folds_done >= folds:
+        return False
+    step = trial.folds_done - 1
+    peers = [other.history[step] for other in others if other.state == "complete"]
+    if hurried and peers and trial.history[step] < max(peers) - FAR_BEHIND * scale:
+        return True
+    return len(peers) >= LEAST_PEERS and trial.history[step] < median(peers)

@@ -31,7 +31,41 @@ from orchestrator.voting.votes import Ballot, Vote, hard_vote
 Answers = dict[tuple[int, int], Matrix]
 
 
-class NgramModels:
+class Ensemble(Labeller):
+    manifest: Manifest
+
+    def __init__(self, folder: Path, trust_code: bool = False) -> None:
+        folder = folder.expanduser().resolve()
+        self.manifest = Manifest.read(folder)
+        self.manifest.allow_code(folder, trust_code)
+        self._models = _Models(folder, self.manifest)
+        self.tokenizers = self._models.tokenizers
+        self._turn = threading.Lock()
+
+    def vote(self, texts: Sequence[str], advance: Callable[[int], None] = lambda _: None) -> Vote:
+        targets, members = self.manifest.targets, [saved.member for saved in self.manifest.voters]
+        decisions, shares = np.empty((2, len(texts), targets.width), dtype=np.float32)
+        for rows, answers in self.answers(texts):
+            vote = hard_vote(targets, ballots(members, answers))
+            decisions[rows], shares[rows] = vote.decisions, vote.shares
+            advance(len(rows))
+        return Vote(decisions, shares)
+
+    def answers(self, texts: Sequence[str]) -> Iterator[tuple[list[int], Answers]]:
+        """Every model's probabilities, for some of the rows at a time."""
+        for rows, cleaned in self._passes(texts):
+            with self._turn:
+                answers = self._models.answer(cleaned)
+            yield rows, answers
+
+
+def ballots(members: Sequence[Member], answers: Answers) -> Iterator[Ballot]:
+    """One for each model of these members."""
+    by_trial = {member.trial: member for member in members}
+    return (by_trial[trial].ballot(matrix) for (trial, _), matrix in answers.items() if trial in by_trial)
+
+
+class _NgramModels:
     def __init__(self, folder: Path, manifest: Manifest) -> None:
         self.targets = manifest.targets
         self.vocabulary = Vocabulary.load(vocabulary_file(folder))
@@ -46,7 +80,7 @@ class NgramModels:
         return [(key, model.probabilities(self.targets, features)) for key, model in self.models.items()]
 
 
-class Models:
+class _Models:
     """Always in fp32: in half precision a text's label could depend on its batch and on the machine."""
 
     def __init__(self, folder: Path, manifest: Manifest) -> None:
@@ -55,12 +89,12 @@ class Models:
             encoder = Encoder.read(encoder_folder(folder, saved.encoder))
             window = encoder.window(saved.recipe, is_paired(manifest.cleaning))
             groups[encoder, window, encoder.split(saved.recipe).frozen].append(saved)
-        self._groups: list[_SharedTrunk | NgramModels] = [
+        self._groups: list[_SharedTrunk | _NgramModels] = [
             _SharedTrunk(folder, manifest, *shared, members) for shared, members in groups.items()
         ]
         self.tokenizers = [group.tokenizer for group in self._groups if isinstance(group, _SharedTrunk)]
         if manifest.ngram_members:
-            self._groups.append(NgramModels(folder, manifest))
+            self._groups.append(_NgramModels(folder, manifest))
 
     def answer(self, texts: Sequence[str]) -> Answers:
         with torch.no_grad():
@@ -109,37 +143,3 @@ class _SharedTrunk:
         path = weights_file(self.folder, saved.member.trial, fold)
         with reading(path, REPLACE_MODEL):
             return load_file(path)
-
-
-class Ensemble(Labeller):
-    manifest: Manifest
-
-    def __init__(self, folder: Path, trust_code: bool = False) -> None:
-        folder = folder.expanduser().resolve()
-        self.manifest = Manifest.read(folder)
-        self.manifest.allow_code(folder, trust_code)
-        self._models = Models(folder, self.manifest)
-        self.tokenizers = self._models.tokenizers
-        self._turn = threading.Lock()
-
-    def vote(self, texts: Sequence[str], advance: Callable[[int], None] = lambda _: None) -> Vote:
-        targets, members = self.manifest.targets, [saved.member for saved in self.manifest.voters]
-        decisions, shares = np.empty((2, len(texts), targets.width), dtype=np.float32)
-        for rows, answers in self.answers(texts):
-            vote = hard_vote(targets, ballots(members, answers))
-            decisions[rows], shares[rows] = vote.decisions, vote.shares
-            advance(len(rows))
-        return Vote(decisions, shares)
-
-    def answers(self, texts: Sequence[str]) -> Iterator[tuple[list[int], Answers]]:
-        """Every model's probabilities, for some of the rows at a time."""
-        for rows, cleaned in self._passes(texts):
-            with self._turn:
-                answers = self._models.answer(cleaned)
-            yield rows, answers
-
-
-def ballots(members: Sequence[Member], answers: Answers) -> Iterator[Ballot]:
-    """One for each model of these members."""
-    by_trial = {member.trial: member for member in members}
-    return (by_trial[trial].ballot(matrix) for (trial, _), matrix in answers.items() if trial in by_trial)

@@ -31,7 +31,30 @@ REBUILDING = (
 )
 
 
-def follow_move(workspace: Workspace) -> None:
+def prepare_database(workspace: Workspace) -> None:
+    """The caller holds the workspace's MLflow lock."""
+    if named_server():
+        return
+    if not workspace.mlflow_database.exists():
+        _create(workspace.mlflow_database, workspace.mlflow_artifacts)
+    _follow_move(workspace)
+
+
+def repair_database(workspace: Workspace, warn: Callable[[str], None]) -> None:
+    """Puts an empty database in the place of a damaged or deleted one, for the caller to fill in."""
+    if named_server():
+        return
+    path = workspace.mlflow_database
+    with FileLock(workspace.mlflow_lock):
+        if path.exists() and is_damaged_database(path):
+            warn(f"{path} is damaged, and is kept as {_set_aside(path).name}. {REBUILDING}")
+        elif not path.exists() and workspace.mlflow_artifacts.exists():
+            _set_aside(path)
+            warn(f"{path} is missing. {REBUILDING}")
+        prepare_database(workspace)
+
+
+def _follow_move(workspace: Workspace) -> None:
     """MLflow's client cannot change these paths, so they are changed in its database."""
     with closing(sqlite3.connect(workspace.mlflow_database)) as database, database:
         tasks = workspace.swept_tasks()
@@ -47,29 +70,6 @@ def follow_move(workspace: Workspace) -> None:
                         f"WHERE instr({column}, :old || '/') = 1",
                         {"old": old, "new": new},
                     )
-
-
-def prepare_database(workspace: Workspace) -> None:
-    """The caller holds the workspace's MLflow lock."""
-    if named_server():
-        return
-    if not workspace.mlflow_database.exists():
-        _create(workspace.mlflow_database, workspace.mlflow_artifacts)
-    follow_move(workspace)
-
-
-def repair_database(workspace: Workspace, warn: Callable[[str], None]) -> None:
-    """Puts an empty database in the place of a damaged or deleted one, for the caller to fill in."""
-    if named_server():
-        return
-    path = workspace.mlflow_database
-    with FileLock(workspace.mlflow_lock):
-        if path.exists() and is_damaged_database(path):
-            warn(f"{path} is damaged, and is kept as {_set_aside(path).name}. {REBUILDING}")
-        elif not path.exists() and workspace.mlflow_artifacts.exists():
-            _set_aside(path)
-            warn(f"{path} is missing. {REBUILDING}")
-        prepare_database(workspace)
 
 
 def _set_aside(path: Path) -> Path:

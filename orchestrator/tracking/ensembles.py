@@ -67,6 +67,19 @@ def record_result(
     return model
 
 
+def fill_in_all(workspace: Workspace, warn: Callable[[str], None]) -> None:
+    """A task that cannot be read stops no other."""
+    behind = {}
+    with short_waits():
+        for task in workspace.swept_tasks():
+            try:
+                _fill_in_task(workspace, task)
+            except Exception as error:  # MLflow, its database and the workspace's files share no base class.
+                behind[task] = cause_of(error)
+    if behind:
+        warn(f"MLflow's record of {', '.join(behind)} may be behind: {next(iter(behind.values()))}")
+
+
 def fill_in_ensembles(workspace: Workspace, sweep: Sweep, but: Path | None = None) -> None:
     """Gives a run to each saved ensemble of the task that has none. The caller holds its `publishing` lock.
 
@@ -157,19 +170,6 @@ def _points(prefix: str, scores: dict[str, Any], measures: Iterable[str]) -> Ite
         for target, measured in targets.items():
             for part in measures:
                 yield f"{prefix}{mlflow_name(split)}.{mlflow_name(target)}.{part}", measured[part], 0
-
-
-def fill_in_all(workspace: Workspace, warn: Callable[[str], None]) -> None:
-    """A task that cannot be read stops no other."""
-    behind = {}
-    with short_waits():
-        for task in workspace.swept_tasks():
-            try:
-                _fill_in_task(workspace, task)
-            except Exception as error:  # MLflow, its database and the workspace's files share no base class.
-                behind[task] = cause_of(error)
-    if behind:
-        warn(f"MLflow's record of {', '.join(behind)} may be behind: {next(iter(behind.values()))}")
 
 
 def _fill_in_task(workspace: Workspace, task: str) -> None:

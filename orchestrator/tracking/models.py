@@ -51,7 +51,44 @@ PACKAGE = Path(__file__).resolve().parents[1]
 MODEL_NAME = r"\w([\w .-]{0,200}\w)?"
 
 
-def write_model(ensemble: Path, destination: Path, logged: LoggedModel) -> None:
+def log_model(experiment: Experiment, run_id: str, folder: Path, register_as: str | None) -> str:
+    """The model's URI. A folder that is whole in the store already is not sent again."""
+    if register_as is not None:
+        check_model_name(register_as)
+    # The folder is named after its content, and the model holds this release's code.
+    key = digest(folder.name, version("orchestrator"))
+    model = _logged(experiment, key) or _log(experiment, run_id, folder, key)
+    experiment.client.log_outputs(run_id, [LoggedModelOutput(model.model_id, step=0)])
+    if register_as is None:
+        return f"models:/{model.model_id}"
+    return f"models:/{register_as}/{_register(experiment.client, model, run_id, register_as)}"
+
+
+def check_model_name(name: str) -> None:
+    """Before the long work."""
+    if not re.fullmatch(MODEL_NAME, name):
+        raise UserError(
+            f"{name!r} cannot name a model in MLflow. Give --register a name of letters and digits, "
+            "with spaces, dots, hyphens or underscores between them."
+        )
+
+
+def signature(manifest: Manifest) -> ModelSignature:
+    nothing = np.empty((0, manifest.targets.width), dtype=np.float32)
+    answer = as_frame(manifest.targets, Vote(nothing, nothing), ungated=False)
+    return ModelSignature(
+        Schema([ColSpec("string", name) for name in manifest.text_columns]),
+        # Any of them can be null: a parent may exclude a child.
+        Schema([ColSpec(_type_of(column), name, required=False) for name, column in answer.items()]),
+        ParamSchema([ParamSpec("ungated", "boolean", False)]),
+    )
+
+
+def local_folder(location: str) -> Path | None:
+    return Path(local_file_uri_to_path(location)) if is_local_uri(location, False) else None
+
+
+def _write_model(ensemble: Path, destination: Path, logged: LoggedModel) -> None:
     manifest = Manifest.read(ensemble)
     files = [path for path in ensemble.rglob("*") if path.is_file() and path != ensemble / SCORES]
     described = Model(
@@ -79,41 +116,8 @@ def write_model(ensemble: Path, destination: Path, logged: LoggedModel) -> None:
         link_or_copy(path, destination / model_loader.ENSEMBLE / path.relative_to(ensemble))
 
 
-def signature(manifest: Manifest) -> ModelSignature:
-    nothing = np.empty((0, manifest.targets.width), dtype=np.float32)
-    answer = as_frame(manifest.targets, Vote(nothing, nothing), ungated=False)
-    return ModelSignature(
-        Schema([ColSpec("string", name) for name in manifest.text_columns]),
-        # Any of them can be null: a parent may exclude a child.
-        Schema([ColSpec(_type_of(column), name, required=False) for name, column in answer.items()]),
-        ParamSchema([ParamSpec("ungated", "boolean", False)]),
-    )
-
-
 def _type_of(column: pd.Series) -> str:
     return {"i": "long", "f": "double"}.get(column.dtype.kind, "string")
-
-
-def check_model_name(name: str) -> None:
-    """Before the long work."""
-    if not re.fullmatch(MODEL_NAME, name):
-        raise UserError(
-            f"{name!r} cannot name a model in MLflow. Give --register a name of letters and digits, "
-            "with spaces, dots, hyphens or underscores between them."
-        )
-
-
-def log_model(experiment: Experiment, run_id: str, folder: Path, register_as: str | None) -> str:
-    """The model's URI. A folder that is whole in the store already is not sent again."""
-    if register_as is not None:
-        check_model_name(register_as)
-    # The folder is named after its content, and the model holds this release's code.
-    key = digest(folder.name, version("orchestrator"))
-    model = _logged(experiment, key) or _log(experiment, run_id, folder, key)
-    experiment.client.log_outputs(run_id, [LoggedModelOutput(model.model_id, step=0)])
-    if register_as is None:
-        return f"models:/{model.model_id}"
-    return f"models:/{register_as}/{_register(experiment.client, model, run_id, register_as)}"
 
 
 def _logged(experiment: Experiment, key: str) -> LoggedModel | None:
@@ -135,12 +139,12 @@ def _log(experiment: Experiment, run_id: str, folder: Path, key: str) -> LoggedM
     status = "FAILED"
     try:
         if destination := local_folder(model.artifact_location):
-            write_model(folder, destination, model)
+            _write_model(folder, destination, model)
             client.set_logged_model_tags(model.model_id, {"files": _fingerprint(destination)})
         else:
             # Beside the folder, where hard links to it can be made.
             with tempfile.TemporaryDirectory(prefix=".draft-", dir=folder.parent) as temporary:
-                write_model(folder, Path(temporary), model)
+                _write_model(folder, Path(temporary), model)
                 with long_waits():
                     client.log_model_artifacts(model.model_id, temporary)
         status = "READY"
@@ -153,10 +157,6 @@ def _fingerprint(destination: Path) -> str:
     """It changes when a file is cut or deleted, and not with the bytecode that loading leaves."""
     files = (path for path in destination.rglob("*") if path.is_file() and path.suffix != ".pyc")
     return digest({path.relative_to(destination).as_posix(): path.stat().st_size for path in files})
-
-
-def local_folder(location: str) -> Path | None:
-    return Path(local_file_uri_to_path(location)) if is_local_uri(location, False) else None
 
 
 def _register(client: MlflowClient, model: LoggedModel, run_id: str, name: str) -> str:

@@ -62,18 +62,6 @@ def hide_in_logs() -> None:
         handler.addFilter(_hide_in_record)
 
 
-def _hide_in_record(record: logging.LogRecord) -> bool:
-    record.msg, record.args = hide_credentials(logging.Formatter().format(record)), None
-    record.exc_info = record.exc_text = record.stack_info = None
-    return True
-
-
-def _user_part(uri: str) -> str:
-    """Up to the last `@`: a URL parser would stop at a `/` or `#` that was typed unescaped in a password."""
-    rest = uri.split("://", 1)[-1]
-    return "" if rest.startswith("/") else rest.rpartition("@")[0]
-
-
 def short_waits() -> AbstractContextManager[None]:
     """MLflow's own take minutes to give up, and a retry after a lost reply makes a run twice."""
     # It logs a traceback for each locked call, and raises as well.
@@ -95,6 +83,18 @@ def cause_of(error: Exception) -> str:
 
 def left_behind(cause: str) -> str:
     return f"MLflow's record is behind, and the task's next `sweep` or `ensemble` fills it in: {cause}"
+
+
+def _hide_in_record(record: logging.LogRecord) -> bool:
+    record.msg, record.args = hide_credentials(logging.Formatter().format(record)), None
+    record.exc_info = record.exc_text = record.stack_info = None
+    return True
+
+
+def _user_part(uri: str) -> str:
+    """Up to the last `@`: a URL parser would stop at a `/` or `#` that was typed unescaped in a password."""
+    rest = uri.split("://", 1)[-1]
+    return "" if rest.startswith("/") else rest.rpartition("@")[0]
 
 
 @contextmanager

@@ -32,31 +32,35 @@ CHANGING_TAGS = (*NEW, "error", "collapsed", "cross_fitted")
 REPLACED = "replaced"
 
 
-def runs_under(experiment: Experiment, parent: str) -> list[Run]:
-    return list(experiment.runs(f"tags.{PARENT} = '{parent}' and tags.kind = 'fold'"))
+class TaskRecord:
+    """Only for the holder of the lock on the task's trial runs."""
+
+    def __init__(self, workspace: Workspace, sweep: Sweep) -> None:
+        self._workspace, self._sweep = workspace, sweep
+        self._experiment = Experiment(workspace, sweep)
+        self.runs = TrialRuns(self._experiment, sweep)
+
+    def catch_up(self, trials: Iterable[Trial]) -> Iterator[None]:
+        """`trials` are this sweep's. It yields before each trial, where the caller may break off."""
+        yield from _record(self.runs, trials)
+        for other in self._workspace.sweeps_of(self._sweep.task):
+            if other.folder != self._sweep.folder:
+                runs = TrialRuns(Experiment(self._workspace, other), other)
+                yield from _record(runs, other.trials_at_rest())
+        # Every fold has its finished run by now, so these are second ones.
+        for run in _left_running(self._experiment, "fold"):
+            self._experiment.discard(run)
+        _close_killed_ensembles(self._experiment)
 
 
-def earlier_folds(experiment: Experiment, parent: str) -> dict[int, Run]:
-    """Of two runs of one fold, the finished one."""
-    runs = sorted(runs_under(experiment, parent), key=lambda run: run.info.status == "FINISHED")
-    return {int(run.data.tags["fold"]): run for run in runs}
-
-
-def record_fold(
-    experiment: Experiment, parent: str, trial: int, fold: int, report: FoldReport, earlier: Run | None
-) -> None:
-    """`earlier` is the run that an interrupted attempt began."""
-    curve, ended = [("loss", loss, step) for step, loss in report.curve], report.started + report.seconds
-    if earlier is None:
-        tags = {PARENT: parent, "fold": str(fold), "hardware": report.hardware, "worker": report.worker}
-        run = experiment.start(f"trial {trial} fold {fold}", "fold", tags, report.started)
-    elif earlier.info.status == "FINISHED":
-        return
-    else:
-        run = earlier.info.run_id
-        curve = experiment.unlogged(run, curve)
-    experiment.log(run, metrics=curve, at=ended)
-    experiment.client.set_terminated(run, end_time=milliseconds(ended))
+def fill_in(workspace: Workspace, sweep: Sweep) -> None:
+    """For a command other than `sweep`. While one of those runs, the trials are left to it."""
+    if not workspace.is_sweeping(sweep.task):
+        with suppress(Timeout), writing(workspace, sweep.task, "trial").acquire(blocking=False):
+            for _ in TaskRecord(workspace, sweep).catch_up(sweep.trials_at_rest()):
+                pass
+            return
+    _close_killed_ensembles(Experiment(workspace, sweep))
 
 
 @dataclass
@@ -141,9 +145,9 @@ class TrialRuns:
         if recorded.was_rescored(trial):
             # The run stays, with the user's notes on it. Of two points at one step, MLflow shows the later.
             self.experiment.log(run, metrics=_metrics(trial, reports, 0))
-        earlier = earlier_folds(self.experiment, run) if metrics and recorded.in_doubt else {}
+        earlier = _earlier_folds(self.experiment, run) if metrics and recorded.in_doubt else {}
         for fold in range(recorded.folds_done, trial.folds_done):
-            record_fold(self.experiment, run, trial.number, fold, reports[fold], earlier.get(fold))
+            _record_fold(self.experiment, run, trial.number, fold, reports[fold], earlier.get(fold))
         for name in recorded.tags.keys() - tags.keys():
             self.client.delete_tag(run, name)
         if metrics and recorded.in_doubt:
@@ -179,8 +183,40 @@ class TrialRuns:
 
     def _discard(self, run: str) -> None:
         self.client.set_tag(run, REPLACED, "true")
-        for each in (*runs_under(self.experiment, run), self.client.get_run(run)):
+        for each in (*_runs_under(self.experiment, run), self.client.get_run(run)):
             self.experiment.discard(each)
+
+
+def metric_names(targets: Targets) -> dict[str, str]:
+    """Parameters that say what a run's scores are of."""
+    return {f"metric.{mlflow_name(target.name)}": metric_setting(target) for target in targets.scored}
+
+
+def _runs_under(experiment: Experiment, parent: str) -> list[Run]:
+    return list(experiment.runs(f"tags.{PARENT} = '{parent}' and tags.kind = 'fold'"))
+
+
+def _earlier_folds(experiment: Experiment, parent: str) -> dict[int, Run]:
+    """Of two runs of one fold, the finished one."""
+    runs = sorted(_runs_under(experiment, parent), key=lambda run: run.info.status == "FINISHED")
+    return {int(run.data.tags["fold"]): run for run in runs}
+
+
+def _record_fold(
+    experiment: Experiment, parent: str, trial: int, fold: int, report: FoldReport, earlier: Run | None
+) -> None:
+    """`earlier` is the run that an interrupted attempt began."""
+    curve, ended = [("loss", loss, step) for step, loss in report.curve], report.started + report.seconds
+    if earlier is None:
+        tags = {PARENT: parent, "fold": str(fold), "hardware": report.hardware, "worker": report.worker}
+        run = experiment.start(f"trial {trial} fold {fold}", "fold", tags, report.started)
+    elif earlier.info.status == "FINISHED":
+        return
+    else:
+        run = earlier.info.run_id
+        curve = experiment.unlogged(run, curve)
+    experiment.log(run, metrics=curve, at=ended)
+    experiment.client.set_terminated(run, end_time=milliseconds(ended))
 
 
 def _progress(run: Run) -> tuple[bool, bool, int]:
@@ -199,11 +235,6 @@ def _tags(trial: Trial) -> dict[str, str]:
     return tags
 
 
-def metric_names(targets: Targets) -> dict[str, str]:
-    """Parameters that say what a run's scores are of."""
-    return {f"metric.{mlflow_name(target.name)}": metric_setting(target) for target in targets.scored}
-
-
 def _metrics(trial: Trial, reports: list[FoldReport], folds_recorded: int) -> list[Point]:
     if folds_recorded == (done := trial.folds_done):
         return []
@@ -214,38 +245,7 @@ def _metrics(trial: Trial, reports: list[FoldReport], folds_recorded: int) -> li
     ]
 
 
-class TaskRecord:
-    """Only for the holder of the lock on the task's trial runs."""
-
-    def __init__(self, workspace: Workspace, sweep: Sweep) -> None:
-        self._workspace, self._sweep = workspace, sweep
-        self._experiment = Experiment(workspace, sweep)
-        self.runs = TrialRuns(self._experiment, sweep)
-
-    def catch_up(self, trials: Iterable[Trial]) -> Iterator[None]:
-        """`trials` are this sweep's. It yields before each trial, where the caller may break off."""
-        yield from _record(self.runs, trials)
-        for other in self._workspace.sweeps_of(self._sweep.task):
-            if other.folder != self._sweep.folder:
-                runs = TrialRuns(Experiment(self._workspace, other), other)
-                yield from _record(runs, other.trials_at_rest())
-        # Every fold has its finished run by now, so these are second ones.
-        for run in _left_running(self._experiment, "fold"):
-            self._experiment.discard(run)
-        close_killed_ensembles(self._experiment)
-
-
-def fill_in(workspace: Workspace, sweep: Sweep) -> None:
-    """For a command other than `sweep`. While one of those runs, the trials are left to it."""
-    if not workspace.is_sweeping(sweep.task):
-        with suppress(Timeout), writing(workspace, sweep.task, "trial").acquire(blocking=False):
-            for _ in TaskRecord(workspace, sweep).catch_up(sweep.trials_at_rest()):
-                pass
-            return
-    close_killed_ensembles(Experiment(workspace, sweep))
-
-
-def close_killed_ensembles(experiment: Experiment) -> None:
+def _close_killed_ensembles(experiment: Experiment) -> None:
     client, lock = experiment.client, writing(experiment.workspace, experiment.task, "ensemble")
     with suppress(Timeout), lock.acquire(blocking=False):
         for run in _left_running(experiment, "ensemble"):

@@ -32,19 +32,6 @@ def weighted(
     return rng.choice(len(labels), size=count, p=weights / weights.sum())
 
 
-def _class_sizes(labels: Matrix, outputs: Sequence[HeadOutput]) -> NDArray[np.float64]:
-    """The size of each row's rarest class: in a hierarchy that is its leaf."""
-    sizes = np.full(len(labels), float(len(labels)))
-    for output in outputs:
-        if output.target.auxiliary:
-            continue
-        block = labels[:, output.columns]
-        # Rows with no positive column form a class too: a binary target's negatives, for one.
-        members = np.column_stack([block == 1, (block == 0).all(axis=1)])
-        sizes = np.minimum(sizes, np.where(members, members.sum(axis=0), np.inf).min(axis=1))
-    return sizes
-
-
 SAMPLERS: dict[str, Sampler] = {"shuffle": shuffle, "weighted": weighted}
 
 
@@ -65,6 +52,19 @@ def inference_batches(rows: Indices, lengths: Indices) -> list[Indices]:
         batches.append(ordered[:size])
         ordered = ordered[size:]
     return batches
+
+
+def _class_sizes(labels: Matrix, outputs: Sequence[HeadOutput]) -> NDArray[np.float64]:
+    """The size of each row's rarest class: in a hierarchy that is its leaf."""
+    sizes = np.full(len(labels), float(len(labels)))
+    for output in outputs:
+        if output.target.auxiliary:
+            continue
+        block = labels[:, output.columns]
+        # Rows with no positive column form a class too: a binary target's negatives, for one.
+        members = np.column_stack([block == 1, (block == 0).all(axis=1)])
+        sizes = np.minimum(sizes, np.where(members, members.sum(axis=0), np.inf).min(axis=1))
+    return sizes
 
 
 def _cut(rows: Indices, size: int) -> list[Indices]:

@@ -36,31 +36,6 @@ class DivergedError(Exception):
     """The loss stopped being a number."""
 
 
-class LossHistory:
-    def __init__(self, steps: int, device: torch.device) -> None:
-        self.losses = torch.zeros(steps, device=device)
-        self._steps_per_reading = 1 if device.type == "cpu" else STEPS_PER_READING
-
-    def record(self, step: int, loss: Tensor) -> None:
-        self.losses[step] = loss
-        if step % self._steps_per_reading == 0 or step == len(self.losses) - 1:
-            self._check(max(0, step - self._steps_per_reading), step)
-
-    def curve(self) -> list[tuple[int, float]]:
-        """(step, mean loss since the point before)"""
-        values = self.losses.cpu().numpy()
-        spans = np.array_split(np.arange(len(values)), min(CURVE_POINTS, len(values)))
-        return [(int(span[-1]) + 1, float(values[span].mean())) for span in spans]
-
-    def _check(self, first: int, last: int) -> None:
-        broken = (~self.losses[first : last + 1].isfinite()).nonzero()
-        if len(broken):
-            step = first + int(broken[0])
-            raise DivergedError(
-                f"the loss became {float(self.losses[step])} at step {step + 1}; lower the learning rate"
-            )
-
-
 class Checkpoint:
     """Only ever a saving of time: a file that cannot be read or written does not stop the fold."""
 
@@ -134,10 +109,6 @@ class Checkpoint:
         return str(value)
 
 
-def _layout(tensors: dict[str, Tensor]) -> dict[str, tuple[torch.Size, torch.dtype]]:
-    return {name: (tensor.shape, tensor.dtype) for name, tensor in tensors.items()}
-
-
 class TrainingState:
     def __init__(
         self, network: Network, recipe: Recipe, steps: int, hardware: Hardware, rng: np.random.Generator
@@ -146,7 +117,7 @@ class TrainingState:
         self.network = network.to(device).train()
         self.optimizer = AdamW(network, recipe, steps)
         self.scaler = torch.amp.GradScaler(device.type, enabled=hardware.precision == torch.float16)
-        self.history = LossHistory(steps, device)
+        self.history = _LossHistory(steps, device)
         self.rng = rng
         # Dropout draws from these.
         self._generators = {"cpu": torch.default_generator}
@@ -178,3 +149,32 @@ class TrainingState:
         for name in self._generators.keys() & facts["generators"].keys():
             self._generators[name].set_state(torch.tensor(facts["generators"][name], dtype=torch.uint8))
         return checkpoint.resumed_epochs
+
+
+class _LossHistory:
+    def __init__(self, steps: int, device: torch.device) -> None:
+        self.losses = torch.zeros(steps, device=device)
+        self._steps_per_reading = 1 if device.type == "cpu" else STEPS_PER_READING
+
+    def record(self, step: int, loss: Tensor) -> None:
+        self.losses[step] = loss
+        if step % self._steps_per_reading == 0 or step == len(self.losses) - 1:
+            self._check(max(0, step - self._steps_per_reading), step)
+
+    def curve(self) -> list[tuple[int, float]]:
+        """(step, mean loss since the point before)"""
+        values = self.losses.cpu().numpy()
+        spans = np.array_split(np.arange(len(values)), min(CURVE_POINTS, len(values)))
+        return [(int(span[-1]) + 1, float(values[span].mean())) for span in spans]
+
+    def _check(self, first: int, last: int) -> None:
+        broken = (~self.losses[first : last + 1].isfinite()).nonzero()
+        if len(broken):
+            step = first + int(broken[0])
+            raise DivergedError(
+                f"the loss became {float(self.losses[step])} at step {step + 1}; lower the learning rate"
+            )
+
+
+def _layout(tensors: dict[str, Tensor]) -> dict[str, tuple[torch.Size, torch.dtype]]:
+    return {name: (tensor.shape, tensor.dtype) for name, tensor in tensors.items()}

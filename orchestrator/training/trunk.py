@@ -30,25 +30,6 @@ MOST_CHUNKS = 64
 MOST_KEPT_BYTES = 512 * 2**20
 
 
-def chunk_rows(rows: int) -> int:
-    return max(LEAST_CHUNK_ROWS, -(-rows // MOST_CHUNKS))
-
-
-def chunks_of(tokens: Tokens) -> list[Indices]:
-    """Rows of similar length share a chunk, so its batches need almost no padding."""
-    ordered = np.argsort(tokens.lengths, kind="stable")
-    size = chunk_rows(len(ordered))
-    return [ordered[start : start + size] for start in range(0, len(ordered), size)]
-
-
-def chunk_folder(folder: Path, chunk: int) -> Path:
-    return folder / f"chunk-{chunk:02d}"
-
-
-def stored_type(encoder: Encoder) -> type[np.floating]:
-    return np.float16 if encoder.fits_half_precision else np.float32
-
-
 class Trunk:
     """An encoder's lowest layers, ready to run on `tokens`."""
 
@@ -137,17 +118,6 @@ class Trunk:
             return True
 
 
-def _empty_vectors(encoder: Encoder, rows: int) -> dict[str, Vectors]:
-    return {name: np.empty((rows, encoder.width), stored_type(encoder)) for name in encoder.cached_poolings}
-
-
-def drop_damaged_chunks(folder: Path, encoder: Encoder) -> None:
-    """So that they are computed again."""
-    for chunk in folder.glob("chunk-*"):
-        if not all(is_whole(chunk / f"{name}.npy") for name in ("states", *encoder.cached_poolings)):
-            remove(chunk)
-
-
 class TrunkStates:
     """A vector per token, for recipes that tune layers."""
 
@@ -216,3 +186,33 @@ class KeptVectors:
 
     def _size(self) -> int:
         return sum(vectors.nbytes for pooled in self._kept.values() for vectors in pooled.values())
+
+
+def chunk_rows(rows: int) -> int:
+    return max(LEAST_CHUNK_ROWS, -(-rows // MOST_CHUNKS))
+
+
+def chunks_of(tokens: Tokens) -> list[Indices]:
+    """Rows of similar length share a chunk, so its batches need almost no padding."""
+    ordered = np.argsort(tokens.lengths, kind="stable")
+    size = chunk_rows(len(ordered))
+    return [ordered[start : start + size] for start in range(0, len(ordered), size)]
+
+
+def chunk_folder(folder: Path, chunk: int) -> Path:
+    return folder / f"chunk-{chunk:02d}"
+
+
+def stored_type(encoder: Encoder) -> type[np.floating]:
+    return np.float16 if encoder.fits_half_precision else np.float32
+
+
+def drop_damaged_chunks(folder: Path, encoder: Encoder) -> None:
+    """So that they are computed again."""
+    for chunk in folder.glob("chunk-*"):
+        if not all(is_whole(chunk / f"{name}.npy") for name in ("states", *encoder.cached_poolings)):
+            remove(chunk)
+
+
+def _empty_vectors(encoder: Encoder, rows: int) -> dict[str, Vectors]:
+    return {name: np.empty((rows, encoder.width), stored_type(encoder)) for name in encoder.cached_poolings}

@@ -26,6 +26,19 @@ class Curve:
     chosen: tuple[float, float]
 
 
+@dataclass(frozen=True)
+class Dispute:
+    row: int
+    target: Target
+    # For a multi-label target, the disputed label; `given` and `voted` are then 0 or 1.
+    label: str | None
+    # Indices into the target's labels.
+    given: int
+    voted: int
+    # The members' mean probability of what they voted for.
+    confidence: float
+
+
 def label_curves(
     targets: Targets,
     target: Target,
@@ -50,6 +63,27 @@ def label_curves(
             yield column, curve(actual, scores[known, column - own.start], decisions[known, column] == 1)
 
 
+def disputes(targets: Targets, truth: Matrix, ballots: Sequence[Ballot]) -> list[Dispute]:
+    """The most confident first."""
+    vote, means = hard_vote(targets, ballots), soft_vote(targets, ballots).shares
+    gated = gate(targets, vote.decisions)
+    found: list[Dispute] = []
+    for target in targets.scored:
+        own = targets.columns(target)
+        if target.kind == "multiclass":
+            found += _contradicted(target, None, truth[:, own], vote.shares[:, own], means[:, own])
+            continue
+        several = target.kind == "multilabel"
+        for index, column in enumerate(range(own.start, own.stop)):
+            shares = vote.shares[:, column]
+            if several:
+                # Nobody's vote for a label stands where its parent's vote rules the label out.
+                shares = np.where((shares == 1) & (gated[:, column] == 0), np.float32(0.5), shares)
+            sides = (np.stack([1 - yes, yes], axis=1) for yes in (truth[:, column], shares, means[:, column]))
+            found += _contradicted(target, target.labels[index] if several else None, *sides)
+    return sorted(found, key=lambda dispute: (-dispute.confidence, dispute.row))
+
+
 def curve(actual: Mask, scores: Vector, chosen: Mask) -> Curve:
     """A point for each cut between distinct scores, thinned. A row that scores -inf is never let in."""
     order = np.argsort(-scores)
@@ -72,40 +106,6 @@ def _against_best_rival(strengths: Matrix) -> Matrix:
     second, best = np.split(np.partition(strengths, -2, axis=1)[:, -2:], 2, axis=1)
     rivals = np.where(strengths == best, second, best)
     return np.asarray(strengths / np.maximum(rivals, 1e-30), dtype=np.float32)
-
-
-@dataclass(frozen=True)
-class Dispute:
-    row: int
-    target: Target
-    # For a multi-label target, the disputed label; `given` and `voted` are then 0 or 1.
-    label: str | None
-    # Indices into the target's labels.
-    given: int
-    voted: int
-    # The members' mean probability of what they voted for.
-    confidence: float
-
-
-def disputes(targets: Targets, truth: Matrix, ballots: Sequence[Ballot]) -> list[Dispute]:
-    """The most confident first."""
-    vote, means = hard_vote(targets, ballots), soft_vote(targets, ballots).shares
-    gated = gate(targets, vote.decisions)
-    found: list[Dispute] = []
-    for target in targets.scored:
-        own = targets.columns(target)
-        if target.kind == "multiclass":
-            found += _contradicted(target, None, truth[:, own], vote.shares[:, own], means[:, own])
-            continue
-        several = target.kind == "multilabel"
-        for index, column in enumerate(range(own.start, own.stop)):
-            shares = vote.shares[:, column]
-            if several:
-                # Nobody's vote for a label stands where its parent's vote rules the label out.
-                shares = np.where((shares == 1) & (gated[:, column] == 0), np.float32(0.5), shares)
-            sides = (np.stack([1 - yes, yes], axis=1) for yes in (truth[:, column], shares, means[:, column]))
-            found += _contradicted(target, target.labels[index] if several else None, *sides)
-    return sorted(found, key=lambda dispute: (-dispute.confidence, dispute.row))
 
 
 def _contradicted(

@@ -70,17 +70,6 @@ def scores_of(trial: int, tuner: Tuner, rows: Mask | None = None) -> TrialScores
     return TrialScores(trial, tuner.thresholds(rows), own)
 
 
-def _label_weights(targets: Targets, truth: Matrix, rows: Mask | None) -> list[float]:
-    """By column. They make the mean of a target's units its score."""
-    weights = np.ones(targets.width)
-    for target in targets.scored:
-        if target.kind == "multilabel" and target.metric == "weighted_f1":
-            columns = targets.columns(target)
-            support = (truth[slice(None) if rows is None else rows, columns] == 1).sum(axis=0)
-            weights[columns] = target.width * ratio(support, support.sum())
-    return list(map(float, weights))
-
-
 def cover(units: Sequence[ScoringUnit], all_scores: Sequence[TrialScores]) -> list[TrialScores]:
     """The best trial, and as many more as it takes to give every scoring unit a voter."""
     chosen = []
@@ -117,6 +106,17 @@ def rank(units: Sequence[ScoringUnit], all_scores: Sequence[TrialScores]) -> lis
         if (answered := [unit for unit in units if unit in trial_scores.scores])
     }
     return sorted(shortfalls, key=shortfalls.__getitem__)
+
+
+def _label_weights(targets: Targets, truth: Matrix, rows: Mask | None) -> list[float]:
+    """By column. They make the mean of a target's units its score."""
+    weights = np.ones(targets.width)
+    for target in targets.scored:
+        if target.kind == "multilabel" and target.metric == "weighted_f1":
+            columns = targets.columns(target)
+            support = (truth[slice(None) if rows is None else rows, columns] == 1).sum(axis=0)
+            weights[columns] = target.width * ratio(support, support.sum())
+    return list(map(float, weights))
 
 
 def _units(targets: Targets, target: Target) -> list[ScoringUnit]:

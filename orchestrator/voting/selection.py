@@ -166,6 +166,41 @@ def cross_fitted_comparison(
 
 
 @dataclass(frozen=True)
+class Step:
+    # The value of `Rule.top` where the rule has one, else of `Rule.max_members`.
+    cap: int
+    # Chosen on all rows, as a saved ensemble is.
+    members: tuple[Member, ...]
+    # Cross-fitted.
+    decisions: Matrix
+
+
+def growth(
+    targets: Targets,
+    truth: Matrix,
+    candidates: Mapping[int, Matrix],
+    parts: Indices,
+    rule: Rule,
+    most_rows: int,
+) -> list[Step]:
+    """A step for each cap up to that of `rule`, which chooses once for the task.
+
+    Members are picked on at most `most_rows` rows; thresholds are fitted on all that may be seen.
+    """
+    selector = Selector(targets, truth, candidates, parts)
+    whole = _ensembles(selector, np.ones(len(truth), dtype=bool), rule, most_rows)
+    steps = [Step(cap, members, np.empty_like(truth)) for cap, members in enumerate(whole, 1)]
+    for part in np.unique(parts):
+        inside = np.flatnonzero(parts == part)
+        ensembles = _ensembles(selector, parts != part, rule, most_rows)
+        ballots = (member.ballot(candidates[member.trial][inside]) for member in ensembles[-1])
+        votes = _prefix_votes(targets, ballots)
+        for step, members in zip(steps, ensembles, strict=True):
+            step.decisions[inside] = votes[len(members) - 1]
+    return steps
+
+
+@dataclass(frozen=True)
 class _Selection:
     """The choice of members on `rows` alone, by their cross-fitted ballots."""
 
@@ -243,41 +278,6 @@ class _Selection:
         given = {member.trial: self.tuners[member.trial].probabilities[self.rows] for member in earlier}
         decisions = vote_out_of_fold(self.targets, earlier, given).decisions
         return np.flatnonzero(excluded_rows(self.targets, unit.target, decisions))
-
-
-@dataclass(frozen=True)
-class Step:
-    # The value of `Rule.top` where the rule has one, else of `Rule.max_members`.
-    cap: int
-    # Chosen on all rows, as a saved ensemble is.
-    members: tuple[Member, ...]
-    # Cross-fitted.
-    decisions: Matrix
-
-
-def growth(
-    targets: Targets,
-    truth: Matrix,
-    candidates: Mapping[int, Matrix],
-    parts: Indices,
-    rule: Rule,
-    most_rows: int,
-) -> list[Step]:
-    """A step for each cap up to that of `rule`, which chooses once for the task.
-
-    Members are picked on at most `most_rows` rows; thresholds are fitted on all that may be seen.
-    """
-    selector = Selector(targets, truth, candidates, parts)
-    whole = _ensembles(selector, np.ones(len(truth), dtype=bool), rule, most_rows)
-    steps = [Step(cap, members, np.empty_like(truth)) for cap, members in enumerate(whole, 1)]
-    for part in np.unique(parts):
-        inside = np.flatnonzero(parts == part)
-        ensembles = _ensembles(selector, parts != part, rule, most_rows)
-        ballots = (member.ballot(candidates[member.trial][inside]) for member in ensembles[-1])
-        votes = _prefix_votes(targets, ballots)
-        for step, members in zip(steps, ensembles, strict=True):
-            step.decisions[inside] = votes[len(members) - 1]
-    return steps
 
 
 def _ensembles(selector: Selector, rows: Mask, rule: Rule, most_rows: int) -> list[tuple[Member, ...]]:

@@ -27,7 +27,83 @@ _PRIOR_WIDTH = 0.7
 _TOLERANCE = 0.5
 
 
-def class_options(classes: Indices, probabilities: Matrix) -> Floats:
+def decide(targets: Targets, probabilities: Matrix, thresholds: Vector) -> Matrix:
+    """Ungated hard labels; NaN where nothing is predicted, and for auxiliary targets.
+
+    `thresholds` may have a row for each row.
+    """
+    decisions = np.full_like(probabilities, np.nan, dtype=np.float32)
+    for target in targets.scored:
+        columns = targets.columns(target)
+        decisions[:, columns] = _decide_block(target, probabilities[:, columns], thresholds[..., columns])
+    return decisions
+
+
+def is_collapsed(targets: Targets, probabilities: Matrix, thresholds: Vector) -> bool:
+    """Whether one model gives all these rows the same decision in every scored column it predicts."""
+    decisions = decide(targets, probabilities, thresholds)
+    return not np.any((decisions == 0).any(axis=0) & (decisions == 1).any(axis=0))
+
+
+def threshold_options(targets: Targets, truth: Matrix, probabilities: Matrix) -> list[Matrix]:
+    """For each scored target, a row of thresholds for each option: the plain decision's first."""
+    options: list[Matrix] = []
+    for target in targets.scored:
+        columns = targets.columns(target)
+        gold, block = truth[:, columns], probabilities[:, columns]
+        excluded = _excluded(targets, target, probabilities, options)
+        if target.kind == "multiclass":
+            own = UNTUNED * _class_options(*_known_classes(gold, block))
+        else:
+            macro = target.kind == "binary" and target.metric == "macro_f1"
+            pairs = zip(np.ascontiguousarray(gold.T), np.ascontiguousarray(block.T), strict=True)
+            own = np.stack([_cut_options(*pair, macro, excluded) for pair in pairs], axis=1)
+        if target.metric not in MEAN_F1:
+            # F1's options are cheap and steady, so they stay as rivals and as places to start from.
+            starts = np.vstack([np.full(target.width, UNTUNED), own[1:]])
+            own = searched_options(target, gold, block, excluded, starts)
+        options.append(own.astype(np.float32))
+    return options
+
+
+def option_counts(
+    targets: Targets, truth: Matrix, probabilities: Matrix, options: list[Matrix]
+) -> list[Indices]:
+    """For each scored target, what F1 counts on these rows, as [hits, chosen and support, option, label]."""
+    counts = []
+    for target, own in zip(targets.scored, options, strict=True):
+        columns = targets.columns(target)
+        gold, block = truth[:, columns], probabilities[:, columns]
+        if target.kind == "multiclass":
+            classes, block = _known_classes(gold, block)
+            winners = ((block / each).argmax(axis=1) for each in own)
+            found = [
+                [np.bincount(each, minlength=target.width) for each in (won[won == classes], won, classes)]
+                for won in winners
+            ]
+        else:
+            gold, block = np.ascontiguousarray(gold.T), np.ascontiguousarray(block.T)
+            known = ~np.isnan(gold + block)
+            actual, usable = known & (gold == 1), known & ~_excluded(targets, target, probabilities, options)
+            answers = [(actual, usable & (block >= each[:, None])) for each in own]
+            if target.kind == "binary" and target.metric == "macro_f1":
+                answers = [(np.r_[yes, known & ~yes], np.r_[said, known & ~said]) for yes, said in answers]
+            found = [[each.sum(axis=1) for each in (yes & said, said, yes)] for yes, said in answers]
+        counts.append(np.stack(found, axis=1))
+    return counts
+
+
+def option_decisions(
+    targets: Targets, target: Target, probabilities: Matrix, options: list[Matrix], option: int
+) -> Matrix:
+    """The target's columns as they are scored, under one of its options."""
+    own = options[targets.scored.index(target)][option]
+    decisions = _decide_block(target, probabilities[:, targets.columns(target)], own)
+    decisions[_excluded(targets, target, probabilities, options)] *= 0
+    return decisions
+
+
+def _class_options(classes: Indices, probabilities: Matrix) -> Floats:
     """A row of thresholds for each option, from plain argmax to the most closely fitted. Its mean is 1."""
     support = np.bincount(classes, minlength=probabilities.shape[1])
     offsets = np.zeros((len(_POWERS) + 2, len(support)))
@@ -112,76 +188,6 @@ def _gains(
     return np.asarray(np.cumsum(steps) + own)
 
 
-def decide(targets: Targets, probabilities: Matrix, thresholds: Vector) -> Matrix:
-    """Ungated hard labels; NaN where nothing is predicted, and for auxiliary targets.
-
-    `thresholds` may have a row for each row.
-    """
-    decisions = np.full_like(probabilities, np.nan, dtype=np.float32)
-    for target in targets.scored:
-        columns = targets.columns(target)
-        decisions[:, columns] = _decide_block(target, probabilities[:, columns], thresholds[..., columns])
-    return decisions
-
-
-def threshold_options(targets: Targets, truth: Matrix, probabilities: Matrix) -> list[Matrix]:
-    """For each scored target, a row of thresholds for each option: the plain decision's first."""
-    options: list[Matrix] = []
-    for target in targets.scored:
-        columns = targets.columns(target)
-        gold, block = truth[:, columns], probabilities[:, columns]
-        excluded = _excluded(targets, target, probabilities, options)
-        if target.kind == "multiclass":
-            own = UNTUNED * class_options(*_known_classes(gold, block))
-        else:
-            macro = target.kind == "binary" and target.metric == "macro_f1"
-            pairs = zip(np.ascontiguousarray(gold.T), np.ascontiguousarray(block.T), strict=True)
-            own = np.stack([_cut_options(*pair, macro, excluded) for pair in pairs], axis=1)
-        if target.metric not in MEAN_F1:
-            # F1's options are cheap and steady, so they stay as rivals and as places to start from.
-            starts = np.vstack([np.full(target.width, UNTUNED), own[1:]])
-            own = searched_options(target, gold, block, excluded, starts)
-        options.append(own.astype(np.float32))
-    return options
-
-
-def option_counts(
-    targets: Targets, truth: Matrix, probabilities: Matrix, options: list[Matrix]
-) -> list[Indices]:
-    """For each scored target, what F1 counts on these rows, as [hits, chosen and support, option, label]."""
-    counts = []
-    for target, own in zip(targets.scored, options, strict=True):
-        columns = targets.columns(target)
-        gold, block = truth[:, columns], probabilities[:, columns]
-        if target.kind == "multiclass":
-            classes, block = _known_classes(gold, block)
-            winners = ((block / each).argmax(axis=1) for each in own)
-            found = [
-                [np.bincount(each, minlength=target.width) for each in (won[won == classes], won, classes)]
-                for won in winners
-            ]
-        else:
-            gold, block = np.ascontiguousarray(gold.T), np.ascontiguousarray(block.T)
-            known = ~np.isnan(gold + block)
-            actual, usable = known & (gold == 1), known & ~_excluded(targets, target, probabilities, options)
-            answers = [(actual, usable & (block >= each[:, None])) for each in own]
-            if target.kind == "binary" and target.metric == "macro_f1":
-                answers = [(np.r_[yes, known & ~yes], np.r_[said, known & ~said]) for yes, said in answers]
-            found = [[each.sum(axis=1) for each in (yes & said, said, yes)] for yes, said in answers]
-        counts.append(np.stack(found, axis=1))
-    return counts
-
-
-def option_decisions(
-    targets: Targets, target: Target, probabilities: Matrix, options: list[Matrix], option: int
-) -> Matrix:
-    """The target's columns as they are scored, under one of its options."""
-    own = options[targets.scored.index(target)][option]
-    decisions = _decide_block(target, probabilities[:, targets.columns(target)], own)
-    decisions[_excluded(targets, target, probabilities, options)] *= 0
-    return decisions
-
-
 def _decide_block(target: Target, block: Matrix, thresholds: Vector) -> Matrix:
     if target.kind == "multiclass":
         chosen = (block / thresholds).argmax(axis=1)[:, None] == np.arange(target.width)
@@ -244,9 +250,3 @@ def _smoothed_cut(ranked: Vector, positives: Vector, support: int, macro: bool) 
     below, above = ranked[first_in - 1], ranked[first_in]
     # The midpoint of adjacent floats can round down onto the row that it should keep out.
     return float(max((below + above) / 2, np.nextafter(below, above)))
-
-
-def is_collapsed(targets: Targets, probabilities: Matrix, thresholds: Vector) -> bool:
-    """Whether one model gives all these rows the same decision in every scored column it predicts."""
-    decisions = decide(targets, probabilities, thresholds)
-    return not np.any((decisions == 0).any(axis=0) & (decisions == 1).any(axis=0))

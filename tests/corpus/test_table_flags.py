@@ -15,7 +15,6 @@ from orchestrator import describe
 from orchestrator.cli.flags import task_of
 from orchestrator.cli.lookup import stored_name
 from orchestrator.corpus.folds import assign_folds
-from orchestrator.corpus.labels import targets as target_building
 from orchestrator.corpus.load import load_corpus
 from orchestrator.corpus.profile import label_counts, target_lines
 from orchestrator.corpus.task import task_file_text
@@ -226,7 +225,7 @@ def test_a_mistake_gets_its_cause_and_remedy(rows, flags, message):
 
 
 def test_rows_times_labels_are_limited(monkeypatch):
-    monkeypatch.setattr(target_building, "MAX_CELLS", 30)
+    monkeypatch.setattr("orchestrator.corpus.labels.targets.MAX_CELLS", 30)
     with pytest.raises(UserError, match=r"12 rows and 3 labels.*Keep 10 rows"):
         load(lines("abc" * 4))
 

@@ -9,7 +9,6 @@ import pytest
 
 from orchestrator import disk
 from orchestrator.errors import UserError
-from orchestrator.storage import workspace as layout
 from orchestrator.storage.files import atomic, write_json
 from orchestrator.storage.workspace import Workspace
 from orchestrator.units import as_size, parse_size
@@ -105,7 +104,7 @@ def test_a_second_sweep_names_a_first_that_has_yet_to_sign(tmp_path, monkeypatch
         with Workspace(tmp_path).sweeping("task"):
             refused.wait(30)
 
-    monkeypatch.setattr(layout, "write_json", slowly)
+    monkeypatch.setattr("orchestrator.storage.workspace.write_json", slowly)
     thread = threading.Thread(target=first)
     thread.start()
     signing.wait(30)

@@ -10,7 +10,6 @@ import pytest
 from orchestrator.ensembling.heldout import score_split
 from orchestrator.ensembling.result import SYSTEMS
 from orchestrator.ensembling.saving import save
-from orchestrator.reporting import labels as suspects
 from orchestrator.reporting import thresholds
 from orchestrator.reporting.plots import plots
 from orchestrator.serving.ensemble import Ensemble
@@ -109,7 +108,7 @@ def test_a_trained_hierarchy_shows_the_scores_that_were_printed(tmp_path, tiny, 
 
 
 def test_a_listed_system_with_one_fold_names_the_right_rows(tmp_path, monkeypatch):
-    monkeypatch.setattr(suspects, "MOST_SUSPECTS", 2)
+    monkeypatch.setattr("orchestrator.reporting.labels.MOST_SUSPECTS", 2)
     rows = rows_of(BINARY, 150)
     believed = rows.labels.copy()
     # Row 1 is in a fold that is not validated.

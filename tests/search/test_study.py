@@ -6,7 +6,6 @@ from optuna.storages._rdb.storage import _VersionManager
 from optuna.trial import TrialState
 
 from orchestrator.recipe import Recipe
-from orchestrator.search import study as studies
 from orchestrator.search.space_files import load_space
 from orchestrator.search.study import Study, correct_scores
 from orchestrator.storage.records import Trial
@@ -31,8 +30,8 @@ def ended(number, score=0.5, state="complete"):
 
 
 def test_the_sampler_reads_the_best_and_the_latest_trials_also_after_a_restart(opened, monkeypatch):
-    monkeypatch.setattr(studies, "MOST_READ", 10)
-    monkeypatch.setattr(studies, "BEST_READ", 3)
+    monkeypatch.setattr("orchestrator.search.study.MOST_READ", 10)
+    monkeypatch.setattr("orchestrator.search.study.BEST_READ", 3)
     read, add_trials = [], optuna.Study.add_trials
 
     def noted(self, trials):

@@ -14,7 +14,6 @@ import pytest
 
 from orchestrator import predict, shipped
 from orchestrator.cli import output
-from orchestrator.cli import predictions as spreadsheet
 from orchestrator.corpus.io import texts
 from orchestrator.errors import UserError
 from orchestrator.models.tokenization import Window
@@ -205,10 +204,10 @@ def test_a_workbook_spells_what_xml_cannot_hold(write):
 def test_a_worksheets_limits_are_checked_before_any_text_is_labelled(write, ensemble, monkeypatch):
     with pytest.raises(UserError, match=r"In row 2, 'post' is longer than the 32,767 .* -o .*out\.csv"):
         write(f"post\n{'a' * 32767}\n{'🔥' * 16384}\n", "out.xlsx", "--keep-all")
-    monkeypatch.setattr(spreadsheet, "SHEET_ROWS", 3)
+    monkeypatch.setattr("orchestrator.cli.predictions.SHEET_ROWS", 3)
     with pytest.raises(UserError, match="has 3 rows, and a worksheet holds 2"):
         write("post\na\nb\nc\n", "out.xlsx")
-    monkeypatch.setattr(spreadsheet, "SHEET_COLUMNS", 5)
+    monkeypatch.setattr("orchestrator.cli.predictions.SHEET_COLUMNS", 5)
     with pytest.raises(UserError, match="has 6 columns"):
         write("post\na\n", "out.xlsx")
     assert ensemble.batches == []

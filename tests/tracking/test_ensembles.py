@@ -12,7 +12,6 @@ from orchestrator.recipe import NgramRecipe
 from orchestrator.serving.manifest import SCORES
 from orchestrator.storage.files import write_json
 from orchestrator.storage.workspace import LastCall, Workspace
-from orchestrator.tracking import models as model_folder
 from orchestrator.tracking.ensembles import fill_in_all, record_result
 from orchestrator.tracking.experiment import Experiment
 from tests.reporting.made_up import result_of, rows_of, split_of, swept
@@ -34,7 +33,7 @@ def built(tmp_path, saved, empty_database, monkeypatch):
     # Copying the whole package is slow. This one was installed for its owner alone.
     (tmp_path / "package").mkdir(0o700)
     (tmp_path / "package" / "__init__.py").touch(0o600)
-    monkeypatch.setattr(model_folder, "PACKAGE", tmp_path / "package")
+    monkeypatch.setattr("orchestrator.tracking.models.PACKAGE", tmp_path / "package")
     rows = replace(rows_of(TARGETS, 60), texts=tuple(f"{TEXT} {row}" for row in range(60)))
     sweep = swept(tmp_path / "runs", TARGETS, rows, signals=(1,))
     workspace = Workspace.holding(sweep)

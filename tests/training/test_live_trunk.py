@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 
 from orchestrator.models.bert import Bert
-from orchestrator.training import trunk as live_trunk
+from orchestrator.training.trunk import KeptVectors
 from tests.training.folds import assert_alike, assert_identical, trained
 
 
@@ -24,8 +24,8 @@ def test_heads_share_one_pass_and_learn_exactly_the_same(new_fold, monkeypatch):
 
 
 def test_the_vectors_used_longest_ago_make_room(monkeypatch):
-    monkeypatch.setattr(live_trunk, "MOST_KEPT_BYTES", 20)
-    kept, computed = live_trunk.KeptVectors(), []
+    monkeypatch.setattr("orchestrator.training.trunk.MOST_KEPT_BYTES", 20)
+    kept, computed = KeptVectors(), []
     for size in (9, 10, 9, 8, 9, 10, 50, 50):
         kept.get(size, lambda size=size: computed.append(size) or {"mean": np.zeros(size, np.uint8)})
     assert computed == [9, 10, 8, 10, 50]

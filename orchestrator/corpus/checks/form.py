@@ -122,7 +122,7 @@ MARKS = (
 
 def before_and_after(texts: Sequence[str], cleaning: Sequence[str]) -> tuple[list[str], list[str]]:
     """The clipped texts before and after cleaning, with several columns as lines."""
-    before = list(map(clipped, texts))
+    before = list(map(_clipped, texts))
     after = clean(before, cleaning)
     if is_paired(cleaning):
         before, after = ([join_texts(text.split(COLUMN_BREAK)) for text in each] for each in (before, after))
@@ -159,23 +159,85 @@ class Form:
         return features, np.vstack([self.seen, self.raw[removed]]), np.arange(len(features)) >= len(self.seen)
 
 
-def clipped(text: str) -> str:
-    half = LONGEST_TEXT // 2
-    return text if len(text) <= LONGEST_TEXT else f"{text[:half]}-{text[-half:]}"
-
-
 def sample(rows: Rows, order: Indices, share: float = 1) -> Rows:
     """The first of `order` that fit that share of the limits. Copies are left out, as they prove nothing."""
     taken: dict[str, int] = {}
     characters = 0
     for row in order[: 10 * MOST_ROWS].tolist():
         # Empty texts are not copies of each other.
-        key = text if (text := clipped(rows.texts[row])).strip() else f"\0{row}"
+        key = text if (text := _clipped(rows.texts[row])).strip() else f"\0{row}"
         if taken.setdefault(key, row) == row:
             characters += len(text)
         if len(taken) >= MOST_ROWS * share or characters >= MOST_CHARACTERS * share:
             break
     return rows.take(sorted(taken.values()))
+
+
+class Mentions:
+    """One target's names. Those of a binary target include its own, since `sarcastic` may be 0 or 1."""
+
+    def __init__(self, target: Target) -> None:
+        self._labels = target.labels
+        named = [*enumerate(target.labels), *[(1, target.name)] * (target.kind == "binary")]
+        self._by_word = defaultdict(list)
+        for label, name in named:
+            if words := WORD.findall(name.lower()):
+                self._by_word[max(words, key=len)].append(_Name(label, words))
+
+    def masks(self, texts: Sequence[str]) -> Mask:
+        """As [positions, labels, texts]."""
+        masks = np.zeros((len(POSITIONS), len(self._labels), len(texts)), dtype=bool)
+        for row, text in enumerate(texts):
+            for position, label in self._find(text):
+                masks[POSITIONS.index(position), label, row] = True
+        return masks
+
+    def feature(self, position: Position, label: int) -> Feature:
+        return Feature(
+            "name", f"the label's own name {position}", lambda text: self._find(text).get((position, label))
+        )
+
+    def _find(self, text: str) -> dict[tuple[Position, int], int]:
+        text = text.lower()
+        words = set(WORD.findall(text))
+        matches = sorted(
+            (match.start(), match.end(), name.label)
+            for word in words & self._by_word.keys()
+            for name in self._by_word[word]
+            if words.issuperset(name.words)
+            for match in name.pattern.finditer(text)
+        )
+        found: dict[tuple[Position, int], int] = {}
+        for start, end, label in matches:
+            found["in the text", label] = start
+            before = text[max(start - 2, 0) : start]
+            own_line = before.endswith("\n") and text.startswith("\n", end)
+            if (
+                own_line
+                or "_" in text[start:end]
+                or _TAG_BEFORE.search(before)
+                or _TAG_AFTER.match(text, end)
+            ):
+                found["as a tag", label] = start
+        # Several names in a row are all at the edge.
+        edge = 0
+        for start, end, label in matches:
+            if WORD.search(text, edge, start):
+                break
+            found["at the start", label], edge = start, max(edge, end)
+        if _ENDS_A_SENTENCE.search(text[-2:]) and matches and WORD.search(text[: matches[-1][0]][-2:]):
+            return found
+        edge = len(text)
+        for start, end, label in reversed(matches):
+            if WORD.search(text, end, edge):
+                break
+            found["at the end", label], edge = start, start
+        return found
+
+
+def _clipped(text: str) -> str:
+    half = LONGEST_TEXT // 2
+    return text if len(text) <= LONGEST_TEXT else f"{text[:half]}-{text[-half:]}"
 
 
 def _shared(text: str, other: str) -> int:
@@ -240,68 +302,6 @@ def _affix(affix: str, at_end: bool) -> Feature:
         lambda text: _edge(text, at_end).startswith(affix),
         natural=bool(_PLAIN_WORDS.fullmatch(affix)),
     )
-
-
-class Mentions:
-    """One target's names. Those of a binary target include its own, since `sarcastic` may be 0 or 1."""
-
-    def __init__(self, target: Target) -> None:
-        self._labels = target.labels
-        named = [*enumerate(target.labels), *[(1, target.name)] * (target.kind == "binary")]
-        self._by_word = defaultdict(list)
-        for label, name in named:
-            if words := WORD.findall(name.lower()):
-                self._by_word[max(words, key=len)].append(_Name(label, words))
-
-    def masks(self, texts: Sequence[str]) -> Mask:
-        """As [positions, labels, texts]."""
-        masks = np.zeros((len(POSITIONS), len(self._labels), len(texts)), dtype=bool)
-        for row, text in enumerate(texts):
-            for position, label in self._find(text):
-                masks[POSITIONS.index(position), label, row] = True
-        return masks
-
-    def feature(self, position: Position, label: int) -> Feature:
-        return Feature(
-            "name", f"the label's own name {position}", lambda text: self._find(text).get((position, label))
-        )
-
-    def _find(self, text: str) -> dict[tuple[Position, int], int]:
-        text = text.lower()
-        words = set(WORD.findall(text))
-        matches = sorted(
-            (match.start(), match.end(), name.label)
-            for word in words & self._by_word.keys()
-            for name in self._by_word[word]
-            if words.issuperset(name.words)
-            for match in name.pattern.finditer(text)
-        )
-        found: dict[tuple[Position, int], int] = {}
-        for start, end, label in matches:
-            found["in the text", label] = start
-            before = text[max(start - 2, 0) : start]
-            own_line = before.endswith("\n") and text.startswith("\n", end)
-            if (
-                own_line
-                or "_" in text[start:end]
-                or _TAG_BEFORE.search(before)
-                or _TAG_AFTER.match(text, end)
-            ):
-                found["as a tag", label] = start
-        # Several names in a row are all at the edge.
-        edge = 0
-        for start, end, label in matches:
-            if WORD.search(text, edge, start):
-                break
-            found["at the start", label], edge = start, max(edge, end)
-        if _ENDS_A_SENTENCE.search(text[-2:]) and matches and WORD.search(text[: matches[-1][0]][-2:]):
-            return found
-        edge = len(text)
-        for start, end, label in reversed(matches):
-            if WORD.search(text, end, edge):
-                break
-            found["at the end", label], edge = start, start
-        return found
 
 
 class _Name:

@@ -29,7 +29,31 @@ REPEATED_HEADER = Fault("a repeat of the header", "Delete it")
 Body = Callable[[], Iterator[str]]
 
 
-class StrayQuotes:
+def read_delimited(path: Path, expected: Collection[str], layout: Layout) -> Grid:
+    """`expected` are names that the header may hold: they tell it from the title rows above it."""
+
+    def lines() -> Iterator[str]:
+        return stream_lines(path, layout.encoding or UTF_8)
+
+    def body() -> Iterator[str]:
+        return islice(lines(), sniffed.skip, None)
+
+    top = list(islice(dropwhile(lambda at: not at[1].strip(), enumerate(lines(), 1)), HEADER_WITHIN))
+    if not top:
+        raise UserError(f"{path} is empty.")
+    if is_fasttext([line for _, line in top], expected, layout):
+        return read_fasttext(path, lines(), top[0][1], expected, layout)
+    notes: list[str] = []
+    sniffed = sniff(path, top, set(map(column_key, expected)), layout, notes)
+    if len(sniffed.names) == 1:
+        quoting = layout.multiline or unpacked_name(path).suffix.lower() == ".csv"
+        rows = one_column_rows(_whole_lines(body, sniffed, quoting))
+    else:
+        rows = _fitted(filled_rows(path, _split(body, sniffed, layout.multiline), notes), sniffed, layout)
+    return Grid(sniffed.names, _noting_line_breaks(path, rows, notes), notes)
+
+
+class _StrayQuotes:
     """Prose holds delimiters too, so a line must also have a label or an id where the other rows do."""
 
     def __init__(self, dialect: Dialect, width: int, records: Callable[[], Iterable[Record]]) -> None:
@@ -97,34 +121,10 @@ class StrayQuotes:
         return [(set(values), len(set(values)) == len(values)) for values in columns]
 
 
-def read_delimited(path: Path, expected: Collection[str], layout: Layout) -> Grid:
-    """`expected` are names that the header may hold: they tell it from the title rows above it."""
-
-    def lines() -> Iterator[str]:
-        return stream_lines(path, layout.encoding or UTF_8)
-
-    def body() -> Iterator[str]:
-        return islice(lines(), sniffed.skip, None)
-
-    top = list(islice(dropwhile(lambda at: not at[1].strip(), enumerate(lines(), 1)), HEADER_WITHIN))
-    if not top:
-        raise UserError(f"{path} is empty.")
-    if is_fasttext([line for _, line in top], expected, layout):
-        return read_fasttext(path, lines(), top[0][1], expected, layout)
-    notes: list[str] = []
-    sniffed = sniff(path, top, set(map(column_key, expected)), layout, notes)
-    if len(sniffed.names) == 1:
-        quoting = layout.multiline or unpacked_name(path).suffix.lower() == ".csv"
-        rows = one_column_rows(_whole_lines(body, sniffed, quoting))
-    else:
-        rows = _fitted(filled_rows(path, _split(body, sniffed, layout.multiline), notes), sniffed, layout)
-    return Grid(sniffed.names, _noting_line_breaks(path, rows, notes), notes)
-
-
 def _split(body: Body, sniffed: Sniffed, multiline: bool) -> Iterator[Record]:
     if multiline or sniffed.by_line(multiline):
         return sniffed.records(body(), multiline)
-    stray = StrayQuotes(sniffed.dialect, len(sniffed.names), lambda: sniffed.records(body(), multiline))
+    stray = _StrayQuotes(sniffed.dialect, len(sniffed.names), lambda: sniffed.records(body(), multiline))
     return csv_records(body(), sniffed.skip + 1, sniffed.dialect, stray.fault)
 
 

@@ -81,42 +81,6 @@ def read_lines(path: Path, encoding: str | None = None) -> list[str]:
     return list(stream_lines(path, encoding)) or [""]
 
 
-@contextmanager
-def _opened(path: Path, encoding: str | None, newline: str | None) -> Iterator[TextIO]:
-    opener = gzip.open if is_gzipped(path) else open
-    try:
-        # Bad bytes are let through so that the message can name their line.
-        with (
-            _failure_named(path),
-            opener(path, "rt", encoding=encoding or UTF_8, errors="surrogateescape", newline=newline) as file,
-        ):
-            yield file
-    except UnicodeError:
-        raise _undecodable(str(path), encoding) from None
-
-
-@contextmanager
-def _failure_named(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise UserError(
-            f"Cannot unpack {path} ({error}). "
-            "Get a whole copy or, if it is plain text, take .gz off its name."
-        ) from None
-    except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
-
-
-def _undecodable(where: str, encoding: str | None) -> UserError:
-    if encoding is None:
-        return UserError(f"{where}: not UTF-8 text. Save the file as UTF-8.")
-    return UserError(
-        f"{where}: not {encoding} text. Name its encoding with --encoding (`encoding` in a task file), "
-        "such as cp1252 for Excel's western CSV or utf-16 for its Unicode text. Or save it as UTF-8."
-    )
-
-
 class Dialect(NamedTuple):
     delimiter: str
     # With the empty text, nothing quotes.
@@ -214,6 +178,42 @@ def csv_records(
         first += 1
         again.extendleft(reversed(taken[1:]))
         taken.clear()
+
+
+@contextmanager
+def _opened(path: Path, encoding: str | None, newline: str | None) -> Iterator[TextIO]:
+    opener = gzip.open if is_gzipped(path) else open
+    try:
+        # Bad bytes are let through so that the message can name their line.
+        with (
+            _failure_named(path),
+            opener(path, "rt", encoding=encoding or UTF_8, errors="surrogateescape", newline=newline) as file,
+        ):
+            yield file
+    except UnicodeError:
+        raise _undecodable(str(path), encoding) from None
+
+
+@contextmanager
+def _failure_named(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise UserError(
+            f"Cannot unpack {path} ({error}). "
+            "Get a whole copy or, if it is plain text, take .gz off its name."
+        ) from None
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def _undecodable(where: str, encoding: str | None) -> UserError:
+    if encoding is None:
+        return UserError(f"{where}: not UTF-8 text. Save the file as UTF-8.")
+    return UserError(
+        f"{where}: not {encoding} text. Name its encoding with --encoding (`encoding` in a task file), "
+        "such as cp1252 for Excel's western CSV or utf-16 for its Unicode text. Or save it as UTF-8."
+    )
 
 
 def _invalid(lines: list[str], dialect: Dialect) -> Fault:

@@ -43,21 +43,6 @@ COMMENT = "# "
 NumberedLines = Sequence[tuple[int, str]]
 
 
-def pcl_disclaimer_length(lines: Sequence[str]) -> int:
-    """Copies circulate with and without the lines that the distributed files start with."""
-    if not (lines[0].startswith("--") and "DISCLAIMER" in lines[0]):
-        return 0
-    return next((index for index, line in enumerate(lines[:4]) if "\t" in line), 4)
-
-
-def known_layout(lines: Sequence[str]) -> tuple[Sequence[str], int] | None:
-    """The names of the columns, and the number of lines above the first row."""
-    skip = pcl_disclaimer_length(lines)
-    if skip < len(lines) and _PCL_ROW.match(lines[skip]) and lines[skip].count("\t") in (4, 5):
-        return PCL_COLUMNS[: lines[skip].count("\t") + 1], skip
-    return None
-
-
 class Sniffed(NamedTuple):
     dialect: Dialect
     names: Sequence[str]
@@ -88,12 +73,27 @@ def sniff(path: Path, top: NumberedLines, keys: set[str], layout: Layout, notes:
     given = list(filter(None, (layout.delimiter, _dialect("", layout).quotechar, layout.escapechar)))
     if len(set(given)) < len(given):
         raise UserError("--delimiter, --quotechar and --escapechar must be three different characters.")
-    if layout.delimiter in (None, "\t") and (known := known_layout([line for _, line in top])):
+    if layout.delimiter in (None, "\t") and (known := _known_layout([line for _, line in top])):
         names = known[0] if layout.has_header else given_names(path, len(known[0]), layout)
         return Sniffed(_dialect("\t", layout), names, top[0][0] - 1 + known[1])
     if layout.has_header:
         return _with_header(path, top, keys, layout, notes)
     return _without_header(path, top, layout)
+
+
+def pcl_disclaimer_length(lines: Sequence[str]) -> int:
+    """Copies circulate with and without the lines that the distributed files start with."""
+    if not (lines[0].startswith("--") and "DISCLAIMER" in lines[0]):
+        return 0
+    return next((index for index, line in enumerate(lines[:4]) if "\t" in line), 4)
+
+
+def _known_layout(lines: Sequence[str]) -> tuple[Sequence[str], int] | None:
+    """The names of the columns, and the number of lines above the first row."""
+    skip = pcl_disclaimer_length(lines)
+    if skip < len(lines) and _PCL_ROW.match(lines[skip]) and lines[skip].count("\t") in (4, 5):
+        return PCL_COLUMNS[: lines[skip].count("\t") + 1], skip
+    return None
 
 
 def _dialect(delimiter: str, layout: Layout, lines: Sequence[str] = ()) -> Dialect:

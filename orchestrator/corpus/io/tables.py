@@ -16,34 +16,6 @@ from orchestrator.errors import UserError, counted, first_few, quoted, suggest
 ROWS_PER_BLOCK = 1024
 
 
-class Columns(Sequence[list[str]]):
-    """A sequence of rows."""
-
-    def __init__(self, rows: Iterable[Sequence[str]], width: int) -> None:
-        self.columns: list[list[str]] = [[] for _ in range(width)]
-        self._count, unread = 0, iter(rows)
-        while block := list(islice(unread, ROWS_PER_BLOCK)):
-            self._count += len(block)
-            for column, cells in zip(self.columns, zip(*block, strict=True), strict=True):
-                # Equal cells, such as labels, become one object. A typed cell may equal a plain one.
-                shared: dict[str, str] = {}
-                column += [shared.setdefault(cell, cell) if type(cell) is str else cell for cell in cells]
-
-    def __len__(self) -> int:
-        return self._count
-
-    def __getitem__(self, row: Any) -> Any:
-        if isinstance(row, slice):
-            return [self[each] for each in range(self._count)[row]]
-        return [column[row] for column in self.columns]
-
-    def __iter__(self) -> Iterator[list[str]]:
-        return map(list, zip(*self.columns, strict=True))
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Sequence) and list(self) == list(other)
-
-
 class Place(NamedTuple):
     path: Path
     number: int
@@ -51,23 +23,6 @@ class Place(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.path}, {self.unit} {self.number}"
-
-
-@dataclass(frozen=True)
-class _Places(Sequence[Place]):
-    """Made as they are asked for, to save memory."""
-
-    path: Path
-    numbers: Sequence[int]
-    unit: str
-
-    def __len__(self) -> int:
-        return len(self.numbers)
-
-    def __getitem__(self, row: Any) -> Any:
-        if isinstance(row, slice):
-            return replace(self, numbers=self.numbers[row])
-        return Place(self.path, self.numbers[row], self.unit)
 
 
 @dataclass(frozen=True)
@@ -118,21 +73,6 @@ class Table:
         return tuple(map(str, range(1, len(self.rows) + 1)) if found is None else self.column(found))
 
 
-def columns_of(table: Table) -> str:
-    return (
-        f"Its columns are {first_few((quoted(name.strip(), 40) for name in table.header), 40)}."
-        + _layout_hint(table.header)
-    )
-
-
-def _layout_hint(header: Sequence[str]) -> str:
-    if header and header[0].startswith("'") and header[-1].endswith("'"):
-        return ' If single quotes enclose its fields, give --quotechar "\'".'
-    return " If it has several columns, give the character between them with --delimiter." * (
-        len(header) == 1
-    )
-
-
 def read_table(path: Path, expected: Collection[str] = (), layout: Layout = PLAIN) -> Table:
     """`expected` are names that the header may hold: they tell it from titles, and one sheet from another."""
     grid = open_grid(path, expected, layout, whole=True)
@@ -165,3 +105,63 @@ def fixed_table(
         rows.append(cells)
         places.append(Place(path, number))
     return Table(path, header, rows, places)
+
+
+class Columns(Sequence[list[str]]):
+    """A sequence of rows."""
+
+    def __init__(self, rows: Iterable[Sequence[str]], width: int) -> None:
+        self.columns: list[list[str]] = [[] for _ in range(width)]
+        self._count, unread = 0, iter(rows)
+        while block := list(islice(unread, ROWS_PER_BLOCK)):
+            self._count += len(block)
+            for column, cells in zip(self.columns, zip(*block, strict=True), strict=True):
+                # Equal cells, such as labels, become one object. A typed cell may equal a plain one.
+                shared: dict[str, str] = {}
+                column += [shared.setdefault(cell, cell) if type(cell) is str else cell for cell in cells]
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, row: Any) -> Any:
+        if isinstance(row, slice):
+            return [self[each] for each in range(self._count)[row]]
+        return [column[row] for column in self.columns]
+
+    def __iter__(self) -> Iterator[list[str]]:
+        return map(list, zip(*self.columns, strict=True))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and list(self) == list(other)
+
+
+def columns_of(table: Table) -> str:
+    return (
+        f"Its columns are {first_few((quoted(name.strip(), 40) for name in table.header), 40)}."
+        + _layout_hint(table.header)
+    )
+
+
+@dataclass(frozen=True)
+class _Places(Sequence[Place]):
+    """Made as they are asked for, to save memory."""
+
+    path: Path
+    numbers: Sequence[int]
+    unit: str
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, row: Any) -> Any:
+        if isinstance(row, slice):
+            return replace(self, numbers=self.numbers[row])
+        return Place(self.path, self.numbers[row], self.unit)
+
+
+def _layout_hint(header: Sequence[str]) -> str:
+    if header and header[0].startswith("'") and header[-1].endswith("'"):
+        return ' If single quotes enclose its fields, give --quotechar "\'".'
+    return " If it has several columns, give the character between them with --delimiter." * (
+        len(header) == 1
+    )

@@ -59,19 +59,6 @@ def prose(cell: str) -> str:
     return "\n".join(list_items(cell)) if isinstance(cell, ListCell) else cell
 
 
-def _as_json(value: Any) -> str:
-    if isinstance(value, list):
-        return f"[{', '.join(map(_as_json, value))}]"
-    if isinstance(value, dict):
-        pairs = (f"{_as_json(str(key))}: {_as_json(item)}" for key, item in value.items())
-        return f"{{{', '.join(pairs)}}}"
-    if isinstance(value, Number):
-        return value
-    if value is None or value != value:
-        return "null"
-    return json.dumps(value if isinstance(value, int | float) else cell_text(value), ensure_ascii=False)
-
-
 class InnerNames:
     """Collects the dotted names of the rows that it is shown."""
 
@@ -98,6 +85,19 @@ def field(row: Any, name: str) -> Any:
         return row.get(name)
     inner = (field(row[key], name[len(key) + 1 :]) for key in row if name.startswith(f"{key}."))
     return next((value for value in inner if value is not None), None)
+
+
+def _as_json(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(_as_json, value))}]"
+    if isinstance(value, dict):
+        pairs = (f"{_as_json(str(key))}: {_as_json(item)}" for key, item in value.items())
+        return f"{{{', '.join(pairs)}}}"
+    if isinstance(value, Number):
+        return value
+    if value is None or value != value:
+        return "null"
+    return json.dumps(value if isinstance(value, int | float) else cell_text(value), ensure_ascii=False)
 
 
 def _names(prefix: str, value: Any, depth: int) -> Iterator[str]:

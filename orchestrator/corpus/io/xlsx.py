@@ -49,8 +49,27 @@ _DAMAGE = (
 )
 
 
+def read_workbook(path: Path, expected: Collection[str], layout: Layout) -> Grid:
+    keys = set(map(column_key, expected))
+    with _damage_named(path):
+        with zipfile.ZipFile(path) as archive:
+            check_size(path, SAVE_AS_STREAM, sum(part.file_size for part in archive.infolist()))
+        with _open_workbook(path) as book:
+            title, top, notes = _choose_sheet(path, book.worksheets, keys, layout)
+    if layout.has_header or repeats_names(top[0].cells, layout.columns):
+        header = _header(top, keys) if layout.has_header else top[0]
+        names, skip = header.cells, header.line
+        titles = [" ".join(row.cells).strip() for row in top if row.line < skip and row.filled]
+        notes += title_notes(path, titles, skip, "row")
+    else:
+        names, skip = given_names(path, max(len(row.cells) for row in top), layout), 0
+    records = _records(path, title, names, skip, keys, notes)
+    rows = one_column_rows(records) if len(names) == 1 else filled_rows(path, records, notes)
+    return Grid(names, rows, notes, "row")
+
+
 @contextmanager
-def damage_named(path: Path) -> Iterator[None]:
+def _damage_named(path: Path) -> Iterator[None]:
     try:
         yield
     except _DAMAGE as error:
@@ -59,14 +78,14 @@ def damage_named(path: Path) -> Iterator[None]:
         ) from None
 
 
-def open_workbook(path: Path, results: bool = False) -> closing[Any]:
+def _open_workbook(path: Path, results: bool = False) -> closing[Any]:
     """It holds either the formulas or their saved `results`."""
     # Its warnings are about styles and extensions that it would lose on saving.
     with warnings.catch_warnings(action="ignore"):
         return closing(openpyxl.load_workbook(path, read_only=True, data_only=results, keep_links=False))
 
 
-class SheetCells:
+class _SheetCells:
     def __init__(self, path: Path, sheet: Any) -> None:
         self._path, self._sheet = path, sheet
         self._rounded, self._errors, self._uncomputed = Occurrences(), Occurrences(), Occurrences()
@@ -103,7 +122,7 @@ class SheetCells:
         ]
 
     def _results(self) -> Iterator[Any]:
-        with open_workbook(self._path, results=True) as book:
+        with _open_workbook(self._path, results=True) as book:
             yield from _rows(book[self._sheet.title])
 
     def _text(self, cell: Any, result: Any) -> str:
@@ -122,7 +141,7 @@ class SheetCells:
         return "" if value is None else _as_typed(value, cell)
 
 
-def merged_ranges(sheet: Any) -> list[CellRange]:
+def _merged_ranges(sheet: Any) -> list[CellRange]:
     """A read-only sheet does not offer them, since they are stored after its rows."""
     ranges = []
 
@@ -156,25 +175,6 @@ def _as_typed(value: Any, cell: Any) -> str:
         padded = digits.isdecimal() and not cell.number_format.strip("0")
         return digits.zfill(len(cell.number_format)) if padded else digits
     return str(value)
-
-
-def read_workbook(path: Path, expected: Collection[str], layout: Layout) -> Grid:
-    keys = set(map(column_key, expected))
-    with damage_named(path):
-        with zipfile.ZipFile(path) as archive:
-            check_size(path, SAVE_AS_STREAM, sum(part.file_size for part in archive.infolist()))
-        with open_workbook(path) as book:
-            title, top, notes = _choose_sheet(path, book.worksheets, keys, layout)
-    if layout.has_header or repeats_names(top[0].cells, layout.columns):
-        header = _header(top, keys) if layout.has_header else top[0]
-        names, skip = header.cells, header.line
-        titles = [" ".join(row.cells).strip() for row in top if row.line < skip and row.filled]
-        notes += title_notes(path, titles, skip, "row")
-    else:
-        names, skip = given_names(path, max(len(row.cells) for row in top), layout), 0
-    records = _records(path, title, names, skip, keys, notes)
-    rows = one_column_rows(records) if len(names) == 1 else filled_rows(path, records, notes)
-    return Grid(names, rows, notes, "row")
 
 
 def _choose_sheet(
@@ -214,7 +214,7 @@ def _named_sheet(path: Path, sheets: Sequence[Any], name: str) -> Any:
 
 def _top(path: Path, sheet: Any) -> list[Record]:
     return list(
-        islice(dropwhile(lambda row: not row.cells, SheetCells(path, sheet).records()), HEADER_WITHIN)
+        islice(dropwhile(lambda row: not row.cells, _SheetCells(path, sheet).records()), HEADER_WITHIN)
     )
 
 
@@ -230,9 +230,9 @@ def _records(
     path: Path, title: str, names: Sequence[str], skip: int, keys: set[str], notes: list[str]
 ) -> Iterator[Record]:
     width, rows, beside = len(names), 0, Occurrences()
-    with damage_named(path), open_workbook(path) as book:
-        sheet = SheetCells(path, book[title])
-        merged = _Merges(merged_ranges(book[title]), names, skip)
+    with _damage_named(path), _open_workbook(path) as book:
+        sheet = _SheetCells(path, book[title])
+        merged = _Merges(_merged_ranges(book[title]), names, skip)
         for number, cells, _ in islice(sheet.records(), skip, None):
             rows += bool(cells)
             if len(cells) > width:

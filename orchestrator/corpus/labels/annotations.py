@@ -42,6 +42,36 @@ def marks(value: Any, annotator: str = "") -> Iterator[Mark]:
         yield Mark(name, None, annotator)
 
 
+def with_verdicts(cells: list[str], name: str, table: Table, task: Task, notes: list[str]) -> list[str]:
+    """`cells` are the target's. They come back as they are from a table that has no such verdicts."""
+    spec = task.spec.targets[name]
+    own = column_key(spec.column or name)
+    if not (table.find(["answer"]) and (own in ("label", "accept", "answer") or table.find(["_task_hash"]))):
+        return cells
+    answers = [cell.strip().casefold() for cell in table.column("answer")]
+    counts = Counter(answers)
+    if not set(counts) <= ANSWERS or not (counts["ignore"] or counts["reject"]):
+        return cells
+    used = set(map(column_key, (*task.spec.label_columns, *task.spec.text)))
+    if own == "answer":
+        return _answers_alone(cells, table, task, "label" in used, notes)
+    if "answer" in used:
+        return cells
+    said = [f"{each} on {counted(counts[each], 'row')}" for each in ("reject", "ignore") if counts[each]]
+    notes.append(
+        f"{table.path.name}: `answer` is {' and '.join(said)}, whose {name} does not count as a true label."
+    )
+
+    def judged(cell: str, answer: str) -> str:
+        # To reject one label says that it does not hold. To reject a choice among several says nothing.
+        asked = own == "label" and cell.strip() and not (has_lists([cell]) or is_missing(cell, spec))
+        if asked and answer in ("accept", "reject") and counts["reject"]:
+            return FlagsCell(json.dumps({cell.strip(): answer == "accept"}, ensure_ascii=False))
+        return cell if answer in ("accept", "") else NO_LABEL
+
+    return list(map(judged, cells, answers))
+
+
 def units(value: Any) -> Iterator[str]:
     """The names of the controls that Label Studio's results come from."""
     if isinstance(value, list):
@@ -122,36 +152,6 @@ def _is_number(items: list[Any]) -> bool:
     """Whether there are items, and all are numbers or booleans."""
     numbers = (isinstance(item, bool) or as_number(str(item)) == as_number(str(item)) for item in items)
     return bool(items) and all(numbers)
-
-
-def with_verdicts(cells: list[str], name: str, table: Table, task: Task, notes: list[str]) -> list[str]:
-    """`cells` are the target's. They come back as they are from a table that has no such verdicts."""
-    spec = task.spec.targets[name]
-    own = column_key(spec.column or name)
-    if not (table.find(["answer"]) and (own in ("label", "accept", "answer") or table.find(["_task_hash"]))):
-        return cells
-    answers = [cell.strip().casefold() for cell in table.column("answer")]
-    counts = Counter(answers)
-    if not set(counts) <= ANSWERS or not (counts["ignore"] or counts["reject"]):
-        return cells
-    used = set(map(column_key, (*task.spec.label_columns, *task.spec.text)))
-    if own == "answer":
-        return _answers_alone(cells, table, task, "label" in used, notes)
-    if "answer" in used:
-        return cells
-    said = [f"{each} on {counted(counts[each], 'row')}" for each in ("reject", "ignore") if counts[each]]
-    notes.append(
-        f"{table.path.name}: `answer` is {' and '.join(said)}, whose {name} does not count as a true label."
-    )
-
-    def judged(cell: str, answer: str) -> str:
-        # To reject one label says that it does not hold. To reject a choice among several says nothing.
-        asked = own == "label" and cell.strip() and not (has_lists([cell]) or is_missing(cell, spec))
-        if asked and answer in ("accept", "reject") and counts["reject"]:
-            return FlagsCell(json.dumps({cell.strip(): answer == "accept"}, ensure_ascii=False))
-        return cell if answer in ("accept", "") else NO_LABEL
-
-    return list(map(judged, cells, answers))
 
 
 def _answers_alone(

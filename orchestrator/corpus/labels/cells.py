@@ -43,6 +43,65 @@ NO_LABEL = "\0"
 BLANKS = ("null", "na", "n/a", "#n/a", "nan", "<na>", "\\n", "?", "-")
 
 
+class SpelledList(ListCell):
+    """A list of names that a text file spelled in square brackets."""
+
+    __slots__ = ()
+
+
+class FlagsCell(str):
+    """A JSON object of true and false by label. It says nothing of the labels that it leaves out."""
+
+    __slots__ = ()
+
+    @property
+    def flags(self) -> dict[str, bool]:
+        return dict(json.loads(self))
+
+
+class NumberedFromOne(TargetSpec):
+    """A target whose `label_names` turned out to name the numbers from 1."""
+
+
+def names_in(cell: str, spec: TargetSpec) -> list[str] | None:
+    """The labels in a cell as they are spelled there, or None if it is missing."""
+    if is_missing(cell, spec):
+        return None
+    if isinstance(cell, ListCell | FlagsCell):
+        names = split_cell(cell, BRACKETS)
+        if isinstance(cell, FlagsCell) and not (names or spec.multilabel):
+            names = [denial for name in cell.flags if (denial := f"not {name}") in spec.labels]
+        if len(names) == 1 and is_missing(names[0], spec):
+            return None
+        if not spec.multilabel and len(names) != 1:
+            return [cell] if names else None
+    elif spec.multilabel:
+        names = split_cell(cell, spec.separator or DEFAULT_SEPARATOR)
+        # Where "none of them" is written [], an empty cell says nothing.
+        if spec.separator == BRACKETS and not cell.strip():
+            return None
+        if not cell.strip() and spec.blank not in (None, NO_LABELS):
+            return [str(spec.blank)]
+    elif cell.strip():
+        names = [cell]
+    else:
+        return [spec.blank] if spec.blank else None
+    return [_named(name, spec) for name in names] if spec.label_names else names
+
+
+def split_cell(cell: str, separator: str) -> list[str]:
+    if isinstance(cell, FlagsCell):
+        parts = [name for name, holds in cell.flags.items() if holds]
+    elif isinstance(cell, ListCell):
+        parts = list_items(cell)
+    elif separator != BRACKETS:
+        parts = cell.split(separator)
+    else:
+        items = literal(cell.strip()) if cell.lstrip().startswith("[") else None
+        parts = [cell] if items is None else list(map(cell_text, items))
+    return [part.strip() for part in parts if part.strip()]
+
+
 def opens(cell: str) -> bool:
     return bool(_OPENING.match(cell) or _ENCODED_TWICE.fullmatch(cell))
 
@@ -68,6 +127,46 @@ def literal(cell: str) -> list[Any] | dict[str, Any] | None:
         value = _container(tokens)
         return None if tokens else value
     return None
+
+
+def is_missing(cell: str, spec: TargetSpec) -> bool:
+    return cell == NO_LABEL or cell.strip() in spec.missing
+
+
+def flag_in(cell: str, spec: TargetSpec) -> int | None:
+    """The 0 or 1 that is written in a cell of a column per label, if either is."""
+    key = label_key(cell)
+    return 1 if spec.blank and key in CHECK_MARKS else FLAGS.get(key)
+
+
+def check_marks_in(cells: Iterable[str], missing: Iterable[str]) -> set[str]:
+    """The keys of the check marks, if the cells are check marks and blanks and nothing else."""
+    keys = {label_key(cell) for cell in set(map(str.strip, cells)).difference(missing)}
+    return keys - {""} if "" in keys and keys <= {"", *CHECK_MARKS} else set()
+
+
+def has_lists(cells: Iterable[str]) -> bool:
+    return any(isinstance(cell, ListCell | FlagsCell) for cell in cells)
+
+
+def filled_cells(column: Iterable[str], spec: TargetSpec) -> Counter[str]:
+    """The rows of each cell that is neither empty nor missing."""
+    cells: Counter[str] = Counter()
+    for cell, rows in Counter(column).items():
+        if cell.strip() and not is_missing(cell, spec):
+            cells[cell if has_lists([cell]) else cell.strip()] += rows
+    return cells
+
+
+def first_number(spec: TargetSpec) -> int:
+    return int(isinstance(spec, NumberedFromOne))
+
+
+def as_number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return math.nan
 
 
 def _container(tokens: list[str]) -> list[Any] | dict[str, Any]:
@@ -120,106 +219,7 @@ def _unquoted(token: str) -> str:
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-class SpelledList(ListCell):
-    """A list of names that a text file spelled in square brackets."""
-
-    __slots__ = ()
-
-
-class FlagsCell(str):
-    """A JSON object of true and false by label. It says nothing of the labels that it leaves out."""
-
-    __slots__ = ()
-
-    @property
-    def flags(self) -> dict[str, bool]:
-        return dict(json.loads(self))
-
-
-class NumberedFromOne(TargetSpec):
-    """A target whose `label_names` turned out to name the numbers from 1."""
-
-
-def is_missing(cell: str, spec: TargetSpec) -> bool:
-    return cell == NO_LABEL or cell.strip() in spec.missing
-
-
-def flag_in(cell: str, spec: TargetSpec) -> int | None:
-    """The 0 or 1 that is written in a cell of a column per label, if either is."""
-    key = label_key(cell)
-    return 1 if spec.blank and key in CHECK_MARKS else FLAGS.get(key)
-
-
-def check_marks_in(cells: Iterable[str], missing: Iterable[str]) -> set[str]:
-    """The keys of the check marks, if the cells are check marks and blanks and nothing else."""
-    keys = {label_key(cell) for cell in set(map(str.strip, cells)).difference(missing)}
-    return keys - {""} if "" in keys and keys <= {"", *CHECK_MARKS} else set()
-
-
-def has_lists(cells: Iterable[str]) -> bool:
-    return any(isinstance(cell, ListCell | FlagsCell) for cell in cells)
-
-
-def filled_cells(column: Iterable[str], spec: TargetSpec) -> Counter[str]:
-    """The rows of each cell that is neither empty nor missing."""
-    cells: Counter[str] = Counter()
-    for cell, rows in Counter(column).items():
-        if cell.strip() and not is_missing(cell, spec):
-            cells[cell if has_lists([cell]) else cell.strip()] += rows
-    return cells
-
-
-def names_in(cell: str, spec: TargetSpec) -> list[str] | None:
-    """The labels in a cell as they are spelled there, or None if it is missing."""
-    if is_missing(cell, spec):
-        return None
-    if isinstance(cell, ListCell | FlagsCell):
-        names = split_cell(cell, BRACKETS)
-        if isinstance(cell, FlagsCell) and not (names or spec.multilabel):
-            names = [denial for name in cell.flags if (denial := f"not {name}") in spec.labels]
-        if len(names) == 1 and is_missing(names[0], spec):
-            return None
-        if not spec.multilabel and len(names) != 1:
-            return [cell] if names else None
-    elif spec.multilabel:
-        names = split_cell(cell, spec.separator or DEFAULT_SEPARATOR)
-        # Where "none of them" is written [], an empty cell says nothing.
-        if spec.separator == BRACKETS and not cell.strip():
-            return None
-        if not cell.strip() and spec.blank not in (None, NO_LABELS):
-            return [str(spec.blank)]
-    elif cell.strip():
-        names = [cell]
-    else:
-        return [spec.blank] if spec.blank else None
-    return [_named(name, spec) for name in names] if spec.label_names else names
-
-
-def split_cell(cell: str, separator: str) -> list[str]:
-    if isinstance(cell, FlagsCell):
-        parts = [name for name, holds in cell.flags.items() if holds]
-    elif isinstance(cell, ListCell):
-        parts = list_items(cell)
-    elif separator != BRACKETS:
-        parts = cell.split(separator)
-    else:
-        items = literal(cell.strip()) if cell.lstrip().startswith("[") else None
-        parts = [cell] if items is None else list(map(cell_text, items))
-    return [part.strip() for part in parts if part.strip()]
-
-
-def first_number(spec: TargetSpec) -> int:
-    return int(isinstance(spec, NumberedFromOne))
-
-
 def _named(number: str, spec: TargetSpec) -> str:
     key = label_key(number)
     index = int(key) - first_number(spec) if key.isdecimal() and len(key) < 10 else -1
     return spec.labels[index] if 0 <= index < len(spec.labels) else number
-
-
-def as_number(text: str) -> float:
-    try:
-        return float(text)
-    except ValueError:
-        return math.nan

@@ -57,6 +57,19 @@ def encode_labels(task: Task, targets: Targets, table: Table, notes: list[str]) 
     return labels
 
 
+def encode_grades(task: Task, targets: Targets, table: Table, labels: Matrix) -> Matrix | None:
+    """A row with no grade keeps its hard label."""
+    grades = {name: spec.soft for name, spec in task.spec.targets.items() if spec.soft}
+    if not grades:
+        return None
+    soft = labels.copy()
+    for name, grade in grades.items():
+        values = _grade_values(grade, table)
+        column = soft[:, targets.columns(targets[name]).start]
+        np.copyto(column, values, where=~np.isnan(values) & ~np.isnan(column))
+    return soft
+
+
 def excluded(targets: Targets, target: Target, labels: Matrix) -> Mask:
     """The rows on which an ancestor's label rules `target` out. A missing label rules nothing out."""
     if target.parent is None:
@@ -197,19 +210,6 @@ def _flag_block(spec: TargetSpec, table: Table) -> Matrix:
                 )
         block[:, index] = [values[cell] for cell in cells]
     return block
-
-
-def encode_grades(task: Task, targets: Targets, table: Table, labels: Matrix) -> Matrix | None:
-    """A row with no grade keeps its hard label."""
-    grades = {name: spec.soft for name, spec in task.spec.targets.items() if spec.soft}
-    if not grades:
-        return None
-    soft = labels.copy()
-    for name, grade in grades.items():
-        values = _grade_values(grade, table)
-        column = soft[:, targets.columns(targets[name]).start]
-        np.copyto(column, values, where=~np.isnan(values) & ~np.isnan(column))
-    return soft
 
 
 def _grade_values(grade: Grade, table: Table) -> Matrix:

@@ -41,6 +41,18 @@ def build_targets(task: Task, train: Table | None) -> Targets:
     return Targets(tuple(built.values()))
 
 
+def with_trees(targets: Targets, labels: Matrix, notes: list[str]) -> Targets:
+    """Adds a note for each tree that the training rows show."""
+    found = Targets(tuple(replace(target, under=_under(targets, target, labels)) for target in targets))
+    notes += [
+        f"The classes of {target.name} form a tree under {target.parent}: a prediction takes only a class "
+        "that the training rows have under the predicted parent."
+        for target in found
+        if target.under
+    ]
+    return found
+
+
 def labels_found(name: str, spec: TargetSpec, train: Table) -> dict[str, int]:
     """The rows of each label, under its commonest spelling, sorted by label."""
     column = spec.column or name
@@ -117,18 +129,6 @@ def _label_called(written: str, labels: tuple[str, ...], lacks: str) -> str:
         if label_key(label) == label_key(written):
             return label
     raise UserError(f"{lacks} {written!r}. {suggest(written, labels)}")
-
-
-def with_trees(targets: Targets, labels: Matrix, notes: list[str]) -> Targets:
-    """Adds a note for each tree that the training rows show."""
-    found = Targets(tuple(replace(target, under=_under(targets, target, labels)) for target in targets))
-    notes += [
-        f"The classes of {target.name} form a tree under {target.parent}: a prediction takes only a class "
-        "that the training rows have under the predicted parent."
-        for target in found
-        if target.under
-    ]
-    return found
 
 
 def _under(targets: Targets, target: Target, labels: Matrix) -> tuple[tuple[str, ...], ...]:

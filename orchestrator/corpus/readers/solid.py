@@ -27,6 +27,65 @@ SELECTIONS = ("balanced", "paper", "std")
 SOURCE = "Any one of them will do. Get SOLID at https://sites.google.com/site/offensevalsharedtask/solid."
 STD_LIMIT = 0.05
 
+# For each level, the rows that get its label.
+Picks = dict[str, Mask]
+_BINARY = ("id", "text", "average", "std")
+_THREE_WAY = ("id", "text", "average_ind", "average_grp", "average_oth", "std_ind", "std_grp", "std_oth")
+
+
+@dataclass(frozen=True)
+class LevelFiles:
+    files: tuple[str, ...]
+    header: tuple[str, ...]
+    # In the order of the `average` columns. With one such column, the second label has the rest.
+    labels: tuple[str, ...]
+    # Chen, Huang and Chen (2020): a row of one of these classes is taken above this confidence.
+    cutoffs: dict[str, float]
+
+
+LAYOUTS = {
+    "subtask_a": LevelFiles(("task_a_distant.tsv",), _BINARY, ("OFF", "NOT"), {"NOT": 1 - 0.121}),
+    "subtask_b": LevelFiles(("task_b_distant.tsv",), _BINARY, ("UNT", "TIN"), {"UNT": 0.53}),
+    "subtask_c": LevelFiles(
+        ("task_c_distant.tsv", "task_c_distant_ann.tsv"),
+        _THREE_WAY,
+        ("IND", "GRP", "OTH"),
+        {"IND": 0.79, "GRP": 0.52, "OTH": 0},
+    ),
+}
+
+
+def read_solid(task: Task, targets: Targets, data: Path, selection: str) -> tuple[Rows, list[str]]:
+    if selection not in SELECTIONS:
+        raise UserError(
+            f"There is no selection of weak rows called {selection!r}. {suggest(selection, SELECTIONS)}"
+        )
+    files = _find_levels(task, targets, data)
+    if selection == "std":
+        # The filter is defined on level A; without that file, the highest level present stands in.
+        files = dict([next(iter(files.items()))])
+    notes = [f"SOLID, selection {selection!r}."]
+    levels, lines = {}, {}
+    for name, (path, layout) in files.items():
+        levels[name], lines[name] = _read_confidences(path, layout, targets[name], notes)
+    picks: Picks
+    if selection == "balanced":
+        picks = select_balanced(targets, levels)
+    elif selection == "paper":
+        picks = _select_above(targets, levels, {name: layout.cutoffs for name, (_, layout) in files.items()})
+    else:
+        picks = _select_agreed(levels, STD_LIMIT)
+    labels, firsts = _merge_levels(targets, levels, picks)
+    wanted = {name: lines[name][first] for name, first in firsts.items()}
+    # The texts need the room.
+    del levels, lines
+    ids, texts = [], []
+    for name, numbers in wanted.items():
+        for row_id, text in _read_texts(*files[name], numbers):
+            ids.append(row_id)
+            texts.append(text)
+    return Rows(tuple(ids), tuple(texts), labels), notes
+
 
 @dataclass(frozen=True)
 class Confidences:
@@ -45,8 +104,6 @@ class Confidences:
 
 
 Levels = Mapping[str, Confidences]
-# For each level, the rows that get its label.
-Picks = dict[str, Mask]
 
 
 def select_balanced(targets: Targets, levels: Levels) -> Picks:
@@ -69,7 +126,7 @@ def select_balanced(targets: Targets, levels: Levels) -> Picks:
     return _bottom_up(targets, levels, top_up)
 
 
-def select_above(targets: Targets, levels: Levels, cutoffs: Mapping[str, Mapping[str, float]]) -> Picks:
+def _select_above(targets: Targets, levels: Levels, cutoffs: Mapping[str, Mapping[str, float]]) -> Picks:
     """Adds the rows whose class has a cut-off, by target and label, and a confidence above it."""
 
     def add(target: Target, level: Confidences, inherited: Mask) -> Mask:
@@ -79,12 +136,12 @@ def select_above(targets: Targets, levels: Levels, cutoffs: Mapping[str, Mapping
     return _bottom_up(targets, levels, add)
 
 
-def select_agreed(levels: Levels, limit: float) -> Picks:
+def _select_agreed(levels: Levels, limit: float) -> Picks:
     """The rows on which the teachers' standard deviation is under `limit`."""
     return {name: level.spread < limit for name, level in levels.items()}
 
 
-def merge_levels(targets: Targets, levels: Levels, picks: Picks) -> tuple[Matrix, Picks]:
+def _merge_levels(targets: Targets, levels: Levels, picks: Picks) -> tuple[Matrix, Picks]:
     """The labels of the picked rows, and for each level the picked rows that no earlier level has.
 
     The matrix has those rows in that order, so each text is fetched from one file only.
@@ -125,62 +182,6 @@ def _among(keys: Indices, others: Indices) -> Mask:
         return np.zeros(len(keys), dtype=bool)
     ordered = np.sort(others)
     return np.asarray(ordered.take(np.searchsorted(ordered, keys), mode="clip") == keys)
-
-
-@dataclass(frozen=True)
-class LevelFiles:
-    files: tuple[str, ...]
-    header: tuple[str, ...]
-    # In the order of the `average` columns. With one such column, the second label has the rest.
-    labels: tuple[str, ...]
-    # Chen, Huang and Chen (2020): a row of one of these classes is taken above this confidence.
-    cutoffs: dict[str, float]
-
-
-_BINARY = ("id", "text", "average", "std")
-_THREE_WAY = ("id", "text", "average_ind", "average_grp", "average_oth", "std_ind", "std_grp", "std_oth")
-LAYOUTS = {
-    "subtask_a": LevelFiles(("task_a_distant.tsv",), _BINARY, ("OFF", "NOT"), {"NOT": 1 - 0.121}),
-    "subtask_b": LevelFiles(("task_b_distant.tsv",), _BINARY, ("UNT", "TIN"), {"UNT": 0.53}),
-    "subtask_c": LevelFiles(
-        ("task_c_distant.tsv", "task_c_distant_ann.tsv"),
-        _THREE_WAY,
-        ("IND", "GRP", "OTH"),
-        {"IND": 0.79, "GRP": 0.52, "OTH": 0},
-    ),
-}
-
-
-def read_solid(task: Task, targets: Targets, data: Path, selection: str) -> tuple[Rows, list[str]]:
-    if selection not in SELECTIONS:
-        raise UserError(
-            f"There is no selection of weak rows called {selection!r}. {suggest(selection, SELECTIONS)}"
-        )
-    files = _find_levels(task, targets, data)
-    if selection == "std":
-        # The filter is defined on level A; without that file, the highest level present stands in.
-        files = dict([next(iter(files.items()))])
-    notes = [f"SOLID, selection {selection!r}."]
-    levels, lines = {}, {}
-    for name, (path, layout) in files.items():
-        levels[name], lines[name] = _read_confidences(path, layout, targets[name], notes)
-    picks: Picks
-    if selection == "balanced":
-        picks = select_balanced(targets, levels)
-    elif selection == "paper":
-        picks = select_above(targets, levels, {name: layout.cutoffs for name, (_, layout) in files.items()})
-    else:
-        picks = select_agreed(levels, STD_LIMIT)
-    labels, firsts = merge_levels(targets, levels, picks)
-    wanted = {name: lines[name][first] for name, first in firsts.items()}
-    # The texts need the room.
-    del levels, lines
-    ids, texts = [], []
-    for name, numbers in wanted.items():
-        for row_id, text in _read_texts(*files[name], numbers):
-            ids.append(row_id)
-            texts.append(text)
-    return Rows(tuple(ids), tuple(texts), labels), notes
 
 
 def _find_levels(task: Task, targets: Targets, data: Path) -> dict[str, tuple[Path, LevelFiles]]:

@@ -26,6 +26,13 @@ ROWS_TO_JUDGE = 200
 NEARLY_ALL = 0.9
 
 
+@dataclass(frozen=True)
+class Splits:
+    train: Table
+    heldout: dict[str, Table]
+    notes: Sequence[str] = ()
+
+
 def find_file(data: Path, *names: str) -> Path | None:
     """The shallowest file with one of `names`, in `data` or a few folders below it."""
     for depth in range(DEPTH + 1):
@@ -51,13 +58,6 @@ def missing_files(data: Path, names: Sequence[str], corpus: str, source: str) ->
         f"Cannot find these files of {corpus}: {', '.join(names)}. {source} "
         f"Put them in {data.absolute()} or a folder inside it, or give their folder with --data."
     )
-
-
-@dataclass(frozen=True)
-class Splits:
-    train: Table
-    heldout: dict[str, Table]
-    notes: Sequence[str] = ()
 
 
 def split_column(spec: TaskSpec, table: Table) -> str | None:

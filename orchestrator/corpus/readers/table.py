@@ -15,6 +15,53 @@ from orchestrator.corpus.task import Task
 from orchestrator.errors import UserError, counted, first_few, quoted
 
 
+def read_tables(task: Task, data: Path) -> Splits:
+    table = _read(locate(task.spec.train or "", task, data), task)
+    table = with_label_lists(table, task)
+    if not task.spec.split:
+        refuse_unused_split(task, table)
+    column = split_column(task.spec, table)
+    return split_by_column(table, column) if column else Splits(table, {})
+
+
+def add_heldout_tables(splits: Splits, task: Task, data: Path) -> Splits:
+    """Adds those that the task names to what its reader found."""
+    heldout = dict(splits.heldout)
+    for split, name in task.spec.heldout.items():
+        path = locate(name, task, data)
+        if split in heldout:
+            raise UserError(f"Both {splits.train.path} and {path} have the rows of {split!r}. Give only one.")
+        if labels := task.spec.heldout_labels.get(split):
+            table = with_labels(_read_unlabelled(path, task), locate(labels, task, data), task)
+        else:
+            table = _read(path, task)
+        heldout[split] = with_label_lists(table, task)
+    moved = [
+        f"{name} is gone, so {locate(name, task, data)} was read in its place."
+        for name in _file_names(task)
+        if (written := Path(name).expanduser()).is_absolute() and not written.is_file()
+    ]
+    return replace(splits, heldout=heldout, notes=[*splits.notes, *moved])
+
+
+def locate(name: str, task: Task, data: Path) -> Path:
+    written = Path(name).expanduser()
+    ending = _own_ending(written, task) if written.is_absolute() else written
+    candidates = dict.fromkeys([task.path.parent / written, data / ending, data / task.name / ending])
+    for path in candidates:
+        if path.is_file():
+            return path
+    if written.is_absolute():
+        raise UserError(
+            f"{task.path} names the file {name}, which is gone, and {data} has no {ending}. "
+            f"Put it back, or give the folder that now holds {ending} with --data."
+        )
+    raise UserError(
+        f"{task.path} names the file {name}, which is not at {' or '.join(map(str, candidates))}. "
+        "Put it beside the task file, or give its folder with --data."
+    )
+
+
 def with_labels(texts: Table, path: Path, task: Task) -> Table:
     """Every row of `texts` is kept. For a labelled one, messages point to the line of its labels."""
     ids = _ids(texts, path, task)
@@ -135,53 +182,6 @@ def _unmatched(texts: Table, ids: list[str], path: Path, labelled: list[str]) ->
         rows = counted(len(extra), "row")
         notes.append(f"{path.name}: {rows} with an id that {texts.path.name} lacks (id {first_few(extra)}).")
     return notes
-
-
-def read_tables(task: Task, data: Path) -> Splits:
-    table = _read(locate(task.spec.train or "", task, data), task)
-    table = with_label_lists(table, task)
-    if not task.spec.split:
-        refuse_unused_split(task, table)
-    column = split_column(task.spec, table)
-    return split_by_column(table, column) if column else Splits(table, {})
-
-
-def add_heldout_tables(splits: Splits, task: Task, data: Path) -> Splits:
-    """Adds those that the task names to what its reader found."""
-    heldout = dict(splits.heldout)
-    for split, name in task.spec.heldout.items():
-        path = locate(name, task, data)
-        if split in heldout:
-            raise UserError(f"Both {splits.train.path} and {path} have the rows of {split!r}. Give only one.")
-        if labels := task.spec.heldout_labels.get(split):
-            table = with_labels(_read_unlabelled(path, task), locate(labels, task, data), task)
-        else:
-            table = _read(path, task)
-        heldout[split] = with_label_lists(table, task)
-    moved = [
-        f"{name} is gone, so {locate(name, task, data)} was read in its place."
-        for name in _file_names(task)
-        if (written := Path(name).expanduser()).is_absolute() and not written.is_file()
-    ]
-    return replace(splits, heldout=heldout, notes=[*splits.notes, *moved])
-
-
-def locate(name: str, task: Task, data: Path) -> Path:
-    written = Path(name).expanduser()
-    ending = _own_ending(written, task) if written.is_absolute() else written
-    candidates = dict.fromkeys([task.path.parent / written, data / ending, data / task.name / ending])
-    for path in candidates:
-        if path.is_file():
-            return path
-    if written.is_absolute():
-        raise UserError(
-            f"{task.path} names the file {name}, which is gone, and {data} has no {ending}. "
-            f"Put it back, or give the folder that now holds {ending} with --data."
-        )
-    raise UserError(
-        f"{task.path} names the file {name}, which is not at {' or '.join(map(str, candidates))}. "
-        "Put it beside the task file, or give its folder with --data."
-    )
 
 
 def _file_names(task: Task) -> list[str]:
