@@ -69,3 +69,38 @@ def with_database(empty_database):
         return root
 
     return provide
+
+
+@pytest.fixture
+def planned(tmp_path, tiny, made_up_data):
+    """Plans a listed system of one recipe on two folds, under these limits."""
+    from orchestrator.storage.workspace import Workspace
+    from tests.sweeping import LEARNS, plan
+
+    def call(weights=None, trunks=None, task="pcl_sub1", **recipe):
+        Workspace(tmp_path / "runs").set_limits(task, weights, trunks)
+        parameters = LEARNS | {"encoder": tiny["bert"], "epochs": 1}
+        return plan(tmp_path, task, made_up_data, parameters, folds=2, recipes=[{"dropout": 0.1} | recipe])
+
+    return call
+
+
+@pytest.fixture(scope="session")
+def tfidf_only(tmp_path_factory):
+    """A saved ensemble of one TF-IDF member, on two text columns."""
+    from orchestrator.recipe import NgramRecipe
+    from tests.serving.ensembles import write_ensemble
+
+    return write_ensemble(
+        tmp_path_factory.mktemp("tfidf") / "aaaa", [NgramRecipe(1, False)], ("title", "body")
+    )
+
+
+@pytest.fixture(scope="session")
+def mixed(tmp_path_factory, tiny):
+    """A saved ensemble of an encoder and TF-IDF."""
+    from orchestrator.recipe import NgramRecipe, Recipe
+    from tests.serving.ensembles import write_ensemble
+
+    recipes = [Recipe(tiny["bert"], 1, pooling="mean"), NgramRecipe(1, False)]
+    return write_ensemble(tmp_path_factory.mktemp("mixed") / "bbbb", recipes)

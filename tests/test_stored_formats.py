@@ -23,7 +23,7 @@ from orchestrator.storage.workspace import Workspace, sqlite_url
 from orchestrator.tracking.store import tracking_uri
 from orchestrator.tracking.trials import fill_in
 from tests.commands.conftest import here, without_ray  # noqa: F401
-from tests.disk.workspaces import sweep_here, write_table
+from tests.storage.workspaces import sweep_here, write_table
 from tests.sweeping import prepare, run_trials
 
 FIXTURES = Path(__file__).parent / "fixtures"

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from tests.shipping.ensembles import swept
+from tests.serving.ensembles import swept
 from tests.tracking.servers import MlflowServer
 
 

@@ -11,7 +11,7 @@ from orchestrator.tracking.background import recording
 from orchestrator.tracking.experiment import Experiment
 from orchestrator.tracking.ownership import writing
 from orchestrator.tracking.trials import NEW, TrialRuns, fill_in
-from tests.shipping.ensembles import swept
+from tests.serving.ensembles import swept
 from tests.tracking.made_up import killed_after, store_trial
 from tests.tracking.servers import assert_complete_record, runs_of
 

@@ -12,7 +12,7 @@ import pytest
 from orchestrator import UserError, ui
 from orchestrator.tracking.background import recording
 from orchestrator.tracking.store import LONGEST_CAUSE, cause_of, hide_credentials, short_waits
-from tests.shipping.ensembles import swept
+from tests.serving.ensembles import swept
 
 # Every secret is made of "zebra" and "quokka". HOST refuses connections.
 LINKS = [

@@ -15,7 +15,7 @@ from orchestrator.storage.workspace import LastCall, Workspace
 from orchestrator.tracking.ensembles import fill_in_all, record_result
 from orchestrator.tracking.experiment import Experiment
 from tests.reporting.made_up import result_of, rows_of, split_of, swept
-from tests.shipping.ensembles import TARGETS, write_ensemble
+from tests.serving.ensembles import TARGETS, write_ensemble
 from tests.tracking.servers import runs_of
 
 TEXT = "Ann Example owes us money"

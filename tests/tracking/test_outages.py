@@ -14,7 +14,7 @@ from orchestrator.tracking.background import recording
 from orchestrator.tracking.experiment import Experiment
 from orchestrator.tracking.store import RETRIES, TIMEOUT, long_waits, short_waits
 from orchestrator.tracking.trials import TrialRuns, fill_in
-from tests.shipping.ensembles import swept
+from tests.serving.ensembles import swept
 from tests.sweeping import plan, run_trials
 from tests.tracking.made_up import store_trial
 from tests.tracking.servers import assert_complete_record, eventually, runs_of

@@ -13,7 +13,7 @@ import pytest
 from orchestrator import UserError
 from orchestrator import ui as command
 from tests.commands.watching import Watched
-from tests.shipping.ensembles import swept
+from tests.serving.ensembles import swept
 from tests.tracking.made_up import store_trial
 from tests.tracking.servers import assert_complete_record
 

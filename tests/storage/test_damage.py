@@ -14,7 +14,7 @@ from orchestrator import disk, ensemble, export, predict, status
 from orchestrator.errors import UserError
 from orchestrator.storage.workspace import Workspace
 from orchestrator.training.devices import Hardware
-from tests.disk.workspaces import sweep_here, write_table
+from tests.storage.workspaces import sweep_here, write_table
 from tests.sweeping import FP32
 
 TASK, SWEEP, SAVED = "runs/tasks/{}", "runs/tasks/{}/sweeps/*", "runs/tasks/{}/ensembles/*"

@@ -22,7 +22,7 @@ from orchestrator.tracking.experiment import Experiment
 from orchestrator.tracking.models import REQUIREMENTS, check_model_name, log_model
 from orchestrator.tracking.store import tracking_uri
 from tests.commands.watching import Watched
-from tests.shipping.ensembles import TEXTS, swept
+from tests.serving.ensembles import TEXTS, swept
 
 
 class Server(Watched):

@@ -19,7 +19,7 @@ from orchestrator.exporting.graph import Graph, Int8
 from orchestrator.exporting.writing import write_export
 from orchestrator.recipe import Recipe
 from orchestrator.serving.ensemble import Ensemble
-from tests.shipping.ensembles import PAIRS, TEXTS, write_ensemble
+from tests.serving.ensembles import PAIRS, TEXTS, write_ensemble
 
 MANUAL = Path(__file__).parents[2] / "docs" / "serving.md"
 

@@ -11,7 +11,7 @@ import pytest
 from orchestrator import disk, distill, ensemble, export, status
 from orchestrator.storage.files import atomic, link_or_copy
 from orchestrator.storage.workspace import Workspace
-from tests.disk.workspaces import sweep_here, write_table
+from tests.storage.workspaces import sweep_here, write_table
 
 NOBODY = 65534
 TEXTS = (

@@ -9,7 +9,7 @@ from orchestrator.cli.lookup import ensemble_folder, task_named
 from orchestrator.errors import UserError
 from orchestrator.storage.files import digest, write_json
 from orchestrator.storage.workspace import Workspace
-from tests.disk.workspaces import sweep_here, write_table
+from tests.storage.workspaces import sweep_here, write_table
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import pytest
 
 from orchestrator import UserError
 from orchestrator.exporting.destination import staged
-from tests.shipping.ensembles import TEXTS, swept
+from tests.serving.ensembles import TEXTS, swept
 
 
 @pytest.fixture
