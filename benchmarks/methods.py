@@ -15,7 +15,7 @@ from orchestrator.storage.workspace import Workspace
 from orchestrator.voting.intervals import interval
 from orchestrator.voting.selection import Rule, cross_fitted_decisions
 
-# With the method and without it, by their places in the space's `recipes`.
+# With the method and without it, by their indices in the space's `recipes`.
 PAIRS = {
     "The grade as a soft target": (0, 1),
     "The categories as an auxiliary target": (0, 2),

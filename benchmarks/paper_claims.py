@@ -15,7 +15,7 @@ from orchestrator.voting.metrics import mean_score, score_targets
 from orchestrator.voting.selection import Rule, cross_fitted_decisions
 
 SPACES = Path(__file__).parent / "claims"
-# Each system's trials, by their place in the space's `recipes`.
+# Each system's trials, by their index in the space's `recipes`.
 LOSSES = {"plain": [0], "focal": [1], "WRS": [2]}
 HEADS = {"single": [0, 1, 2], "MTL": [3], "HMTL": [4]}
 

@@ -154,7 +154,7 @@ class JobQueue:
             self._waiting.insert(0, lost)
         else:
             lost.error = (
-                f"its worker died {lost.deaths} times, perhaps out of memory even in small steps; "
+                f"its worker died {lost.deaths} times, perhaps out of memory even in micro-batches; "
                 "try fewer --workers, a smaller encoder or a lower max_tokens"
             )
             lost.ended.set()

@@ -17,7 +17,7 @@ from orchestrator.tracking.store import cause_of, left_behind, short_waits, trac
 
 # Between attempts in an outage.
 RETRY_SECONDS = (1.0, 2.0, 5.0, 10.0)
-# A hiccup is not worth a message.
+# One failure gets no message.
 FAILURES_UNSAID = 1
 # At the end, the longest wait for the next trial to be written. Making the database must fit in it.
 STALLED_SECONDS = 60.0

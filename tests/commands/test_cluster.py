@@ -96,8 +96,8 @@ def run(tmp_path_factory, tiny, made_up_data, with_database):
 
 
 def test_folds_run_on_both_nodes_and_on_one_that_joins(run):
-    places = {report["worker"].partition(", ")[2] for report in run.folds.values()}
-    assert places == {f"node {node.id[:8]}, GPU 0" for node in run.nodes}
+    locations = {report["worker"].partition(", ")[2] for report in run.folds.values()}
+    assert locations == {f"node {node.id[:8]}, GPU 0" for node in run.nodes}
     assert not run.beyond_loopback
 
 

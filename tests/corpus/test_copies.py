@@ -37,7 +37,7 @@ def load(tmp_path):
     return corpus_of
 
 
-def places(corpus):
+def fold_of_each_row(corpus):
     """Each row's fold, or -1 if it is held out, in the order of a table that has no ids."""
     found = dict(zip(corpus.train.ids, assign_folds(corpus, 5, 0).tolist(), strict=True))
     count = len(found) + sum(map(len, corpus.heldout.values()))
@@ -55,7 +55,7 @@ def test_copies_in_another_case_stay_together(load, keys):
     texts = sentences(100, 2)
     rows = [(form(text), "ab"[row % 2]) for form in (str, str.upper) for row, text in enumerate(texts)]
     corpus = load("text,label", rows, *keys)
-    first, second = places(corpus).reshape(2, -1)
+    first, second = fold_of_each_row(corpus).reshape(2, -1)
     assert (first == second).all() and set(first) == set(range(-1, 5))
     assert corpus.copies.duplicates == 100
 
@@ -65,7 +65,7 @@ def test_copies_with_words_dropped_stay_together_and_are_counted(load):
     rows = [(text, "ab"[row < 40]) for row, text in enumerate(texts)]
     rows += [(shortened(text, 3, rng), "b") for _ in range(2) for text in texts[:40]]
     corpus = load("text,label", rows)
-    found = places(corpus)
+    found = fold_of_each_row(corpus)
     assert (found[200:].reshape(2, -1) == found[:40]).all()
     assert corpus.copies.near_copies == 80
     assert any("80 training texts" in note for note in corpus.notes)
@@ -74,7 +74,7 @@ def test_copies_with_words_dropped_stay_together_and_are_counted(load):
 def test_a_chain_does_not_swallow_its_class(load):
     chain = [" ".join(WORDS[start : start + 20]) for start in range(200)]
     corpus = load("text,label", [*((text, "a") for text in chain), *((text, "b") for text in sentences(200))])
-    found = places(corpus)[:200]
+    found = fold_of_each_row(corpus)[:200]
     assert np.bincount(found + 1).min() >= 20
     # It is cut in few places.
     assert np.mean(found[1:] == found[:-1]) > 0.8
@@ -83,7 +83,7 @@ def test_a_chain_does_not_swallow_its_class(load):
 
 def test_a_class_that_is_one_template_is_still_validated(load):
     notices = [(f"{' '.join(WORDS[:40])} order {number}", "a") for number in range(60)]
-    found = places(load("text,label", [*notices, *((text, "b") for text in sentences(300))]))
+    found = fold_of_each_row(load("text,label", [*notices, *((text, "b") for text in sentences(300))]))
     assert set(found[:60]) == set(range(-1, 5))
 
 
@@ -145,7 +145,7 @@ def test_a_small_class_that_is_mostly_variants_of_one_text_keeps_them_together(l
     for label in range(10):
         original, *others = sentences(4, seed=label)
         rows += [(text, label) for text in (*(shortened(original, 2, rng) for _ in range(5)), *others)]
-    found = places(load("text,label", rows)).reshape(10, 8)
+    found = fold_of_each_row(load("text,label", rows)).reshape(10, 8)
     assert (found[:, :5] == found[:, :1]).all()
 
 

@@ -19,12 +19,12 @@ def per_fold(corpus, folds):
     return np.array([(corpus.train.labels[folds == fold] == 1).sum(axis=0) for fold in np.unique(folds)])
 
 
-def test_every_class_is_dealt_evenly(table_task):
+def test_every_class_is_stratified_evenly(table_task):
     corpus = table_task(lines("a" * 50 + "b" * 15 + "c" * 5))
     assert per_fold(corpus, assign_folds(corpus, 5, 0)).tolist() == [[10, 3, 1]] * 5
 
 
-def test_every_level_of_a_hierarchy_is_dealt_evenly(olid):
+def test_every_level_of_a_hierarchy_is_stratified_evenly(olid):
     corpus = load_corpus("olid", olid)
     folds = assign_folds(corpus, 5, 3)
     assert per_fold(corpus, folds).tolist() == [[18, 5, 6, 4, 3]] * 5
@@ -122,12 +122,12 @@ def test_too_few_groups_for_the_folds():
 
 @pytest.fixture(scope="module")
 def large():
-    """More bundles than are dealt one by one, of which the first holds a tenth of the rows."""
+    """More bundles than are assigned one by one, of which the first holds a tenth of the rows."""
     labels = np.random.default_rng(0).random((30_000, 4)) < [0.001, 0.02, 0.2, 0.6]
     return made_corpus([str(max(row, 3_000)) for row in range(30_000)], labels)
 
 
-def test_a_large_table_is_dealt_evenly(large):
+def test_a_large_table_is_stratified_evenly(large):
     folds = assign_folds(large, 5, 0)
     assert len(set(folds[:3_000])) == 1
     assert np.ptp(per_fold(large, folds), axis=0).max() <= 2

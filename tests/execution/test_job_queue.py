@@ -33,7 +33,7 @@ def test_pruning_stops_a_trials_folds():
     assert asyncio.run(after_pruning()) == (False, "next")
 
 
-def test_a_job_that_kills_its_worker_is_tried_in_smaller_steps_and_at_last_fails():
+def test_a_job_that_kills_its_worker_is_tried_in_smaller_micro_batches_and_at_last_fails():
     deadly = FoldJob(Path("absent/deadly"), "head", 1.0, Path(), Path(), Path(), 0, Recipe(""), 0, None)
 
     async def deaths():

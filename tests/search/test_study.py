@@ -93,7 +93,7 @@ def test_values_that_are_not_the_scores_are_corrected_in_every_study_and_all_els
     assert file.stat().st_ino == inode
 
 
-def test_a_failed_trial_that_later_completes_is_heard_once(opened):
+def test_a_failed_trial_that_later_completes_is_recorded_once(opened):
     failed = replace(ended(0, state="fail"), history=())
     for trial in (failed, failed, ended(0), ended(0)):
         study = opened()

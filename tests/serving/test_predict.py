@@ -299,7 +299,7 @@ def test_away_from_a_terminal_progress_is_an_occasional_line(monkeypatch):
     assert log.getvalue().splitlines() == ["Labelling: 4,000 rows.", "Labelling: 2,000 of 4,000 rows (50%)."]
 
 
-def test_away_from_a_terminal_a_share_is_an_occasional_line(monkeypatch):
+def test_away_from_a_terminal_a_percentage_is_an_occasional_line(monkeypatch):
     monkeypatch.setattr(output, "time", SimpleNamespace(monotonic=iter([0, 10, 31, 40]).__next__))
     log = io.StringIO()
     with output.Output(log).meter("Training") as show:
