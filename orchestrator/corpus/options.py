@@ -73,135 +73,6 @@ def task_with(source: str, options: Options) -> Task:
     return replace(task, name=safe_name(options.name)) if options.name else task
 
 
-def _targets_of(options: TargetOptions, table: Callable[[], Table]) -> tuple[dict[str, Keys], list[str]]:
-    """The targets' keys, parents first, and notes on what was decided."""
-    targets: dict[str, Keys] = {}
-    for label in options.label:
-        name, keys = _target(label, table)
-        if column_key(name) in map(column_key, targets):
-            raise UserError(f"Two targets are called {name!r}. Give each once, or as --label NAME=COLUMN.")
-        targets[name] = keys
-    targets, notes = _joined(targets, options, table)
-    for key in ("kind", "metric", "positive", "separator", "blank", "label_names"):
-        for name, value in _settings(key, getattr(options, key), targets):
-            targets[name][key] = _checked(key, value)
-    for name, value in _settings("missing", options.missing, targets):
-        targets[name].setdefault("missing", []).append(value.strip())
-    for text in options.parent:
-        _add_parent(text, targets)
-    return _parents_first(targets), notes
-
-
-def _existing_file(path: Path) -> Path:
-    """Links are not followed: the name that the user gave tells the format."""
-    if not path.is_file():
-        raise UserError(f"{path} is a folder. Give a file." if path.is_dir() else f"There is no file {path}.")
-    return path.absolute()
-
-
-def _target(label: str, table: Callable[[], Table]) -> tuple[str, Keys]:
-    name, _, source = (part.strip() for part in label.rpartition("="))
-    if not source and not name:
-        raise UserError("--label needs the name of a column.")
-    if not {"=", ","} & set(label) or table().find([label]):
-        return label.strip(), {}
-    if "," not in source or table().find([source]):
-        return name or source, {"column": source}
-    return name or JOINT_NAME, {"columns": [column.strip() for column in source.split(",") if column.strip()]}
-
-
-def _joined(
-    targets: dict[str, Keys], options: TargetOptions, table: Callable[[], Table]
-) -> tuple[dict[str, Keys], list[str]]:
-    """Makes one multi-label target of 0/1 columns that were given one by one, with no other settings."""
-    kinds = {_checked("kind", kind) for kind in options.kind if "=" not in kind}
-    asked = kinds == {"multilabel"} and len(options.kind) == 1
-    settings = set(options.given_for_targets()) - {"--label", "--missing", "--blank", *["--kind"] * asked}
-    if len(targets) < 2 or settings or any(targets.values()) or any("=" in cell for cell in options.missing):
-        return targets, []
-    # A dotted name may pick labels from a column of lists, and be no column itself.
-    if not all(table().find([name]) for name in targets):
-        return targets, []
-    allowed = {"0", "1", "", *options.missing}
-    if asked:
-        cells = {label_key(cell) for name in targets for cell in set(table().column(name))}
-        flags = cells <= {*FLAGS, *map(label_key, allowed)}
-    else:
-        flags = all(set(map(str.strip, set(table().column(name)))) <= allowed for name in targets)
-    names = first_few(targets, 8)
-    if not (
-        flags or check_marks_in((cell for name in targets for cell in table().column(name)), options.missing)
-    ):
-        return targets, []
-    if len(targets) < LEAST_JOINT and not asked:
-        return targets, [
-            f"Read {names} as two binary targets. For one multi-label target: --kind multilabel."
-        ]
-    note = (
-        f"Read the 0/1 columns {names} as one multi-label target, `{JOINT_NAME}`. "
-        "For a binary target each: --kind binary."
-    )
-    return {JOINT_NAME: {"columns": list(targets)}}, [note]
-
-
-def _settings(key: str, values: Sequence[str], targets: dict[str, Keys]) -> Iterator[tuple[str, str]]:
-    """(target, value), with the values for all targets first, so that one target's own replace them."""
-    own = []
-    for text in values:
-        name, equals, value = text.partition("=")
-        if equals and (found := _find(name, targets)):
-            own.append((found, value))
-        elif equals and name and (key in CHOICES or (len(targets) > 1 and key != "label_names")):
-            raise UserError(f"{_flag(key)} {text}: there is no target {name!r}. {suggest(name, targets)}")
-        else:
-            yield from ((target, text) for target in targets)
-    yield from own
-
-
-def _checked(key: str, value: str) -> str:
-    if key == "label_names":
-        return str(_existing_file(Path(value).expanduser()))
-    if key not in CHOICES or (key == "metric" and NAME.fullmatch(value)):
-        return value
-    for choice in CHOICES[key]:
-        if value.casefold().replace("-", "").replace("_", "") == choice.replace("_", ""):
-            return str(choice)
-    own = f" {OWN_METRIC}" * (key == "metric")
-    raise UserError(f"{_flag(key)} cannot be {value!r}. Choose from: {', '.join(CHOICES[key])}.{own}")
-
-
-def _add_parent(text: str, targets: dict[str, Keys]) -> None:
-    child, equals, rest = text.partition("=")
-    if not equals:
-        raise UserError(f"--parent {text}: write it as CHILD=PARENT, with a --label for each of the two.")
-    parent, _, when = (rest, "", "") if _find(rest, targets) else rest.partition(":")
-    for name in (child, parent):
-        if not _find(name, targets):
-            raise UserError(f"--parent {text}: {name!r} is given by no --label. {suggest(name, targets)}")
-    keys = targets[_find(child, targets)]
-    if keys.setdefault("parent", _find(parent, targets)) != _find(parent, targets):
-        raise UserError(
-            f"--parent {text}: {child} has the parent {keys['parent']} already, and may have one."
-        )
-    keys.setdefault("when", []).extend(label.strip() for label in when.split(",") if label.strip())
-
-
-def _parents_first(targets: dict[str, Keys]) -> dict[str, Keys]:
-    ordered: dict[str, Keys] = {}
-    for name in targets:
-        chain = [name]
-        while parent := targets[chain[-1]].get("parent"):
-            if parent in chain:
-                raise UserError(f"--parent makes {parent} its own ancestor. Write each as CHILD=PARENT.")
-            chain.append(parent)
-        ordered |= {link: targets[link] for link in reversed(chain)}
-    return ordered
-
-
-def _find(name: str, targets: dict[str, Keys]) -> str:
-    return next((target for target in targets if column_key(target) == column_key(name)), "")
-
-
 def _flag(key: str) -> str:
     return f"--{key.replace('_', '-')}"
 
@@ -216,21 +87,6 @@ def _task(source: str, options: Options) -> Task:
     if named_like_a_table(path) or options.label:
         return _of_table(_table_file(path), options)
     return _changed(load_task(source), options)
-
-
-def _of_table(path: Path, options: Options) -> Task:
-    # Read only where the flags leave a doubt that the rows settle.
-    @cache
-    def table() -> Table:
-        labels = [column for label in options.label for column in (label, *label.split("=")[-1].split(","))]
-        return read_table(path, [*(options.text or TEXT_NAMES), *ID_NAMES, *labels], options.layout)
-
-    if not options.label:
-        flags = "--label COLUMN" if options.text else "--text COLUMN --label COLUMN"
-        raise UserError(f"Say what to learn from {path}, with {flags}. {columns_of(table())}")
-    targets, notes = _targets_of(options, table)
-    keys = _with_flags({"train": str(path), "targets": targets}, options)
-    return Task(table_task_name(path), path, validated(keys, TaskSpec, path), True, tuple(notes))
 
 
 def _changed(task: Task, options: Options) -> Task:
@@ -279,3 +135,147 @@ def _with_flags(keys: dict[str, Any], options: Options) -> dict[str, Any]:
 def _table_file(path: Path) -> Path:
     refuse_folder(path)
     return _existing_file(path)
+
+
+def _existing_file(path: Path) -> Path:
+    """Links are not followed: the name that the user gave tells the format."""
+    if not path.is_file():
+        raise UserError(f"{path} is a folder. Give a file." if path.is_dir() else f"There is no file {path}.")
+    return path.absolute()
+
+
+def _of_table(path: Path, options: Options) -> Task:
+    # Read only where the flags leave a doubt that the rows settle.
+    @cache
+    def table() -> Table:
+        labels = [column for label in options.label for column in (label, *label.split("=")[-1].split(","))]
+        return read_table(path, [*(options.text or TEXT_NAMES), *ID_NAMES, *labels], options.layout)
+
+    if not options.label:
+        flags = "--label COLUMN" if options.text else "--text COLUMN --label COLUMN"
+        raise UserError(f"Say what to learn from {path}, with {flags}. {columns_of(table())}")
+    targets, notes = _targets_of(options, table)
+    keys = _with_flags({"train": str(path), "targets": targets}, options)
+    return Task(table_task_name(path), path, validated(keys, TaskSpec, path), True, tuple(notes))
+
+
+def _targets_of(options: TargetOptions, table: Callable[[], Table]) -> tuple[dict[str, Keys], list[str]]:
+    """The targets' keys, parents first, and notes on what was decided."""
+    targets: dict[str, Keys] = {}
+    for label in options.label:
+        name, keys = _target(label, table)
+        if column_key(name) in map(column_key, targets):
+            raise UserError(f"Two targets are called {name!r}. Give each once, or as --label NAME=COLUMN.")
+        targets[name] = keys
+    targets, notes = _joined(targets, options, table)
+    for key in ("kind", "metric", "positive", "separator", "blank", "label_names"):
+        for name, value in _settings(key, getattr(options, key), targets):
+            targets[name][key] = _checked(key, value)
+    for name, value in _settings("missing", options.missing, targets):
+        targets[name].setdefault("missing", []).append(value.strip())
+    for text in options.parent:
+        _add_parent(text, targets)
+    return _parents_first(targets), notes
+
+
+def _target(label: str, table: Callable[[], Table]) -> tuple[str, Keys]:
+    name, _, source = (part.strip() for part in label.rpartition("="))
+    if not source and not name:
+        raise UserError("--label needs the name of a column.")
+    if not {"=", ","} & set(label) or table().find([label]):
+        return label.strip(), {}
+    if "," not in source or table().find([source]):
+        return name or source, {"column": source}
+    return name or JOINT_NAME, {"columns": [column.strip() for column in source.split(",") if column.strip()]}
+
+
+def _joined(
+    targets: dict[str, Keys], options: TargetOptions, table: Callable[[], Table]
+) -> tuple[dict[str, Keys], list[str]]:
+    """Makes one multi-label target of 0/1 columns that were given one by one, with no other settings."""
+    kinds = {_checked("kind", kind) for kind in options.kind if "=" not in kind}
+    asked = kinds == {"multilabel"} and len(options.kind) == 1
+    settings = set(options.given_for_targets()) - {"--label", "--missing", "--blank", *["--kind"] * asked}
+    if len(targets) < 2 or settings or any(targets.values()) or any("=" in cell for cell in options.missing):
+        return targets, []
+    # A dotted name may pick labels from a column of lists, and be no column itself.
+    if not all(table().find([name]) for name in targets):
+        return targets, []
+    allowed = {"0", "1", "", *options.missing}
+    if asked:
+        cells = {label_key(cell) for name in targets for cell in set(table().column(name))}
+        flags = cells <= {*FLAGS, *map(label_key, allowed)}
+    else:
+        flags = all(set(map(str.strip, set(table().column(name)))) <= allowed for name in targets)
+    names = first_few(targets, 8)
+    if not (
+        flags or check_marks_in((cell for name in targets for cell in table().column(name)), options.missing)
+    ):
+        return targets, []
+    if len(targets) < LEAST_JOINT and not asked:
+        return targets, [
+            f"Read {names} as two binary targets. For one multi-label target: --kind multilabel."
+        ]
+    note = (
+        f"Read the 0/1 columns {names} as one multi-label target, `{JOINT_NAME}`. "
+        "For a binary target each: --kind binary."
+    )
+    return {JOINT_NAME: {"columns": list(targets)}}, [note]
+
+
+def _checked(key: str, value: str) -> str:
+    if key == "label_names":
+        return str(_existing_file(Path(value).expanduser()))
+    if key not in CHOICES or (key == "metric" and NAME.fullmatch(value)):
+        return value
+    for choice in CHOICES[key]:
+        if value.casefold().replace("-", "").replace("_", "") == choice.replace("_", ""):
+            return str(choice)
+    own = f" {OWN_METRIC}" * (key == "metric")
+    raise UserError(f"{_flag(key)} cannot be {value!r}. Choose from: {', '.join(CHOICES[key])}.{own}")
+
+
+def _settings(key: str, values: Sequence[str], targets: dict[str, Keys]) -> Iterator[tuple[str, str]]:
+    """(target, value), with the values for all targets first, so that one target's own replace them."""
+    own = []
+    for text in values:
+        name, equals, value = text.partition("=")
+        if equals and (found := _find(name, targets)):
+            own.append((found, value))
+        elif equals and name and (key in CHOICES or (len(targets) > 1 and key != "label_names")):
+            raise UserError(f"{_flag(key)} {text}: there is no target {name!r}. {suggest(name, targets)}")
+        else:
+            yield from ((target, text) for target in targets)
+    yield from own
+
+
+def _find(name: str, targets: dict[str, Keys]) -> str:
+    return next((target for target in targets if column_key(target) == column_key(name)), "")
+
+
+def _add_parent(text: str, targets: dict[str, Keys]) -> None:
+    child, equals, rest = text.partition("=")
+    if not equals:
+        raise UserError(f"--parent {text}: write it as CHILD=PARENT, with a --label for each of the two.")
+    parent, _, when = (rest, "", "") if _find(rest, targets) else rest.partition(":")
+    for name in (child, parent):
+        if not _find(name, targets):
+            raise UserError(f"--parent {text}: {name!r} is given by no --label. {suggest(name, targets)}")
+    keys = targets[_find(child, targets)]
+    if keys.setdefault("parent", _find(parent, targets)) != _find(parent, targets):
+        raise UserError(
+            f"--parent {text}: {child} has the parent {keys['parent']} already, and may have one."
+        )
+    keys.setdefault("when", []).extend(label.strip() for label in when.split(",") if label.strip())
+
+
+def _parents_first(targets: dict[str, Keys]) -> dict[str, Keys]:
+    ordered: dict[str, Keys] = {}
+    for name in targets:
+        chain = [name]
+        while parent := targets[chain[-1]].get("parent"):
+            if parent in chain:
+                raise UserError(f"--parent makes {parent} its own ancestor. Write each as CHILD=PARENT.")
+            chain.append(parent)
+        ordered |= {link: targets[link] for link in reversed(chain)}
+    return ordered

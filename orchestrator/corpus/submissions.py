@@ -57,22 +57,6 @@ def has_files_of(submission: Path, other: Path) -> bool:
         return False
 
 
-def _label(predict: Predict, task: str, name: str, texts: Sequence[str]) -> list[list[str]]:
-    loaded = load_task(task)
-    targets = build_targets(loaded, None)
-    target = targets[name]
-    votes = predict(loaded.name, texts)
-    block = votes[:, targets.columns(target)]
-    if np.isnan(block).any():
-        raise UserError(f"The ensemble of {loaded.name} leaves {name} unanswered. Sweep for it, and rebuild.")
-    if target.kind == "multilabel":
-        # A multi-label child is scored after its parent's vote, so it is submitted that way too.
-        if target.parent and not targets[target.parent].auxiliary:
-            block = block * ~excluded(targets, target, votes)[:, None]
-        return [[str(int(flag)) for flag in row] for row in block]
-    return [[target.labels[index]] for index in target.per_label(block).argmax(axis=1)]
-
-
 def _pcl_archives(task: Task, data: Path, label: LabelCells) -> Archives:
     """A sub-task that `task` does not score is answered by the built-in task that does."""
     (path,) = require_files(data, ["task4_test.tsv"], pcl.CORPUS, pcl.SOURCE)
@@ -100,11 +84,27 @@ def _offenseval_archives(task: Task, data: Path, label: LabelCells) -> Archives:
     return archives
 
 
-def _scores(task: Task, target: str) -> bool:
-    return target in task.spec.targets and not task.spec.targets[target].auxiliary
-
-
 SUBMISSIONS: dict[str, Callable[[Task, Path, LabelCells], Archives]] = {
     "pcl": _pcl_archives,
     "olid": _offenseval_archives,
 }
+
+
+def _label(predict: Predict, task: str, name: str, texts: Sequence[str]) -> list[list[str]]:
+    loaded = load_task(task)
+    targets = build_targets(loaded, None)
+    target = targets[name]
+    votes = predict(loaded.name, texts)
+    block = votes[:, targets.columns(target)]
+    if np.isnan(block).any():
+        raise UserError(f"The ensemble of {loaded.name} leaves {name} unanswered. Sweep for it, and rebuild.")
+    if target.kind == "multilabel":
+        # A multi-label child is scored after its parent's vote, so it is submitted that way too.
+        if target.parent and not targets[target.parent].auxiliary:
+            block = block * ~excluded(targets, target, votes)[:, None]
+        return [[str(int(flag)) for flag in row] for row in block]
+    return [[target.labels[index]] for index in target.per_label(block).argmax(axis=1)]
+
+
+def _scores(task: Task, target: str) -> bool:
+    return target in task.spec.targets and not task.spec.targets[target].auxiliary

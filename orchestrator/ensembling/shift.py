@@ -65,6 +65,79 @@ def shift_warnings(
     return warnings
 
 
+def _far_scores(
+    targets: Targets,
+    trained: tuple[Matrix, Matrix],
+    held: tuple[Matrix, Matrix],
+    generator: np.random.Generator,
+) -> Iterator[tuple[str, bool]]:
+    """A clause for each, and whether it is below."""
+
+    def sampled(truth: Matrix, decisions: Matrix) -> dict[str, Outcomes]:
+        rows = _some(truth, generator)
+        return {each.target.name: each for each in outcomes(targets, truth[rows], decisions[rows])}
+
+    scores = score_targets(targets, *held)
+    narrowed = [each for each in targets if each.kind == "multilabel" and each.name in scores]
+    narrowed = [each for each in narrowed if each.metric == "macro_f1" and scores[each.name].left_out]
+    if narrowed:
+        # The labels that a split lacks are rare and score low, so its mean is compared without them.
+        trained = trained[0].copy(), trained[1]
+        for target in narrowed:
+            absent = np.isin(target.labels, scores[target.name].left_out)
+            trained[0][:, targets.columns(target)][:, absent] = np.nan
+    estimates = score_targets(targets, *trained)
+    before, after = sampled(*trained), sampled(*held)
+    for name in (name for name in after if name in before):
+        estimate, score = estimates[name].score, scores[name].score
+        scale = score_scale(targets, held[0], targets[name])
+        gap, gain = SMALLEST_GAP * scale, VOTE_GAIN * scale
+        if -gap <= score - estimate <= gap + gain:
+            continue
+        validated, rows = (int(each[name].scored_rows.sum()) for each in (before, after))
+        # What splits of this size score when they are like the training rows. Small ones score lower on
+        # average where classes are many, and a perfect estimate has no spread of its own.
+        alike = draws_of_size(before[name], rows, generator, _RESAMPLES)
+        variance = max(alike.var(), draws_of_size(after[name], rows, generator, _RESAMPLES).var())
+        margin = max(gap, STANDARD_ERRORS * np.sqrt(variance + alike.var() * rows / validated))
+        low, high = min(estimate, alike.mean()) - margin, max(estimate, alike.mean()) + margin + gain
+        if not low <= score <= high:
+            if (metric := targets[name].metric) in METRICS:
+                low, high = max(low, -1 if metric == "mcc" else 0), min(high, 1)
+            clause = (
+                f"{name} scores {score:.3f}, far {'below' if score < low else 'above'} the estimate of "
+                f"{estimate:.3f}{' on the same labels' * (targets[name] in narrowed)} "
+                f"(expected: {low:.3f} to {high:.3f})"
+            )
+            yield clause, bool(score < low)
+
+
+def _some(labels: Matrix, generator: np.random.Generator) -> Indices:
+    return np.sort(generator.permutation(len(labels))[: min(_MOST_ROWS, _MOST_CELLS // labels.shape[1])])
+
+
+def _behind_tfidf(targets: Targets, truth: Matrix, ours: Matrix, theirs: Matrix, seed: int) -> Iterator[str]:
+    scores, baseline = score_targets(targets, truth, ours), score_targets(targets, truth, theirs)
+    behind = [
+        name
+        for name in scores
+        if name in baseline and round(scores[name].score, 3) < round(baseline[name].score, 3)
+    ]
+    if not behind:
+        return
+    rows = _some(truth, np.random.default_rng(seed))
+    draws = paired_draws(targets, truth[rows], {"ours": ours[rows], "theirs": theirs[rows]}, seed)
+    for name in behind:
+        score, rival = scores[name].score, baseline[name].score
+        clause = f"{name} scores {score:.3f} against {rival:.3f}"
+        if name in draws["ours"] and name in draws["theirs"]:
+            gaps = draws["ours"][name] - draws["theirs"][name]
+            if len(rows) < len(truth):
+                gaps = score - rival + (gaps - gaps.mean()) * np.sqrt(len(rows) / len(truth))
+            clause += f", a gap {'beyond' if interval(gaps)[1] < 0 else 'within'} sampling error"
+        yield clause
+
+
 def _differences(
     targets: Targets, train: Rows, heldout: Rows, cleaning: Sequence[str], generator: np.random.Generator
 ) -> str:
@@ -88,10 +161,6 @@ def _differences(
             "labels' shares."
         )
     return "What tells the held-out rows from the training rows: " + "; ".join(found) + "."
-
-
-def _seen(hidden: bool) -> str:
-    return "models do not see this" if hidden else "models see this"
 
 
 def _lost_shortcuts(
@@ -119,10 +188,25 @@ def _has_faded(before: Contrast, after: Contrast) -> bool:
     return bool(after.rows and after.other_rows and after.gap / before.gap < 0.5 and evidence > 9.21)
 
 
+def _seen(hidden: bool) -> str:
+    return "models do not see this" if hidden else "models see this"
+
+
 def _copies(train: Rows, held: Rows) -> Iterator[str]:
     copies = {text for text in held.texts if text.strip()}.intersection(train.texts)
     if len(copies) >= len(held) / 10:
         yield f"{len(copies) / len(held):.0%} of the held-out texts are training texts too"
+
+
+def _form(form: Form, is_held: Mask, named: Container[str]) -> Iterator[str]:
+    features, masks, hidden = form.readings()
+    families: set[str] = set()
+    for index, strength in _telling(masks, is_held, 10):
+        feature, texts = features[index], form.texts if hidden[index] else form.cleaned
+        if len(families) < 2 and feature.family not in families and feature.phrase not in named:
+            families.add(feature.family)
+            remarks = f"strength {strength:.2f}", _seen(hidden[index])
+            yield _described(feature, masks[index], is_held, texts, *remarks)
 
 
 def _telling(masks: Mask, is_held: Mask, limit: int) -> list[tuple[int, float]]:
@@ -142,17 +226,6 @@ def _described(feature: Feature, has: Mask, is_held: Mask, texts: list[str], *re
     example = feature.excerpt(texts[int(np.argmax(has & (is_held == (contrast.gap > 0))))], 50)
     shares = contrast.worded("held-out text", "training text")
     return f"{feature.phrase}, in {shares} ({'; '.join(remarks)}; {example})"
-
-
-def _form(form: Form, is_held: Mask, named: Container[str]) -> Iterator[str]:
-    features, masks, hidden = form.readings()
-    families: set[str] = set()
-    for index, strength in _telling(masks, is_held, 10):
-        feature, texts = features[index], form.texts if hidden[index] else form.cleaned
-        if len(families) < 2 and feature.family not in families and feature.phrase not in named:
-            families.add(feature.family)
-            remarks = f"strength {strength:.2f}", _seen(hidden[index])
-            yield _described(feature, masks[index], is_held, texts, *remarks)
 
 
 def _words(texts: list[str], sets: list[set[str]], is_held: Mask) -> Iterator[str]:
@@ -201,76 +274,3 @@ def _label_shares(targets: Targets, train: Rows, heldout: Rows) -> Iterator[str]
 def _listed(clauses: list[str], limit: int = 3) -> str:
     more = [f"and {counted(len(clauses) - limit, 'more target')}"] if len(clauses) > limit else []
     return "; ".join([*clauses[:limit], *more])
-
-
-def _some(labels: Matrix, generator: np.random.Generator) -> Indices:
-    return np.sort(generator.permutation(len(labels))[: min(_MOST_ROWS, _MOST_CELLS // labels.shape[1])])
-
-
-def _far_scores(
-    targets: Targets,
-    trained: tuple[Matrix, Matrix],
-    held: tuple[Matrix, Matrix],
-    generator: np.random.Generator,
-) -> Iterator[tuple[str, bool]]:
-    """A clause for each, and whether it is below."""
-
-    def sampled(truth: Matrix, decisions: Matrix) -> dict[str, Outcomes]:
-        rows = _some(truth, generator)
-        return {each.target.name: each for each in outcomes(targets, truth[rows], decisions[rows])}
-
-    scores = score_targets(targets, *held)
-    narrowed = [each for each in targets if each.kind == "multilabel" and each.name in scores]
-    narrowed = [each for each in narrowed if each.metric == "macro_f1" and scores[each.name].left_out]
-    if narrowed:
-        # The labels that a split lacks are rare and score low, so its mean is compared without them.
-        trained = trained[0].copy(), trained[1]
-        for target in narrowed:
-            absent = np.isin(target.labels, scores[target.name].left_out)
-            trained[0][:, targets.columns(target)][:, absent] = np.nan
-    estimates = score_targets(targets, *trained)
-    before, after = sampled(*trained), sampled(*held)
-    for name in (name for name in after if name in before):
-        estimate, score = estimates[name].score, scores[name].score
-        scale = score_scale(targets, held[0], targets[name])
-        gap, gain = SMALLEST_GAP * scale, VOTE_GAIN * scale
-        if -gap <= score - estimate <= gap + gain:
-            continue
-        validated, rows = (int(each[name].scored_rows.sum()) for each in (before, after))
-        # What splits of this size score when they are like the training rows. Small ones score lower on
-        # average where classes are many, and a perfect estimate has no spread of its own.
-        alike = draws_of_size(before[name], rows, generator, _RESAMPLES)
-        variance = max(alike.var(), draws_of_size(after[name], rows, generator, _RESAMPLES).var())
-        margin = max(gap, STANDARD_ERRORS * np.sqrt(variance + alike.var() * rows / validated))
-        low, high = min(estimate, alike.mean()) - margin, max(estimate, alike.mean()) + margin + gain
-        if not low <= score <= high:
-            if (metric := targets[name].metric) in METRICS:
-                low, high = max(low, -1 if metric == "mcc" else 0), min(high, 1)
-            clause = (
-                f"{name} scores {score:.3f}, far {'below' if score < low else 'above'} the estimate of "
-                f"{estimate:.3f}{' on the same labels' * (targets[name] in narrowed)} "
-                f"(expected: {low:.3f} to {high:.3f})"
-            )
-            yield clause, bool(score < low)
-
-
-def _behind_tfidf(targets: Targets, truth: Matrix, ours: Matrix, theirs: Matrix, seed: int) -> Iterator[str]:
-    scores, baseline = score_targets(targets, truth, ours), score_targets(targets, truth, theirs)
-    behind = [
-        name
-        for name in scores
-        if name in baseline and round(scores[name].score, 3) < round(baseline[name].score, 3)
-    ]
-    if not behind:
-        return
-    rows = _some(truth, np.random.default_rng(seed))
-    draws = paired_draws(targets, truth[rows], {"ours": ours[rows], "theirs": theirs[rows]}, seed)
-    for name in behind:
-        score, rival = scores[name].score, baseline[name].score
-        clause = f"{name} scores {score:.3f} against {rival:.3f}"
-        if name in draws["ours"] and name in draws["theirs"]:
-            gaps = draws["ours"][name] - draws["theirs"][name]
-            if len(rows) < len(truth):
-                gaps = score - rival + (gaps - gaps.mean()) * np.sqrt(len(rows) / len(truth))
-            clause += f", a gap {'beyond' if interval(gaps)[1] < 0 else 'within'} sampling error"
-        yield clause

@@ -62,14 +62,6 @@ def _add_ngram_members(graph: Graph, ensemble: Path, manifest: Manifest, export:
     return voters
 
 
-def _logits(graph: Graph, model: Linear, ids: str, values: str) -> str:
-    op = graph.op
-    # Half precision holds them exactly. The row of zeros is for padding to name when there are no features.
-    table = np.pad(model.weights.astype(np.float16), [(0, 1), (0, 0)])
-    weights = op("Cast", op("Gather", table, ids), to=TensorProto.FLOAT)
-    return op("Add", op("Squeeze", op("MatMul", values, weights), integers(1)), model.bias)
-
-
 def _probabilities(graph: Graph, targets: Targets, logits: str) -> str:
     blocks = []
     for target in targets:
@@ -77,3 +69,11 @@ def _probabilities(graph: Graph, targets: Targets, logits: str) -> str:
         block = graph.op("Slice", logits, integers(columns.start), integers(columns.stop), integers(1))
         blocks.append(graph.op("Softmax" if target.kind == "multiclass" else "Sigmoid", block))
     return graph.op("Concat", *blocks, axis=1)
+
+
+def _logits(graph: Graph, model: Linear, ids: str, values: str) -> str:
+    op = graph.op
+    # Half precision holds them exactly. The row of zeros is for padding to name when there are no features.
+    table = np.pad(model.weights.astype(np.float16), [(0, 1), (0, 0)])
+    weights = op("Cast", op("Gather", table, ids), to=TensorProto.FLOAT)
+    return op("Add", op("Squeeze", op("MatMul", values, weights), integers(1)), model.bias)

@@ -98,6 +98,14 @@ def importance(settings: Sequence[Mapping[str, Any]], scores: Sequence[float]) -
     return Importance(shares, all(each < found[leader] for each in by_chance))
 
 
+def _on_all_folds(trials: Sequence[Trial]) -> list[float]:
+    """Folds differ in difficulty, so a pruned trial's score moves as the complete ones' went on to."""
+    folds = max(trial.folds_done for trial in trials)
+    whole = [trial.history for trial in trials if trial.folds_done == folds]
+    moves = [median(history[-1] - history[fold] for history in whole) for fold in range(folds)]
+    return [trial.history[-1] + moves[trial.folds_done - 1] for trial in trials]
+
+
 def _varied_fields(settings: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
     """Those with two values or more among the trials that they apply to, with their values in order."""
     fields = dict.fromkeys(field for each in settings for field in each)
@@ -111,6 +119,29 @@ def _varied_fields(settings: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]
 
 def _is_number(value: object) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def _groups(values: list[Any], pairs: list[tuple[Any, float]]) -> list[ValueGroup]:
+    """The scores of one field's trials, by its value, or by thirds of a range."""
+    names = {value: _written(value) for value in values}
+    if _is_range(values):
+        for third in range(3):
+            inside = values[third * len(values) // 3 : (third + 1) * len(values) // 3]
+            ends = dict.fromkeys(map(_written, (inside[0], inside[-1])))
+            names |= dict.fromkeys(inside, " to ".join(ends))
+    scores: dict[str, list[float]] = defaultdict(list)
+    for value, score in pairs:
+        scores[names[value]].append(score)
+    return [
+        ValueGroup(name, len(scores[name]), median(scores[name])) for name in dict.fromkeys(names.values())
+    ]
+
+
+def _written(value: object) -> str:
+    """As in a search space's file."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    return f"{value:.3g}" if isinstance(value, float) else str(value)
 
 
 def _is_range(values: Sequence[Any]) -> bool:
@@ -149,34 +180,3 @@ def _evaluate(study: optuna.Study, scores: NDArray[np.float64], fields: list[str
             target=lambda trial: -scores[trial.number],
             normalize=False,
         )
-
-
-def _on_all_folds(trials: Sequence[Trial]) -> list[float]:
-    """Folds differ in difficulty, so a pruned trial's score moves as the complete ones' went on to."""
-    folds = max(trial.folds_done for trial in trials)
-    whole = [trial.history for trial in trials if trial.folds_done == folds]
-    moves = [median(history[-1] - history[fold] for history in whole) for fold in range(folds)]
-    return [trial.history[-1] + moves[trial.folds_done - 1] for trial in trials]
-
-
-def _groups(values: list[Any], pairs: list[tuple[Any, float]]) -> list[ValueGroup]:
-    """The scores of one field's trials, by its value, or by thirds of a range."""
-    names = {value: _written(value) for value in values}
-    if _is_range(values):
-        for third in range(3):
-            inside = values[third * len(values) // 3 : (third + 1) * len(values) // 3]
-            ends = dict.fromkeys(map(_written, (inside[0], inside[-1])))
-            names |= dict.fromkeys(inside, " to ".join(ends))
-    scores: dict[str, list[float]] = defaultdict(list)
-    for value, score in pairs:
-        scores[names[value]].append(score)
-    return [
-        ValueGroup(name, len(scores[name]), median(scores[name])) for name in dict.fromkeys(names.values())
-    ]
-
-
-def _written(value: object) -> str:
-    """As in a search space's file."""
-    if isinstance(value, bool):
-        return str(value).lower()
-    return f"{value:.3g}" if isinstance(value, float) else str(value)

@@ -88,6 +88,45 @@ def local_folder(location: str) -> Path | None:
     return Path(local_file_uri_to_path(location)) if is_local_uri(location, False) else None
 
 
+def _logged(experiment: Experiment, key: str) -> LoggedModel | None:
+    for model in experiment.client.search_logged_models([experiment.id], f"tags.content = '{key}'"):
+        destination = local_folder(model.artifact_location)
+        if model.status == "READY" and (
+            destination is None or model.tags.get("files") == _fingerprint(destination)
+        ):
+            return model
+    return None
+
+
+def _fingerprint(destination: Path) -> str:
+    """It changes when a file is cut or deleted, and not with the bytecode that loading leaves."""
+    files = (path for path in destination.rglob("*") if path.is_file() and path.suffix != ".pyc")
+    return digest({path.relative_to(destination).as_posix(): path.stat().st_size for path in files})
+
+
+def _log(experiment: Experiment, run_id: str, folder: Path, key: str) -> LoggedModel:
+    """MLflow's own `log_model` would copy the weights twice, and works only on the global tracking URI."""
+    client = experiment.client
+    model = client.create_logged_model(
+        experiment.id, f"ensemble-{folder.name[:6]}", run_id, {"content": key}, model_type="classifier"
+    )
+    status = "FAILED"
+    try:
+        if destination := local_folder(model.artifact_location):
+            _write_model(folder, destination, model)
+            client.set_logged_model_tags(model.model_id, {"files": _fingerprint(destination)})
+        else:
+            # Beside the folder, where hard links to it can be made.
+            with tempfile.TemporaryDirectory(prefix=".draft-", dir=folder.parent) as temporary:
+                _write_model(folder, Path(temporary), model)
+                with long_waits():
+                    client.log_model_artifacts(model.model_id, temporary)
+        status = "READY"
+    finally:
+        client.finalize_logged_model(model.model_id, status)
+    return model
+
+
 def _write_model(ensemble: Path, destination: Path, logged: LoggedModel) -> None:
     manifest = Manifest.read(ensemble)
     files = [path for path in ensemble.rglob("*") if path.is_file() and path != ensemble / SCORES]
@@ -116,49 +155,6 @@ def _write_model(ensemble: Path, destination: Path, logged: LoggedModel) -> None
         link_or_copy(path, destination / model_loader.ENSEMBLE / path.relative_to(ensemble))
 
 
-def _type_of(column: pd.Series) -> str:
-    return {"i": "long", "f": "double"}.get(column.dtype.kind, "string")
-
-
-def _logged(experiment: Experiment, key: str) -> LoggedModel | None:
-    for model in experiment.client.search_logged_models([experiment.id], f"tags.content = '{key}'"):
-        destination = local_folder(model.artifact_location)
-        if model.status == "READY" and (
-            destination is None or model.tags.get("files") == _fingerprint(destination)
-        ):
-            return model
-    return None
-
-
-def _log(experiment: Experiment, run_id: str, folder: Path, key: str) -> LoggedModel:
-    """MLflow's own `log_model` would copy the weights twice, and works only on the global tracking URI."""
-    client = experiment.client
-    model = client.create_logged_model(
-        experiment.id, f"ensemble-{folder.name[:6]}", run_id, {"content": key}, model_type="classifier"
-    )
-    status = "FAILED"
-    try:
-        if destination := local_folder(model.artifact_location):
-            _write_model(folder, destination, model)
-            client.set_logged_model_tags(model.model_id, {"files": _fingerprint(destination)})
-        else:
-            # Beside the folder, where hard links to it can be made.
-            with tempfile.TemporaryDirectory(prefix=".draft-", dir=folder.parent) as temporary:
-                _write_model(folder, Path(temporary), model)
-                with long_waits():
-                    client.log_model_artifacts(model.model_id, temporary)
-        status = "READY"
-    finally:
-        client.finalize_logged_model(model.model_id, status)
-    return model
-
-
-def _fingerprint(destination: Path) -> str:
-    """It changes when a file is cut or deleted, and not with the bytecode that loading leaves."""
-    files = (path for path in destination.rglob("*") if path.is_file() and path.suffix != ".pyc")
-    return digest({path.relative_to(destination).as_posix(): path.stat().st_size for path in files})
-
-
 def _register(client: MlflowClient, model: LoggedModel, run_id: str, name: str) -> str:
     """The number of the name's newest version, which is made unless it is this model already."""
     try:
@@ -178,3 +174,7 @@ def _register(client: MlflowClient, model: LoggedModel, run_id: str, name: str) 
     ]
     client.set_logged_model_tags(model.model_id, {MLFLOW_MODEL_VERSIONS: json.dumps(links)})
     return str(made.version)
+
+
+def _type_of(column: pd.Series) -> str:
+    return {"i": "long", "f": "double"}.get(column.dtype.kind, "string")

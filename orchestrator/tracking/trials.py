@@ -192,31 +192,26 @@ def metric_names(targets: Targets) -> dict[str, str]:
     return {f"metric.{mlflow_name(target.name)}": metric_setting(target) for target in targets.scored}
 
 
-def _runs_under(experiment: Experiment, parent: str) -> list[Run]:
-    return list(experiment.runs(f"tags.{PARENT} = '{parent}' and tags.kind = 'fold'"))
+def _record(runs: TrialRuns, trials: Iterable[Trial]) -> Iterator[None]:
+    for trial in sorted(filter(runs.is_behind, trials), key=lambda trial: not runs.is_open(trial.number)):
+        yield
+        runs.record(trial)
 
 
-def _earlier_folds(experiment: Experiment, parent: str) -> dict[int, Run]:
-    """Of two runs of one fold, the finished one."""
-    runs = sorted(_runs_under(experiment, parent), key=lambda run: run.info.status == "FINISHED")
-    return {int(run.data.tags["fold"]): run for run in runs}
+def _left_running(experiment: Experiment, kind: str) -> list[Run]:
+    ours = {sweep_tag(sweep) for sweep in experiment.workspace.sweeps_of(experiment.task)}
+    runs = experiment.runs(f"attributes.status = 'RUNNING' and tags.kind = '{kind}'")
+    return [run for run in runs if run.data.tags.get("sweep") in ours]
 
 
-def _record_fold(
-    experiment: Experiment, parent: str, trial: int, fold: int, report: FoldReport, earlier: Run | None
-) -> None:
-    """`earlier` is the run that an interrupted attempt began."""
-    curve, ended = [("loss", loss, step) for step, loss in report.curve], report.started + report.seconds
-    if earlier is None:
-        tags = {PARENT: parent, "fold": str(fold), "hardware": report.hardware, "worker": report.worker}
-        run = experiment.start(f"trial {trial} fold {fold}", "fold", tags, report.started)
-    elif earlier.info.status == "FINISHED":
-        return
-    else:
-        run = earlier.info.run_id
-        curve = experiment.unlogged(run, curve)
-    experiment.log(run, metrics=curve, at=ended)
-    experiment.client.set_terminated(run, end_time=milliseconds(ended))
+def _close_killed_ensembles(experiment: Experiment) -> None:
+    client, lock = experiment.client, writing(experiment.workspace, experiment.task, "ensemble")
+    with suppress(Timeout), lock.acquire(blocking=False):
+        for run in _left_running(experiment, "ensemble"):
+            for model in client.search_logged_models([experiment.id], f"source_run_id = '{run.info.run_id}'"):
+                if model.status == "PENDING":
+                    client.finalize_logged_model(model.model_id, "FAILED")
+            client.set_terminated(run.info.run_id, "KILLED")
 
 
 def _progress(run: Run) -> tuple[bool, bool, int]:
@@ -245,23 +240,28 @@ def _metrics(trial: Trial, reports: list[FoldReport], folds_recorded: int) -> li
     ]
 
 
-def _close_killed_ensembles(experiment: Experiment) -> None:
-    client, lock = experiment.client, writing(experiment.workspace, experiment.task, "ensemble")
-    with suppress(Timeout), lock.acquire(blocking=False):
-        for run in _left_running(experiment, "ensemble"):
-            for model in client.search_logged_models([experiment.id], f"source_run_id = '{run.info.run_id}'"):
-                if model.status == "PENDING":
-                    client.finalize_logged_model(model.model_id, "FAILED")
-            client.set_terminated(run.info.run_id, "KILLED")
+def _earlier_folds(experiment: Experiment, parent: str) -> dict[int, Run]:
+    """Of two runs of one fold, the finished one."""
+    runs = sorted(_runs_under(experiment, parent), key=lambda run: run.info.status == "FINISHED")
+    return {int(run.data.tags["fold"]): run for run in runs}
 
 
-def _record(runs: TrialRuns, trials: Iterable[Trial]) -> Iterator[None]:
-    for trial in sorted(filter(runs.is_behind, trials), key=lambda trial: not runs.is_open(trial.number)):
-        yield
-        runs.record(trial)
+def _runs_under(experiment: Experiment, parent: str) -> list[Run]:
+    return list(experiment.runs(f"tags.{PARENT} = '{parent}' and tags.kind = 'fold'"))
 
 
-def _left_running(experiment: Experiment, kind: str) -> list[Run]:
-    ours = {sweep_tag(sweep) for sweep in experiment.workspace.sweeps_of(experiment.task)}
-    runs = experiment.runs(f"attributes.status = 'RUNNING' and tags.kind = '{kind}'")
-    return [run for run in runs if run.data.tags.get("sweep") in ours]
+def _record_fold(
+    experiment: Experiment, parent: str, trial: int, fold: int, report: FoldReport, earlier: Run | None
+) -> None:
+    """`earlier` is the run that an interrupted attempt began."""
+    curve, ended = [("loss", loss, step) for step, loss in report.curve], report.started + report.seconds
+    if earlier is None:
+        tags = {PARENT: parent, "fold": str(fold), "hardware": report.hardware, "worker": report.worker}
+        run = experiment.start(f"trial {trial} fold {fold}", "fold", tags, report.started)
+    elif earlier.info.status == "FINISHED":
+        return
+    else:
+        run = earlier.info.run_id
+        curve = experiment.unlogged(run, curve)
+    experiment.log(run, metrics=curve, at=ended)
+    experiment.client.set_terminated(run, end_time=milliseconds(ended))

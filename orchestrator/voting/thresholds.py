@@ -103,6 +103,26 @@ def option_decisions(
     return decisions
 
 
+def _decide_block(target: Target, block: Matrix, thresholds: Vector) -> Matrix:
+    if target.kind == "multiclass":
+        chosen = (block / thresholds).argmax(axis=1)[:, None] == np.arange(target.width)
+    else:
+        chosen = block >= thresholds
+    return np.where(np.isnan(block), np.float32(np.nan), chosen)
+
+
+def _excluded(targets: Targets, target: Target, probabilities: Matrix, options: list[Matrix]) -> Mask:
+    """A multi-label child is tuned as it is scored: behind its parent's decision."""
+    if target.kind != "multilabel" or target.parent is None:
+        return np.zeros(len(probabilities), dtype=bool)
+    decisions = np.full_like(probabilities, np.nan)
+    for earlier, own in zip(targets.scored, options, strict=False):
+        if earlier.kind != "multilabel":
+            columns = targets.columns(earlier)
+            decisions[:, columns] = _decide_block(earlier, probabilities[:, columns], own[-1])
+    return excluded_rows(targets, target, decisions)
+
+
 def _class_options(classes: Indices, probabilities: Matrix) -> Floats:
     """A row of thresholds for each option, from plain argmax to the most closely fitted. Its mean is 1."""
     support = np.bincount(classes, minlength=probabilities.shape[1])
@@ -158,18 +178,6 @@ def _ascend(classes: Indices, probabilities: Matrix, support: Indices) -> Floats
     return offsets.astype(np.float64)
 
 
-def _best_offset(margins: Matrix, gains: Floats) -> float | None:
-    """For falling margins: 0 if that is as good as any cut, and None if they are all alike."""
-    edges = margins.clip(-LARGEST_OFFSET, LARGEST_OFFSET)
-    cuts = np.flatnonzero(edges[:-1] > edges[1:])
-    if not len(cuts):
-        return None
-    best, plain = cuts[gains[cuts].argmax()], np.count_nonzero(margins > 0)
-    if gains[best] <= (gains[plain - 1] if plain else 0) + 1e-12:
-        return 0
-    return float(edges[best] + edges[best + 1]) / 2
-
-
 def _gains(
     label: int, losers: Indices, actual: Indices, hits: Indices, chosen: Indices, support: Indices
 ) -> Floats:
@@ -188,29 +196,21 @@ def _gains(
     return np.asarray(np.cumsum(steps) + own)
 
 
-def _decide_block(target: Target, block: Matrix, thresholds: Vector) -> Matrix:
-    if target.kind == "multiclass":
-        chosen = (block / thresholds).argmax(axis=1)[:, None] == np.arange(target.width)
-    else:
-        chosen = block >= thresholds
-    return np.where(np.isnan(block), np.float32(np.nan), chosen)
+def _best_offset(margins: Matrix, gains: Floats) -> float | None:
+    """For falling margins: 0 if that is as good as any cut, and None if they are all alike."""
+    edges = margins.clip(-LARGEST_OFFSET, LARGEST_OFFSET)
+    cuts = np.flatnonzero(edges[:-1] > edges[1:])
+    if not len(cuts):
+        return None
+    best, plain = cuts[gains[cuts].argmax()], np.count_nonzero(margins > 0)
+    if gains[best] <= (gains[plain - 1] if plain else 0) + 1e-12:
+        return 0
+    return float(edges[best] + edges[best + 1]) / 2
 
 
 def _known_classes(gold: Matrix, block: Matrix) -> tuple[Indices, Matrix]:
     known = ~np.isnan(gold[:, 0] + block[:, 0])
     return gold.argmax(axis=1)[known], block[known]
-
-
-def _excluded(targets: Targets, target: Target, probabilities: Matrix, options: list[Matrix]) -> Mask:
-    """A multi-label child is tuned as it is scored: behind its parent's decision."""
-    if target.kind != "multilabel" or target.parent is None:
-        return np.zeros(len(probabilities), dtype=bool)
-    decisions = np.full_like(probabilities, np.nan)
-    for earlier, own in zip(targets.scored, options, strict=False):
-        if earlier.kind != "multilabel":
-            columns = targets.columns(earlier)
-            decisions[:, columns] = _decide_block(earlier, probabilities[:, columns], own[-1])
-    return excluded_rows(targets, target, decisions)
 
 
 def _cut_options(gold: Vector, probabilities: Vector, macro: bool, excluded: Mask) -> NDArray[np.float64]:

@@ -53,6 +53,57 @@ def read_delimited(path: Path, expected: Collection[str], layout: Layout) -> Gri
     return Grid(sniffed.names, _noting_line_breaks(path, rows, notes), notes)
 
 
+def _whole_lines(body: Body, sniffed: Sniffed, quoting: bool) -> Iterator[Record]:
+    def as_csv() -> Iterator[Record]:
+        return csv_records(body(), sniffed.skip + 1, sniffed.dialect._replace(delimiter=NO_DELIMITER))
+
+    # Unless the user said how fields are quoted, quotes that are not valid CSV are text, and a row is a line.
+    if not sniffed.dialect.usual_quoting or (quoting and not any(record.fault for record in as_csv())):
+        return (record._replace(cells=[NO_DELIMITER.join(record.cells)]) for record in as_csv())
+    return (Record(number, [unquote(line)]) for number, line in enumerate(body(), sniffed.skip + 1))
+
+
+def _fitted(records: Iterable[Record], sniffed: Sniffed, layout: Layout) -> Iterator[Record]:
+    """Empty fields may be missing or spare after the last named column."""
+    width = len(sniffed.names)
+    named = max(index for index, name in enumerate(sniffed.names) if name.strip()) + 1
+    for record in records:
+        cells = record.cells
+        if cells == sniffed.names and layout.has_header:
+            yield record._replace(fault=REPEATED_HEADER)
+        elif record.fault or len(cells) == width:
+            yield record
+        elif len(cells) < named or any(map(str.strip, cells[width:])):
+            yield record._replace(fault=_misfit(cells, named, sniffed.dialect.delimiter, layout))
+        else:
+            yield Record(record.line, cells[:width] + [""] * (width - len(cells)))
+
+
+def _misfit(cells: Sequence[str], width: int, delimiter: str, layout: Layout) -> Fault:
+    measure = "the header has" if layout.has_header else "the other rows have"
+    cause = f"{counted(len(cells), 'field')}, but {measure} {width}"
+    if breaks := sum(cell.count("\n") for cell in cells):
+        cause += f" (quotes join it to {counted(breaks, 'more line')})"
+    if len(cells) > width and not layout.escapechar and any(cell.endswith("\\") for cell in cells):
+        return Fault(cause, f"If a backslash marks the {delimiter!r} of a text, give --escapechar '\\'")
+    if len(cells) > width:
+        return Fault(cause, f"Put quotes around a field that holds {delimiter!r}")
+    if delimiter != "\t":
+        return Fault(cause, f"Add the missing {delimiter!r} or put quotes around a text that has line breaks")
+    if not layout.multiline and any(cell.count('"') % 2 for cell in cells):
+        return Fault(cause, "If quoted texts have line breaks, give --multiline. Else add the missing tab")
+    if sum(len(SPACES.split(cell)) for cell in cells) == width:
+        return Fault(f"{cause}; it has spaces where tabs belong", "Put the tabs back")
+    return Fault(cause, "Add the missing tab")
+
+
+def _split(body: Body, sniffed: Sniffed, multiline: bool) -> Iterator[Record]:
+    if multiline or sniffed.by_line(multiline):
+        return sniffed.records(body(), multiline)
+    stray = _StrayQuotes(sniffed.dialect, len(sniffed.names), lambda: sniffed.records(body(), multiline))
+    return csv_records(body(), sniffed.skip + 1, sniffed.dialect, stray.fault)
+
+
 class _StrayQuotes:
     """Prose holds delimiters too, so a line must also have a label or an id where the other rows do."""
 
@@ -119,57 +170,6 @@ class _StrayQuotes:
                 if len(cell) <= LONGEST_VALUE:
                     values.append(cell)
         return [(set(values), len(set(values)) == len(values)) for values in columns]
-
-
-def _split(body: Body, sniffed: Sniffed, multiline: bool) -> Iterator[Record]:
-    if multiline or sniffed.by_line(multiline):
-        return sniffed.records(body(), multiline)
-    stray = _StrayQuotes(sniffed.dialect, len(sniffed.names), lambda: sniffed.records(body(), multiline))
-    return csv_records(body(), sniffed.skip + 1, sniffed.dialect, stray.fault)
-
-
-def _whole_lines(body: Body, sniffed: Sniffed, quoting: bool) -> Iterator[Record]:
-    def as_csv() -> Iterator[Record]:
-        return csv_records(body(), sniffed.skip + 1, sniffed.dialect._replace(delimiter=NO_DELIMITER))
-
-    # Unless the user said how fields are quoted, quotes that are not valid CSV are text, and a row is a line.
-    if not sniffed.dialect.usual_quoting or (quoting and not any(record.fault for record in as_csv())):
-        return (record._replace(cells=[NO_DELIMITER.join(record.cells)]) for record in as_csv())
-    return (Record(number, [unquote(line)]) for number, line in enumerate(body(), sniffed.skip + 1))
-
-
-def _fitted(records: Iterable[Record], sniffed: Sniffed, layout: Layout) -> Iterator[Record]:
-    """Empty fields may be missing or spare after the last named column."""
-    width = len(sniffed.names)
-    named = max(index for index, name in enumerate(sniffed.names) if name.strip()) + 1
-    for record in records:
-        cells = record.cells
-        if cells == sniffed.names and layout.has_header:
-            yield record._replace(fault=REPEATED_HEADER)
-        elif record.fault or len(cells) == width:
-            yield record
-        elif len(cells) < named or any(map(str.strip, cells[width:])):
-            yield record._replace(fault=_misfit(cells, named, sniffed.dialect.delimiter, layout))
-        else:
-            yield Record(record.line, cells[:width] + [""] * (width - len(cells)))
-
-
-def _misfit(cells: Sequence[str], width: int, delimiter: str, layout: Layout) -> Fault:
-    measure = "the header has" if layout.has_header else "the other rows have"
-    cause = f"{counted(len(cells), 'field')}, but {measure} {width}"
-    if breaks := sum(cell.count("\n") for cell in cells):
-        cause += f" (quotes join it to {counted(breaks, 'more line')})"
-    if len(cells) > width and not layout.escapechar and any(cell.endswith("\\") for cell in cells):
-        return Fault(cause, f"If a backslash marks the {delimiter!r} of a text, give --escapechar '\\'")
-    if len(cells) > width:
-        return Fault(cause, f"Put quotes around a field that holds {delimiter!r}")
-    if delimiter != "\t":
-        return Fault(cause, f"Add the missing {delimiter!r} or put quotes around a text that has line breaks")
-    if not layout.multiline and any(cell.count('"') % 2 for cell in cells):
-        return Fault(cause, "If quoted texts have line breaks, give --multiline. Else add the missing tab")
-    if sum(len(SPACES.split(cell)) for cell in cells) == width:
-        return Fault(f"{cause}; it has spaces where tabs belong", "Put the tabs back")
-    return Fault(cause, "Add the missing tab")
 
 
 def _noting_line_breaks(path: Path, rows: Iterable[Record], notes: list[str]) -> Iterator[Record]:

@@ -88,14 +88,6 @@ def pcl_disclaimer_length(lines: Sequence[str]) -> int:
     return next((index for index, line in enumerate(lines[:4]) if "\t" in line), 4)
 
 
-def _known_layout(lines: Sequence[str]) -> tuple[Sequence[str], int] | None:
-    """The names of the columns, and the number of lines above the first row."""
-    skip = pcl_disclaimer_length(lines)
-    if skip < len(lines) and _PCL_ROW.match(lines[skip]) and lines[skip].count("\t") in (4, 5):
-        return PCL_COLUMNS[: lines[skip].count("\t") + 1], skip
-    return None
-
-
 def _dialect(delimiter: str, layout: Layout, lines: Sequence[str] = ()) -> Dialect:
     """It is padded if `lines` are like `id, text`."""
     padded = delimiter != "\t" and all(line.count(f"{delimiter} ") == line.count(delimiter) for line in lines)
@@ -103,12 +95,12 @@ def _dialect(delimiter: str, layout: Layout, lines: Sequence[str] = ()) -> Diale
     return Dialect(delimiter, quotechar, layout.escapechar, padded and bool(lines))
 
 
-def _delimiters(top: NumberedLines, layout: Layout) -> Sequence[str]:
-    if layout.delimiter:
-        return [layout.delimiter]
-    # As R's `write.table` writes by default.
-    spaced = '" "' in top[0][1] and all_quoted(top[0][1], " ")
-    return [" "] if spaced else DELIMITERS
+def _known_layout(lines: Sequence[str]) -> tuple[Sequence[str], int] | None:
+    """The names of the columns, and the number of lines above the first row."""
+    skip = pcl_disclaimer_length(lines)
+    if skip < len(lines) and _PCL_ROW.match(lines[skip]) and lines[skip].count("\t") in (4, 5):
+        return PCL_COLUMNS[: lines[skip].count("\t") + 1], skip
+    return None
 
 
 def _with_header(path: Path, top: NumberedLines, keys: set[str], layout: Layout, notes: list[str]) -> Sniffed:
@@ -166,6 +158,26 @@ def _find_header(path: Path, top: NumberedLines, keys: set[str], layout: Layout)
     return NO_DELIMITER, Record(top[0][0], [top[0][1]])
 
 
+def _delimiters(top: NumberedLines, layout: Layout) -> Sequence[str]:
+    if layout.delimiter:
+        return [layout.delimiter]
+    # As R's `write.table` writes by default.
+    spaced = '" "' in top[0][1] and all_quoted(top[0][1], " ")
+    return [" "] if spaced else DELIMITERS
+
+
+def _steadiest_delimiter(top: NumberedLines, layout: Layout) -> tuple[str, int]:
+    """The delimiter that gives most rows one width, and that width. A file's name is no guide."""
+    lines, found = [line for _, line in top], []
+    for delimiter in _delimiters(top, layout):
+        sniffed = Sniffed(_dialect(delimiter, layout, lines), (), 0)
+        width, share = usual_width(list(sniffed.records(lines, layout.multiline and not layout.has_header)))
+        if width > 1 and (share >= 0.5 or layout.delimiter):
+            # Of all delimiters, a tab is the least likely to be text.
+            found.append(((width == len(layout.columns), share, delimiter == "\t", width), delimiter, width))
+    return max(found, key=lambda each: each[0])[1:] if found else (NO_DELIMITER, 1)
+
+
 def _parted_at_spaces(names: Sequence[str], keys: set[str], width: int) -> list[str] | None:
     """The header parted at runs of spaces, if that uncovers an expected name and fits rows of `width`."""
     parted = [
@@ -208,15 +220,3 @@ def _without_header(path: Path, top: NumberedLines, layout: Layout) -> Sniffed:
     return Sniffed(
         _dialect(delimiter, layout, [line for _, line in top]), given_names(path, width, layout), 0
     )
-
-
-def _steadiest_delimiter(top: NumberedLines, layout: Layout) -> tuple[str, int]:
-    """The delimiter that gives most rows one width, and that width. A file's name is no guide."""
-    lines, found = [line for _, line in top], []
-    for delimiter in _delimiters(top, layout):
-        sniffed = Sniffed(_dialect(delimiter, layout, lines), (), 0)
-        width, share = usual_width(list(sniffed.records(lines, layout.multiline and not layout.has_header)))
-        if width > 1 and (share >= 0.5 or layout.delimiter):
-            # Of all delimiters, a tab is the least likely to be text.
-            found.append(((width == len(layout.columns), share, delimiter == "\t", width), delimiter, width))
-    return max(found, key=lambda each: each[0])[1:] if found else (NO_DELIMITER, 1)

@@ -85,6 +85,47 @@ def _open_workbook(path: Path, results: bool = False) -> closing[Any]:
         return closing(openpyxl.load_workbook(path, read_only=True, data_only=results, keep_links=False))
 
 
+def _choose_sheet(
+    path: Path, sheets: Sequence[Any], keys: set[str], layout: Layout
+) -> tuple[str, list[Record], list[str]]:
+    """The sheet's title, its first rows, and a note if there are others."""
+    if layout.sheet is not None:
+        sheets = [_named_sheet(path, sheets, layout.sheet)]
+    tops = {sheet.title: top for sheet in sheets if (top := _top(path, sheet))}
+    if not tops:
+        raise UserError(
+            f"{path} is empty." if layout.sheet is None else f"{path}: {layout.sheet!r} is empty."
+        )
+    visible = [sheet.title for sheet in sheets if sheet.title in tops and sheet.sheet_state == "visible"]
+    matches = {
+        title: (keys - set(ID_NAMES)) & set(map(column_key, _header(tops[title], keys).cells))
+        for title in visible or tops
+    }
+    # It must have every wanted column that another sheet has, and more.
+    title = max(matches, key=lambda each: len(matches[each]))
+    if not all(found < matches[title] for other, found in matches.items() if other != title):
+        raise UserError(
+            f"{path} has several sheets: {first_few(map(quoted, matches), 20)}. Choose one with --sheet."
+        )
+    others = first_few(quoted(other) for other in tops if other != title)
+    note = f"{path.name}: read the sheet {quoted(title)}, not {others}. Choose another with --sheet."
+    return title, tops[title], [note] if others else []
+
+
+def _named_sheet(path: Path, sheets: Sequence[Any], name: str) -> Any:
+    by_title = {sheet.title: sheet for sheet in sheets}
+    for title in sorted(by_title, key=lambda title: title != name):
+        if column_key(title) == column_key(name):
+            return by_title[title]
+    raise UserError(f"{path} has no sheet {name!r}. {suggest(name, by_title)}")
+
+
+def _top(path: Path, sheet: Any) -> list[Record]:
+    return list(
+        islice(dropwhile(lambda row: not row.cells, _SheetCells(path, sheet).records()), HEADER_WITHIN)
+    )
+
+
 class _SheetCells:
     def __init__(self, path: Path, sheet: Any) -> None:
         self._path, self._sheet = path, sheet
@@ -141,21 +182,6 @@ class _SheetCells:
         return "" if value is None else _as_typed(value, cell)
 
 
-def _merged_ranges(sheet: Any) -> list[CellRange]:
-    """A read-only sheet does not offer them, since they are stored after its rows."""
-    ranges = []
-
-    def start(tag: str, attributes: dict[str, str]) -> None:
-        if tag.endswith("mergeCell"):
-            ranges.append(CellRange(attributes["ref"]))
-
-    parser = expat.ParserCreate()
-    parser.StartElementHandler = start
-    with sheet._get_source() as source:
-        parser.ParseFile(source)
-    return ranges
-
-
 def _rows(sheet: Any) -> Iterator[Any]:
     # Some programs store a wrong size, and openpyxl would stop reading there.
     sheet.reset_dimensions()
@@ -175,47 +201,6 @@ def _as_typed(value: Any, cell: Any) -> str:
         padded = digits.isdecimal() and not cell.number_format.strip("0")
         return digits.zfill(len(cell.number_format)) if padded else digits
     return str(value)
-
-
-def _choose_sheet(
-    path: Path, sheets: Sequence[Any], keys: set[str], layout: Layout
-) -> tuple[str, list[Record], list[str]]:
-    """The sheet's title, its first rows, and a note if there are others."""
-    if layout.sheet is not None:
-        sheets = [_named_sheet(path, sheets, layout.sheet)]
-    tops = {sheet.title: top for sheet in sheets if (top := _top(path, sheet))}
-    if not tops:
-        raise UserError(
-            f"{path} is empty." if layout.sheet is None else f"{path}: {layout.sheet!r} is empty."
-        )
-    visible = [sheet.title for sheet in sheets if sheet.title in tops and sheet.sheet_state == "visible"]
-    matches = {
-        title: (keys - set(ID_NAMES)) & set(map(column_key, _header(tops[title], keys).cells))
-        for title in visible or tops
-    }
-    # It must have every wanted column that another sheet has, and more.
-    title = max(matches, key=lambda each: len(matches[each]))
-    if not all(found < matches[title] for other, found in matches.items() if other != title):
-        raise UserError(
-            f"{path} has several sheets: {first_few(map(quoted, matches), 20)}. Choose one with --sheet."
-        )
-    others = first_few(quoted(other) for other in tops if other != title)
-    note = f"{path.name}: read the sheet {quoted(title)}, not {others}. Choose another with --sheet."
-    return title, tops[title], [note] if others else []
-
-
-def _named_sheet(path: Path, sheets: Sequence[Any], name: str) -> Any:
-    by_title = {sheet.title: sheet for sheet in sheets}
-    for title in sorted(by_title, key=lambda title: title != name):
-        if column_key(title) == column_key(name):
-            return by_title[title]
-    raise UserError(f"{path} has no sheet {name!r}. {suggest(name, by_title)}")
-
-
-def _top(path: Path, sheet: Any) -> list[Record]:
-    return list(
-        islice(dropwhile(lambda row: not row.cells, _SheetCells(path, sheet).records()), HEADER_WITHIN)
-    )
 
 
 def _header(top: Sequence[Record], keys: set[str]) -> Record:
@@ -283,3 +268,18 @@ class _Merges:
         if filled != cells:
             self.rows.add(number)
         return filled
+
+
+def _merged_ranges(sheet: Any) -> list[CellRange]:
+    """A read-only sheet does not offer them, since they are stored after its rows."""
+    ranges = []
+
+    def start(tag: str, attributes: dict[str, str]) -> None:
+        if tag.endswith("mergeCell"):
+            ranges.append(CellRange(attributes["ref"]))
+
+    parser = expat.ParserCreate()
+    parser.StartElementHandler = start
+    with sheet._get_source() as source:
+        parser.ParseFile(source)
+    return ranges

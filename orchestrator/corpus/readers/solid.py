@@ -34,6 +34,25 @@ _THREE_WAY = ("id", "text", "average_ind", "average_grp", "average_oth", "std_in
 
 
 @dataclass(frozen=True)
+class Confidences:
+    """One level's rows."""
+
+    # Unique within a level; the same text has the same key at every level.
+    keys: Indices
+    # A column for each of the target's labels.
+    mean: NDArray[np.float64]
+    # The standard deviation among the teachers.
+    spread: NDArray[np.float64]
+
+    @cached_property
+    def classes(self) -> Indices:
+        return self.mean.argmax(axis=1)
+
+
+Levels = Mapping[str, Confidences]
+
+
+@dataclass(frozen=True)
 class LevelFiles:
     files: tuple[str, ...]
     header: tuple[str, ...]
@@ -87,25 +106,6 @@ def read_solid(task: Task, targets: Targets, data: Path, selection: str) -> tupl
     return Rows(tuple(ids), tuple(texts), labels), notes
 
 
-@dataclass(frozen=True)
-class Confidences:
-    """One level's rows."""
-
-    # Unique within a level; the same text has the same key at every level.
-    keys: Indices
-    # A column for each of the target's labels.
-    mean: NDArray[np.float64]
-    # The standard deviation among the teachers.
-    spread: NDArray[np.float64]
-
-    @cached_property
-    def classes(self) -> Indices:
-        return self.mean.argmax(axis=1)
-
-
-Levels = Mapping[str, Confidences]
-
-
 def select_balanced(targets: Targets, levels: Levels) -> Picks:
     """Fills each class with its most confident rows, up to the largest class that the levels below brought.
 
@@ -126,64 +126,6 @@ def select_balanced(targets: Targets, levels: Levels) -> Picks:
     return _bottom_up(targets, levels, top_up)
 
 
-def _select_above(targets: Targets, levels: Levels, cutoffs: Mapping[str, Mapping[str, float]]) -> Picks:
-    """Adds the rows whose class has a cut-off, by target and label, and a confidence above it."""
-
-    def add(target: Target, level: Confidences, inherited: Mask) -> Mask:
-        limits = np.array([cutoffs.get(target.name, {}).get(label, np.inf) for label in target.labels])
-        return np.asarray(inherited | (level.mean.max(axis=1) > limits[level.classes]))
-
-    return _bottom_up(targets, levels, add)
-
-
-def _select_agreed(levels: Levels, limit: float) -> Picks:
-    """The rows on which the teachers' standard deviation is under `limit`."""
-    return {name: level.spread < limit for name, level in levels.items()}
-
-
-def _merge_levels(targets: Targets, levels: Levels, picks: Picks) -> tuple[Matrix, Picks]:
-    """The labels of the picked rows, and for each level the picked rows that no earlier level has.
-
-    The matrix has those rows in that order, so each text is fetched from one file only.
-    """
-    seen = np.empty(0, dtype=np.int64)
-    firsts = {}
-    for name, picked in picks.items():
-        firsts[name] = picked & ~_among(levels[name].keys, seen)
-        seen = np.concatenate([seen, levels[name].keys[firsts[name]]])
-    order = np.argsort(seen)
-    labels = np.full((len(seen), targets.width), np.nan, dtype=np.float32)
-    for name, picked in picks.items():
-        target, level = targets[name], levels[name]
-        rows = order[np.searchsorted(seen, level.keys[picked], sorter=order)]
-        one_hot = np.eye(len(target.labels), dtype=np.float32)[level.classes[picked]]
-        labels[rows, targets.columns(target)] = one_hot[:, -target.width :]
-    return labels, firsts
-
-
-def _bottom_up(
-    targets: Targets, levels: Levels, choose: Callable[[Target, Confidences, Mask], Mask]
-) -> Picks:
-    picks = {}
-    below = {target.name: np.empty(0, dtype=np.int64) for target in targets}
-    for target in reversed(targets.members):
-        keys = below[target.name]
-        if level := levels.get(target.name):
-            picks[target.name] = choose(target, level, _among(level.keys, keys))
-            keys = np.concatenate([keys, level.keys[picks[target.name]]])
-        if target.parent:
-            below[target.parent] = np.concatenate([below[target.parent], keys])
-    return picks
-
-
-def _among(keys: Indices, others: Indices) -> Mask:
-    """`np.isin`, without its several copies of `keys`, which may be millions long."""
-    if not len(others):
-        return np.zeros(len(keys), dtype=bool)
-    ordered = np.sort(others)
-    return np.asarray(ordered.take(np.searchsorted(ordered, keys), mode="clip") == keys)
-
-
 def _find_levels(task: Task, targets: Targets, data: Path) -> dict[str, tuple[Path, LevelFiles]]:
     files = {}
     for name, spec in task.spec.targets.items():
@@ -199,20 +141,6 @@ def _find_levels(task: Task, targets: Targets, data: Path) -> dict[str, tuple[Pa
             missing_files(data, [layout.files[0] for layout in LAYOUTS.values()], "SOLID", SOURCE)
         )
     return files
-
-
-def _lines(path: Path, layout: LevelFiles) -> Iterator[tuple[int, str]]:
-    try:
-        with path.open(encoding="utf-8-sig", newline="\n") as file:
-            if tuple(map(column_key, file.readline().split("\t"))) != layout.header:
-                raise UserError(
-                    f"{path}, line 1: the header must be {', '.join(layout.header)}, with tabs between."
-                )
-            yield from enumerate(file, 2)
-    except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise UserError(f"{path} is not UTF-8 text. Get a fresh copy of the file.") from None
 
 
 def _read_confidences(
@@ -252,11 +180,90 @@ def _read_confidences(
     return level, np.frombuffer(numbers, dtype=np.int64)[rows]
 
 
+def _lines(path: Path, layout: LevelFiles) -> Iterator[tuple[int, str]]:
+    try:
+        with path.open(encoding="utf-8-sig", newline="\n") as file:
+            if tuple(map(column_key, file.readline().split("\t"))) != layout.header:
+                raise UserError(
+                    f"{path}, line 1: the header must be {', '.join(layout.header)}, with tabs between."
+                )
+            yield from enumerate(file, 2)
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise UserError(f"{path} is not UTF-8 text. Get a fresh copy of the file.") from None
+
+
+def _malformed(path: Path, number: int, layout: LevelFiles) -> UserError:
+    return UserError(
+        f"{path}, line {number}: a row must be an id, a text and {len(layout.header) - 2} numbers "
+        "from 0 to 1, with tabs between. Mend or remove the line."
+    )
+
+
 def _first_of_each(keys: Indices) -> Indices | slice:
     """A slice where no key repeats, which spares a copy of every array."""
     if np.diff(np.sort(keys)).all():
         return slice(None)
     return np.sort(np.unique(keys, return_index=True)[1])
+
+
+def _select_above(targets: Targets, levels: Levels, cutoffs: Mapping[str, Mapping[str, float]]) -> Picks:
+    """Adds the rows whose class has a cut-off, by target and label, and a confidence above it."""
+
+    def add(target: Target, level: Confidences, inherited: Mask) -> Mask:
+        limits = np.array([cutoffs.get(target.name, {}).get(label, np.inf) for label in target.labels])
+        return np.asarray(inherited | (level.mean.max(axis=1) > limits[level.classes]))
+
+    return _bottom_up(targets, levels, add)
+
+
+def _bottom_up(
+    targets: Targets, levels: Levels, choose: Callable[[Target, Confidences, Mask], Mask]
+) -> Picks:
+    picks = {}
+    below = {target.name: np.empty(0, dtype=np.int64) for target in targets}
+    for target in reversed(targets.members):
+        keys = below[target.name]
+        if level := levels.get(target.name):
+            picks[target.name] = choose(target, level, _among(level.keys, keys))
+            keys = np.concatenate([keys, level.keys[picks[target.name]]])
+        if target.parent:
+            below[target.parent] = np.concatenate([below[target.parent], keys])
+    return picks
+
+
+def _among(keys: Indices, others: Indices) -> Mask:
+    """`np.isin`, without its several copies of `keys`, which may be millions long."""
+    if not len(others):
+        return np.zeros(len(keys), dtype=bool)
+    ordered = np.sort(others)
+    return np.asarray(ordered.take(np.searchsorted(ordered, keys), mode="clip") == keys)
+
+
+def _select_agreed(levels: Levels, limit: float) -> Picks:
+    """The rows on which the teachers' standard deviation is under `limit`."""
+    return {name: level.spread < limit for name, level in levels.items()}
+
+
+def _merge_levels(targets: Targets, levels: Levels, picks: Picks) -> tuple[Matrix, Picks]:
+    """The labels of the picked rows, and for each level the picked rows that no earlier level has.
+
+    The matrix has those rows in that order, so each text is fetched from one file only.
+    """
+    seen = np.empty(0, dtype=np.int64)
+    firsts = {}
+    for name, picked in picks.items():
+        firsts[name] = picked & ~_among(levels[name].keys, seen)
+        seen = np.concatenate([seen, levels[name].keys[firsts[name]]])
+    order = np.argsort(seen)
+    labels = np.full((len(seen), targets.width), np.nan, dtype=np.float32)
+    for name, picked in picks.items():
+        target, level = targets[name], levels[name]
+        rows = order[np.searchsorted(seen, level.keys[picked], sorter=order)]
+        one_hot = np.eye(len(target.labels), dtype=np.float32)[level.classes[picked]]
+        labels[rows, targets.columns(target)] = one_hot[:, -target.width :]
+    return labels, firsts
 
 
 def _read_texts(path: Path, layout: LevelFiles, numbers: Indices) -> Iterator[tuple[str, str]]:
@@ -268,10 +275,3 @@ def _read_texts(path: Path, layout: LevelFiles, numbers: Indices) -> Iterator[tu
                 row_id, text, *_ = split_tsv_line(line, len(layout.header))
                 yield row_id, text
                 break
-
-
-def _malformed(path: Path, number: int, layout: LevelFiles) -> UserError:
-    return UserError(
-        f"{path}, line {number}: a row must be an id, a text and {len(layout.header) - 2} numbers "
-        "from 0 to 1, with tabs between. Mend or remove the line."
-    )

@@ -86,6 +86,40 @@ def with_labels(texts: Table, path: Path, task: Task) -> Table:
     return replace(texts, header=header, rows=rows, places=places, notes=notes)
 
 
+def _read(path: Path, task: Task) -> Table:
+    spec = task.spec
+    expected = [*(spec.text or TEXT_NAMES), *([spec.id] if spec.id else ID_NAMES), *spec.label_columns]
+    return read_table(path, [*expected, *filter(None, (spec.group, spec.split))], spec.layout)
+
+
+def _read_unlabelled(path: Path, task: Task) -> Table:
+    """With no header, it may have all the training table's columns, or all but the labels."""
+    labels = set(map(column_key, task.spec.label_columns))
+    others = tuple(name for name in task.spec.columns if column_key(name) not in labels)
+    try:
+        return _read(path, task)
+    except UserError:
+        if not others:
+            raise
+    return _read(path, replace(task, spec=task.spec.model_copy(update={"columns": others})))
+
+
+def _file_names(task: Task) -> list[str]:
+    spec = task.spec
+    label_names = (target.label_names for target in spec.targets.values())
+    names = (spec.train, *spec.heldout.values(), *spec.heldout_labels.values(), *label_names)
+    return list(dict.fromkeys(filter(None, names)))
+
+
+def _own_ending(path: Path, task: Task) -> Path:
+    """The file's name, with as many folders as tell train/rows.csv from the task's test/rows.csv."""
+    others = {Path(name).expanduser() for name in _file_names(task)} - {path}
+    for length in range(1, len(path.parts)):
+        if all(other.parts[-length:] != path.parts[-length:] for other in others):
+            return Path(*path.parts[-length:])
+    return path.relative_to(path.anchor)
+
+
 def _ids(texts: Table, path: Path, task: Task) -> list[str]:
     name = texts.id_column(task.spec.id)
     if name is None:
@@ -182,37 +216,3 @@ def _unmatched(texts: Table, ids: list[str], path: Path, labelled: list[str]) ->
         rows = counted(len(extra), "row")
         notes.append(f"{path.name}: {rows} with an id that {texts.path.name} lacks (id {first_few(extra)}).")
     return notes
-
-
-def _file_names(task: Task) -> list[str]:
-    spec = task.spec
-    label_names = (target.label_names for target in spec.targets.values())
-    names = (spec.train, *spec.heldout.values(), *spec.heldout_labels.values(), *label_names)
-    return list(dict.fromkeys(filter(None, names)))
-
-
-def _own_ending(path: Path, task: Task) -> Path:
-    """The file's name, with as many folders as tell train/rows.csv from the task's test/rows.csv."""
-    others = {Path(name).expanduser() for name in _file_names(task)} - {path}
-    for length in range(1, len(path.parts)):
-        if all(other.parts[-length:] != path.parts[-length:] for other in others):
-            return Path(*path.parts[-length:])
-    return path.relative_to(path.anchor)
-
-
-def _read_unlabelled(path: Path, task: Task) -> Table:
-    """With no header, it may have all the training table's columns, or all but the labels."""
-    labels = set(map(column_key, task.spec.label_columns))
-    others = tuple(name for name in task.spec.columns if column_key(name) not in labels)
-    try:
-        return _read(path, task)
-    except UserError:
-        if not others:
-            raise
-    return _read(path, replace(task, spec=task.spec.model_copy(update={"columns": others})))
-
-
-def _read(path: Path, task: Task) -> Table:
-    spec = task.spec
-    expected = [*(spec.text or TEXT_NAMES), *([spec.id] if spec.id else ID_NAMES), *spec.label_columns]
-    return read_table(path, [*expected, *filter(None, (spec.group, spec.split))], spec.layout)
