@@ -4,6 +4,7 @@ A user's file is copied and known by a digest of its content, as `module:object@
 ensembles run exactly the code that was swept, and an edit makes a new recipe instead of changing an old one.
 """
 
+import ast
 import inspect
 import re
 import sys
@@ -11,12 +12,12 @@ import sysconfig
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cache
 from importlib import import_module
 from importlib.machinery import PathFinder
 from pathlib import Path
-from types import ModuleType
-from typing import Any
+from tempfile import TemporaryDirectory
+from types import ModuleType, SimpleNamespace
+from typing import Any, get_type_hints
 
 from orchestrator.errors import UserError, suggest
 from orchestrator.storage.files import atomic, digest, remove
@@ -54,8 +55,12 @@ def pin(name: str, built_in: Mapping[str, Any], folder: Path) -> str:
     places = [folder, Path.cwd(), *(Path(each) for each in sys.path if not _is_library(each))]
     top = module.partition(".")[0]
     if top != __package__ and (home := next((each for each in places if _holds(each, top)), None)):
-        with _explained(name):
-            imported, sources = _import_apart(module, home.resolve())
+        with _explained(name), TemporaryDirectory() as copy:
+            _, sources = _import_apart(module, home.resolve())
+            _check_imports(sources, home)
+            # As a worker will, so that code which needs more of its folder fails here and now.
+            _write(sources, Path(copy))
+            imported, _ = _import_apart(module, Path(copy))
         key = _digest(sources)
         _sources[key], _modules[module, key] = sources, imported
         name = f"{name}@{key}"
@@ -80,11 +85,34 @@ def find(name: str, built_in: Mapping[str, Any]) -> Any:
     return found
 
 
-@cache
 def parameters_of(plugin: Callable[..., Any]) -> dict[str, inspect.Parameter]:
     """What a plug-in declares: its keyword-only parameters."""
-    parameters = inspect.signature(plugin, eval_str=True).parameters
-    return {name: each for name, each in parameters.items() if each.kind is each.KEYWORD_ONLY}
+    scope = getattr(
+        inspect.unwrap(plugin.__init__ if isinstance(plugin, type) else plugin), "__globals__", {}
+    )  # type: ignore[misc]
+    return {
+        name: _evaluated(each, scope)
+        for name, each in signature_of(plugin).items()
+        if each.kind is each.KEYWORD_ONLY
+    }
+
+
+def signature_of(plugin: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    try:
+        return inspect.signature(plugin).parameters
+    except ValueError:  # Compiled code has none.
+        return {}
+
+
+def _evaluated(parameter: inspect.Parameter, scope: dict[str, Any]) -> inspect.Parameter:
+    """A postponed annotation may name what only a type checker imports, and then counts as none."""
+    try:
+        hints = get_type_hints(
+            SimpleNamespace(__annotations__={"it": parameter.annotation}), scope, include_extras=True
+        )
+    except (NameError, SyntaxError, TypeError):
+        return parameter.replace(annotation=parameter.empty)
+    return parameter.replace(annotation=hints["it"])
 
 
 def allow(folder: Path) -> None:
@@ -104,9 +132,7 @@ def store(names: Iterable[str], folder: Path) -> None:
         sources = _sources.get(copy.name) or _read(_copy_of(name, copy.name))
         remove(copy)
         with atomic(copy) as temporary:
-            for path, content in sources.items():
-                (temporary / path).parent.mkdir(parents=True, exist_ok=True)
-                (temporary / path).write_bytes(content)
+            _write(sources, temporary)
 
 
 def _parsed(name: str) -> re.Match[str]:
@@ -160,6 +186,29 @@ def _copy_of(name: str, key: str) -> Path:
     )
 
 
+def _check_imports(sources: Sources, folder: Path) -> None:
+    """An import inside a function runs too late to be copied, and where the user's folder is not."""
+    for path, content in sources.items():
+        functions = (node for node in ast.walk(ast.parse(content)) if isinstance(node, ast.FunctionDef))
+        for node in (node for function in functions for node in ast.walk(function)):
+            if not isinstance(node, ast.Import | ast.ImportFrom):
+                continue
+            names = (
+                [each.name for each in node.names] if isinstance(node, ast.Import) else [node.module or ""]
+            )
+            tops = {name.partition(".")[0] for name in names} - {__package__, *sys.modules}
+            if getattr(node, "level", 0) or any(_holds(folder, top) for top in tops):
+                raise UserError(
+                    f"{folder / path}, line {node.lineno}: move this import to the top of the file."
+                )
+
+
+def _write(sources: Sources, copy: Path) -> None:
+    for path, content in sources.items():
+        (copy / path).parent.mkdir(parents=True, exist_ok=True)
+        (copy / path).write_bytes(content)
+
+
 def _read(copy: Path) -> Sources:
     return {path.relative_to(copy).as_posix(): path.read_bytes() for path in copy.rglob("*.py")}
 
@@ -178,8 +227,13 @@ def _explained(name: str) -> Iterator[None]:
         module = _parsed(name)["module"]
         absent = isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}.")
         where = "beside the file that names it or in the working directory, or install it"
+        data = " Only code is copied: read other files by their absolute paths." * isinstance(
+            error, FileNotFoundError
+        )
         remedy = f" Put {module.replace('.', '/')}.py {where}." * absent
-        raise UserError(f"{unpinned(name)} cannot be imported: {describe_failure(error)}.{remedy}") from error
+        raise UserError(
+            f"{unpinned(name)} cannot be imported: {describe_failure(error)}.{remedy}{data}"
+        ) from error
 
 
 def describe_failure(error: Exception) -> str:

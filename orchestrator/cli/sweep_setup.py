@@ -69,10 +69,11 @@ def plan_sweep(
     output.say(about_space, *["Only the first fold is validated on."] * space.single_split)
     seed, trials = arguments.seed, arguments.trials
     request = SweepRequest(arguments.folds, seed, resources, budget, arguments.all_rows, trials)
+    output.say(f"Loading {', '.join(arguments.model) or 'the encoders'}.")
     space, sample, notes = adapt(workspace, corpus, space, request, previous)
     rows = sampled(corpus, sample)
     folds = assign_folds(rows, arguments.folds, seed)
-    output.say(*notes, *fold_warnings(rows, folds), f"Loading {', '.join(space.values('encoder'))}.")
+    output.say(*notes, *fold_warnings(rows, folds), f"Encoders: {', '.join(space.values('encoder'))}.")
     planner = prepare(
         workspace,
         corpus,

@@ -119,7 +119,7 @@ def _traced(module: nn.Module, encoder: Encoder, depth: int, paired: bool) -> on
         return trace(module, encoder.width if depth else None, paired)
     except RuntimeError as error:
         raise UserError(
-            f"The encoder {encoder.name!r} cannot be written as ONNX: {str(error).splitlines()[0]}\n"
+            f"{encoder.name!r} or its head cannot be written as ONNX: {str(error).splitlines()[0]}\n"
             "Use the saved ensemble as it is, or sweep with another --model."
         ) from error
 

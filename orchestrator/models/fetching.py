@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from huggingface_hub import HfApi, constants, errors, scan_cache_dir, try_to_load_from_cache
+from huggingface_hub.utils import httpx
 
 from orchestrator.errors import UserError, first_few
 from orchestrator.models import bert
@@ -44,7 +45,8 @@ def fetch_encoder(name: str, folder: Path) -> Encoder:
     encoder = Encoder.read(folder)
     if encoder.causal is None and not encoder.splittable:
         # Release 1 fetched it, and could split BERT's family alone.
-        found = probe(name, folder, load_pretrained(folder)[0], encoder.load_tokenizer())
+        with _explained(name):
+            found = probe(name, folder, load_pretrained(folder)[0], encoder.load_tokenizer())
         replace(found, revision=encoder.revision).describe_in(folder)
     return Encoder.read(folder)
 
@@ -151,6 +153,8 @@ def _converted_revision(name: str) -> str:
         f"The model {name!r} has no safetensors weights{' in the Hugging Face cache' * offline}, and a "
         "pickle is never loaded. If you trust it, load it and its tokenizer with transformers, write both to "
         "one folder with `save_pretrained`, and give that folder."
+        + " Or pin the pull request that converts it, as @refs/pr/N."
+        * bool(revision)
     )
 
 
@@ -181,8 +185,13 @@ def _explained(name: str) -> Iterator[None]:
         if is_disk_full(error):
             raise
         causes = list(_causes(error))
-        reachable = Path(name).is_dir() or not any(isinstance(each, OSError) for each in causes)
-        kind = UserError if reachable else UnavailableError
+        unreachable = not Path(name).is_dir() and any(
+            isinstance(each, OSError | httpx.HTTPError) for each in causes
+        )
+        mistyped = any(
+            type(each) in (errors.RepositoryNotFoundError, errors.RevisionNotFoundError) for each in causes
+        )
+        kind = UnavailableError if unreachable and not mistyped else UserError
         raise kind(f"The model {name!r} cannot be loaded: {_reason(causes)}") from error
 
 
@@ -199,7 +208,7 @@ def _reason(causes: list[BaseException]) -> str:
             "Check HF_TOKEN." if status in (401, 403) else "Try again later."
         )
     return (
-        f"{str(causes[0]).strip().splitlines()[0]}\n"
+        f"{(str(causes[0]).strip() or repr(causes[0])).splitlines()[0]}\n"
         "Give a model on huggingface.co or a folder, with a tokenizer and safetensors weights, that "
         "needs no code of its own. Offline, it must be in the Hugging Face cache already."
     )

@@ -122,6 +122,9 @@ class GenericBackbone:
         for parameter in set(model.parameters()) - tuned:
             parameter.requires_grad_(False)
         _speed_up_dropout(model, layers)
+        # LayerDrop could skip the layer at which the states are swapped in.
+        if getattr(model, "layerdrop", 0):
+            model.layerdrop = 0.0
         return FromStates(model, layout, start, top, start + count - 1 if first_token_only else None)
 
     def write_lower(self, folder: Path, depth: int) -> None:

@@ -60,7 +60,7 @@ class Network(nn.Module):
 
     @contextmanager
     def top_alone(self) -> Iterator[None]:
-        """Skips the tuned layers, but for one that runs at the first token alone and so costs little."""
+        """Skips the tuned layers, except any that the backbone can run at almost no cost."""
         with ExitStack() as skipping:
             towers: Any = self.towers
             for tower in towers:

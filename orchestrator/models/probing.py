@@ -91,7 +91,11 @@ def _watched(
     leaves = {
         module: name
         for name, module in model.model.named_modules()
-        if not (name.startswith(layout.path) or any(module.children()) or isinstance(module, nn.Dropout))
+        if not (
+            name.startswith(layout.path)
+            or any(module.children())
+            or isinstance(module, nn.Dropout | nn.Identity)
+        )
     }
     since_last_layer: list[str] = []
     results: list[Any] = []

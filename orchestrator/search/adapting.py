@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from orchestrator.corpus.cleaning import clean, is_paired
-from orchestrator.models.fetching import UnavailableError, preview_encoder, preview_tokenizer
+from orchestrator.models.fetching import UnavailableError, fetch_encoder, preview_encoder, preview_tokenizer
 from orchestrator.models.tokenization import Window
 from orchestrator.models.tokens import tokenize
 from orchestrator.recipe import Recipe
@@ -57,7 +57,7 @@ def for_language(
         return space, []
     note = (
         f"Using multilingual encoders: an English one cuts {share:.0%} of a sample of the texts into "
-        "far more pieces. --model overrides this."
+        "far more tokens. --model overrides this."
     )
     return space.replacing("encoder", space.multilingual), [note]
 
@@ -89,13 +89,18 @@ class SweepRequest:
 def adapt(
     workspace: Workspace, corpus: Corpus, space: Space, request: SweepRequest, previous: Sweep | None
 ) -> tuple[Space, Sample | None, list[str]]:
-    """`previous` is the task's latest sweep. No encoder's weights are fetched."""
+    """`previous` is the task's latest sweep. No weights are fetched for an encoder that may be left out."""
     texts, tokenizer_of = _probed_texts(corpus.train, corpus.cleaning), _tokenizers(workspace)
     notes: list[str] = []
     if space.multilingual:
         # The language is judged by the first encoder's tokenizer.
         space, _ = available(space, tokenizer_of, notes.append, first_only=True)
-    space, about_language = for_language(space, texts, tokenizer_of)
+    try:
+        space, about_language = for_language(space, texts, tokenizer_of)
+    except UnavailableError as error:
+        about_language = [
+            f"{str(error).splitlines()[0]} So English encoders are used, whatever the language."
+        ]
     notes += about_language
     may_choose = len(space.values("encoder")) > 1 and not (space.recipes or space.encoders_given)
     if may_choose:
@@ -103,10 +108,10 @@ def adapt(
     if not space.fit_budget and not (may_choose and request.seconds < math.inf):
         return space, None, notes
 
-    space, encoders = available(
-        space, lambda name: preview_encoder(name, encoder_source(workspace, name)), notes.append
-    )
-    space = space.knowing(encoders)
+    # Those that are sure to be used are fetched, since only running one shows what it will cost.
+    look = preview_encoder if may_choose else fetch_encoder
+    space, encoders = available(space, lambda name: look(name, encoder_source(workspace, name)), notes.append)
+    space = space.knowing(encoders, corpus.as_format_1)
     window = Window(max(space.values("max_tokens") or [Recipe.max_tokens]), paired=is_paired(corpus.cleaning))
     tokens = tokenize(tokenizer_of(space.values("encoder")[0]), texts, window)
     mean_tokens = float(tokens.lengths.mean())

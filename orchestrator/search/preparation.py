@@ -68,7 +68,7 @@ def prepare(
     space, encoders = available(
         space, lambda name: fetch_encoder(name, encoder_source(workspace, name)), tell
     )
-    space = space.knowing(encoders)
+    space = space.knowing(encoders, corpus.as_format_1)
     listed = [(recipe.settings(), encoders[recipe.encoder].revision) for recipe in space.listed()]
     count = int(folds.max()) + 1
     design = Design(
@@ -126,8 +126,13 @@ def encoder_notes(planner: Planner) -> list[str]:
                 notes.append(cut_note(cut, encoder.window(recipe, paired=False), name))
         if encoder.causal and "first" in (space.components("pooling") or ["first"]):
             notes.append(f"{name} is a decoder, so its last token is pooled in place of its first.")
-        if not encoder.splittable and set(space.values("tuned_layers")) - {"all"}:
-            notes.append(f"{name} cannot be split into a trunk and tuned layers, so it is fully fine-tuned.")
+        if name in space.unsplittable and set(space.values("tuned_layers")) - {"all"}:
+            why = (
+                "was not split in release 1"
+                if encoder.splittable
+                else "cannot be split into a trunk and tuned layers"
+            )
+            notes.append(f"{name} {why}, so it is fully fine-tuned.")
     return list(dict.fromkeys(notes))
 
 

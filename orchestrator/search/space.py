@@ -75,7 +75,7 @@ class Space:
     parameters: dict[str, tuple[Case, ...]]
     # Partial recipes that a search tries first.
     start: tuple[Settings, ...] = ()
-    # What a promotion changes in a recipe, from the cheapest to the dearest.
+    # What a promotion changes in a recipe, from the cheapest to the most expensive.
     promote: tuple[Settings, ...] = ()
     # If there are any, these are the only trials, and all of them vote.
     recipes: tuple[Settings, ...] = ()
@@ -85,7 +85,7 @@ class Space:
     multilingual: dict[str, str] = dataclasses.field(default_factory=dict)
     # Whether rows and encoders may be left out, and slow recipes passed over, to fit the time budget.
     fit_budget: bool = False
-    # By --model, and so never left out or replaced.
+    # By --model, and so never replaced, or left out for being slow.
     encoders_given: bool = False
     # Encoders that have no trunk to freeze.
     unsplittable: frozenset[str] = frozenset()
@@ -125,11 +125,14 @@ class Space:
         cases = (Case("prefix", {}, Choice((prefix,))),)
         return replace(self, parameters={**self.parameters, "prefix": cases}, recipes=recipes)
 
-    def knowing(self, encoders: Mapping[str, Encoder]) -> "Space":
-        """So that it draws nothing that these encoders cannot do."""
+    def knowing(self, encoders: Mapping[str, Encoder], as_format_1: bool = False) -> "Space":
+        """So that it draws nothing that these encoders cannot do, or could not in a sweep of release 1."""
+        splittable = {
+            name for name, each in encoders.items() if (each.is_bert if as_format_1 else each.splittable)
+        }
         return replace(
             self,
-            unsplittable=frozenset(name for name, each in encoders.items() if not each.splittable),
+            unsplittable=frozenset(encoders.keys() - splittable),
             decoders=frozenset(name for name, each in encoders.items() if each.causal),
         )
 

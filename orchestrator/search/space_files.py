@@ -4,7 +4,7 @@ from inspect import Parameter
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_type_hints
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError
 
 from orchestrator import plugins
 from orchestrator.errors import UserError, suggest
@@ -81,7 +81,7 @@ def load_space(name_or_path: str, encoders: list[str]) -> Space:
             file.description,
             parameters,
             start=tuple(each for given in file.start for each in reader.starts(given, parameters)),
-            promote=tuple(map(reader.rung, file.promote)),
+            promote=tuple(map(reader.promotion, file.promote)),
             recipes=tuple(reader.settings(given, "recipes") for given in file.recipes),
             single_split=file.split == "single",
             threshold=file.threshold,
@@ -124,7 +124,10 @@ class _Reader:
         self._pinned: dict[tuple[str, str], str] = {}
         # For each parameter, the field and name of each component that declares it.
         self._declared: dict[str, dict[tuple[str, str], Parameter]] = {}
-        for field in COMPONENTS:
+        written = [
+            each for key in ("parameters", "promote", "recipes") for each in _listed(getattr(file, key))
+        ]
+        for field, built_in in COMPONENTS.items():
             named = [
                 self._component(field, name, f"{key}.{field}")
                 for key in ("parameters", "promote", "recipes")
@@ -134,13 +137,11 @@ class _Reader:
                 if isinstance(name, str) and name
             ]
             for name in named:
-                self._declare(field, name)
-        # A key of a built-in component is allowed, to no effect, where the space does not use that one.
-        used = set(self._declared)
-        for field, built_in in COMPONENTS.items():
-            for name in built_in:
-                for key in declared(field, name).keys() - used:
-                    self._declared[key] = {(field, name): declared(field, name)[key]}
+                self._declare(field, name, {key for each in written for key in each})
+            # An unused built-in's key is allowed, to no effect, unless a plug-in might be meant to get it.
+            for name in () if any(map(plugins.is_plugin, named)) else built_in:
+                for key, parameter in declared(field, name).items():
+                    self._declared.setdefault(key, {(field, name): parameter})
         self._keys = tuple(key for field in FIELDS for key in (field, *self._declared_by(field)))
 
     def cases(self, field: str, given: Any) -> tuple[Case, ...]:
@@ -165,7 +166,7 @@ class _Reader:
         repeats = _checked(Annotated[int, Field(ge=1, le=1000)], given.get("repeat", 1), "start.repeat")
         return [settings] * repeats
 
-    def rung(self, given: dict[str, Any]) -> Settings:
+    def promotion(self, given: dict[str, Any]) -> Settings:
         for field in given.keys() & {"encoder", "only"}:
             raise _MistakeError(f"promote.{field}", "a promoted recipe keeps its own. Remove it.")
         return self.settings(given, "promote")
@@ -186,9 +187,13 @@ class _Reader:
                 raise _MistakeError(place, str(error)) from None
         return self._pinned[field, name]
 
-    def _declare(self, field: str, name: str) -> None:
-        place = plugins.unpinned(name)
-        for key, parameter in plugins.parameters_of(plugins.find(name, COMPONENTS[field])).items():
+    def _declare(self, field: str, name: str, written: set[str]) -> None:
+        """`written` are the keys that the file has."""
+        place, found = plugins.unpinned(name), plugins.find(name, COMPONENTS[field])
+        parameters = plugins.parameters_of(found)
+        for key in sorted(written & plugins.signature_of(found).keys() - parameters.keys()):
+            raise _MistakeError(place, f"it would never get `{key}`. Put that after a `*` in its signature.")
+        for key, parameter in parameters.items():
             if key == "dropout":
                 continue
             if key in (*FIELDS, "repeat"):
@@ -280,6 +285,10 @@ def _encoder_name(name: str) -> str:
 def _checked(kind: Any, given: Any, place: str) -> Any:
     try:
         return TypeAdapter(kind).validate_python(given)
+    except PydanticUserError:
+        raise _MistakeError(
+            place, "a space can set numbers, strings and booleans. Annotate it as one."
+        ) from None
     except ValidationError as error:
         raise _MistakeError(place, f"{given!r} is not allowed. {error.errors()[0]['msg']}.") from None
 

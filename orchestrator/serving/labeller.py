@@ -13,6 +13,7 @@ from orchestrator.corpus.io.headers import column_key
 from orchestrator.corpus.io.values import field
 from orchestrator.errors import UserError, counted
 from orchestrator.models.tokenization import Window, WindowTokenizer
+from orchestrator.rows import COLUMN_BREAK
 from orchestrator.targets import Targets
 from orchestrator.voting.hierarchy import excluded_rows
 from orchestrator.voting.votes import Vote, gate
@@ -75,7 +76,7 @@ class Labeller(ABC):
 
     @abstractmethod
     def vote(self, texts: Sequence[str], advance: Callable[[int], None] = lambda _: None) -> Vote:
-        """`advance` hears how many more texts are done."""
+        """`advance` is called with how many more texts are done."""
 
     def predict(
         self, texts: Iterable[str | Sequence[str]] | pd.DataFrame, ungated: bool = False
@@ -100,7 +101,7 @@ class Labeller(ABC):
         columns, steps = self.manifest.text_columns, self.manifest.cleaning
         if isinstance(item, str) and not is_paired(steps):
             return item
-        cells = item.split("\n") if isinstance(item, str) else item
+        cells = item.split(COLUMN_BREAK) if isinstance(item, str) else item
         if not isinstance(cells, list | tuple) or not all(isinstance(cell, str) for cell in cells):
             raise UserError(f"Item {place} is {item!r}, not a text. Give an empty string for a missing one.")
         if len(cells) != len(columns):

@@ -18,6 +18,7 @@ from orchestrator.exporting.ensemble import ExportedEnsemble, open_session
 from orchestrator.exporting.graph import Graph, Int8
 from orchestrator.exporting.writing import write_export
 from orchestrator.recipe import Recipe
+from orchestrator.rows import pair_texts
 from orchestrator.serving.ensemble import Ensemble
 from tests.serving.ensembles import PAIRS, TEXTS, write_ensemble
 
@@ -191,6 +192,6 @@ def test_pairs_are_read_alike_by_the_ensemble_and_its_export(tmp_path, tiny):
     assert expected["aim"].nunique() == 3
     frame = pd.DataFrame(PAIRS, columns=["a", "b"])[["b", "a"]]
     pd.testing.assert_frame_equal(export.predict(frame), expected)
-    pd.testing.assert_frame_equal(original.predict(["\n".join(PAIRS[0])]), expected[:1])
+    pd.testing.assert_frame_equal(original.predict([pair_texts(PAIRS[0])]), expected[:1])
     with pytest.raises(UserError, match="Item 0 has 1 text, and the model reads a, b"):
-        original.predict(["one text alone"])
+        original.predict(["one text,\nin two lines"])

@@ -18,6 +18,7 @@ from safetensors.torch import load_file, save_file
 from orchestrator.errors import UserError
 from orchestrator.models.backbones import backbone_of
 from orchestrator.models.fetching import UnavailableError, fetch_encoder
+from orchestrator.search.space_files import load_space
 from orchestrator.storage.files import read_json, write_json
 from tests.sweeping import plan
 from tests.tiny_encoders import write_encoder
@@ -201,6 +202,30 @@ def test_a_checkpoint_that_would_load_in_part_is_refused(tmp_path, change, words
     assert not (tmp_path / "fetched").exists()
 
 
+def test_a_pickle_is_not_loaded_whatever_names_it(tmp_path):
+    source = Path(rewritten(tmp_path / "source", dict, transformers_weights="adapter_model.bin"))
+    weights = load_file(source / WEIGHTS)
+    torch.save(weights, source / "adapter_model.bin")
+    (source / WEIGHTS).unlink()
+    with pytest.raises(UserError, match="pickle"):
+        fetch_encoder(str(source), tmp_path / "fetched")
+    index = {"metadata": {}, "weight_map": dict.fromkeys(weights, "adapter_model.bin")}
+    write_json(source / f"{WEIGHTS}.index.json", index)
+    with pytest.raises(UserError, match="pickle"):
+        fetch_encoder(str(source), tmp_path / "fetched")
+
+
+def test_a_quantized_model_is_refused(tmp_path):
+    source = rewritten(tmp_path / "source", dict, quantization_config={"quant_method": "fp8"})
+    with pytest.raises(UserError, match="quantized"):
+        fetch_encoder(source, tmp_path / "fetched")
+
+
+def test_a_mistyped_name_is_an_error_even_beside_another_encoder(hub, tiny, made_up_data, tmp_path):
+    with pytest.raises(UserError, match="no such folder, or public model"):
+        plan(tmp_path, "pcl_sub1", made_up_data, {"encoder": [tiny["bert"], "owner/modle"]})
+
+
 def test_a_missing_pooler_is_no_fault(tmp_path):
     source = rewritten(tmp_path / "source", lambda all: {k: v for k, v in all.items() if "pooler" not in k})
     assert fetch_encoder(source, tmp_path / "fetched").splittable
@@ -223,6 +248,10 @@ def test_an_encoder_that_release_1_could_not_split_is_looked_at_again(tiny, tmp_
     kept = {key: getattr(first, key) for key in ("name", "revision", "layers", "width", "token_limit")}
     write_json(first.folder / "encoder.json", kept | {"splittable": False})
     assert fetch_encoder(tiny["deberta"], first.folder) == first and first.splittable
+    # A sweep that release 1 began goes on with recipes like those that it has.
+    space = load_space("table", [first.name])
+    layers = [space.knowing({first.name: first}, old).first_recipe({}).tuned_layers for old in (False, True)]
+    assert layers == [0, "all"]
 
 
 def test_offline_a_model_published_as_a_pickle_loads_from_its_cached_conversion(tmp_path, tiny, monkeypatch):

@@ -24,13 +24,15 @@ from orchestrator.voting.selection import Rule
 from tests.sweeping import LEARNS, plan, run_trials, write_space
 
 CODE = """
+from __future__ import annotations
+
 import torch
 from torch import nn
 
 from beside import SCALE
 
 
-def scaled(batch, *, alpha=3.0, gamma: float = 0.5, kind="soft"):
+def scaled(batch: NotImported, *, alpha=3.0, gamma: float = 0.5, kind: NotImported = "soft"):
     terms = nn.functional.binary_cross_entropy_with_logits(batch.logits, batch.labels, reduction="none")
     return SCALE * alpha * terms
 
@@ -185,7 +187,11 @@ def test_an_edit_makes_a_new_recipe_and_a_loss_needs_no_trust(tmp_path, tiny, ma
         ({"loss": "mine.py:f"}, "", "write mine:f"),
         ({"loss": "mine:g"}, "def f(batch): ...", "no function or class 'g'. Choose from: f"),
         ({"loss": "mine:f"}, "x = 1\nimport nowhere", r"No module named 'nowhere' \(mine.py, line 2\)\.$"),
-        ({"loss": "mine:f", "power": 2}, "def f(batch, power=1): ...", r"unknown key 'power'.*after a `\*`"),
+        ({"loss": "mine:f", "gamma": 2}, "def f(batch, **all): ...", r"unknown key 'gamma'.*after a `\*`"),
+        ({"loss": ["focal", "mine:f"], "gamma": 2}, "def f(batch, gamma=1): ...", "would never get `gamma`"),
+        ({"loss": "mine:f"}, "def f(batch):\n    import beside", "line 2: move this import to the top"),
+        ({"loss": "mine:f"}, "open(__file__.replace('mine', 'beside')).close()", "Only code is copied"),
+        ({"loss": "mine:f", "w": 1}, "import torch\ndef f(b, *, w: torch.Tensor = None): ...", "Annotate it"),
         ({"loss": "mine:f", "power": "x"}, "def f(batch, *, power=1.0): ...", "valid number"),
         ({"loss": "mine:f"}, "def f(batch, *, epochs=1): ...", "name of a recipe's field"),
         ({"loss": "mine:f"}, "def f(batch, *, power): ...", "missing 1 required keyword-only argument"),

@@ -54,10 +54,10 @@ def _value(metric: Any, shown: str, key: str, written: Any, where: str) -> Any:
         return adapter.dump_python(adapter.validate_python(written), mode="json")
     except ValidationError as error:
         raise UserError(f"{where}.{key}: {error.errors()[0]['msg']}, but it is {written!r}.") from None
-    except (NameError, PydanticUserError):
+    except PydanticUserError:
         raise UserError(
-            f"{where}.{key}: the annotations of {shown} cannot be read. Import what they name, and give a "
-            "parameter a plain type, such as float or list[list[float]]."
+            f"{where}.{key}: {shown} gives it a type that a task file cannot hold. Annotate it with a plain "
+            "one, such as float or list[list[float]]."
         ) from None
 
 
