@@ -27,7 +27,7 @@ BUCKETS = 2**22
 _WORDS = HashingVectorizer(
     ngram_range=(1, 2), n_features=BUCKETS, alternate_sign=False, norm=None, dtype=np.float32
 )
-_PIECES = HashingVectorizer(
+_CHARACTERS = HashingVectorizer(
     analyzer="char_wb",
     ngram_range=(1, 5),
     n_features=BUCKETS,
@@ -52,10 +52,10 @@ MOST_WEIGHTS = 8_000_000
 
 @dataclass(frozen=True)
 class Vocabulary:
-    # In rising order. Words hash to below BUCKETS, and pieces of words to above.
+    # In rising order. Words hash to below BUCKETS, and character n-grams to above.
     buckets: NDArray[np.int32]
     idf: NDArray[np.float32]
-    # How many characters of a text are cut into pieces.
+    # How many characters of a text give character n-grams.
     reach: int
 
     @classmethod
@@ -85,7 +85,7 @@ class Vocabulary:
     def _weighted(self, counts: Sparse) -> Sparse:
         kept = counts[:, self.buckets]
         kept.data = (1 + np.log(kept.data)) * self.idf[kept.indices]
-        # Words and pieces each get half of a row's length, though pieces are far more.
+        # Word and character n-grams each get half of a row's norm, though the latter are far more.
         words = int(np.searchsorted(self.buckets, BUCKETS))
         halves = [normalize(half) if half.nnz else half for half in (kept[:, :words], kept[:, words:])]
         return sparse.hstack(halves, format="csr", dtype=np.float32) * np.float32(0.5**0.5)
@@ -100,12 +100,12 @@ def _reach(lengths: NDArray[np.int64]) -> int:
 
 def _counts(texts: Sequence[str], reach: int) -> Sparse:
     starts = [text[:reach] for text in texts]
-    pieces = sparse.csr_matrix((len(texts), BUCKETS), dtype=np.float32)
+    characters = sparse.csr_matrix((len(texts), BUCKETS), dtype=np.float32)
     if any(map(str.strip, starts)):
-        # No piece spans two words, so each different word is cut once, which is several times quicker.
+        # No character n-gram spans two words, so each different word is cut once, which is several times quicker.
         words = CountVectorizer(tokenizer=str.split, token_pattern=None, dtype=np.float32)
-        pieces = words.fit_transform(starts) @ _PIECES.transform(words.get_feature_names_out())
-    return sparse.hstack([_WORDS.transform(texts), pieces], format="csr")
+        characters = words.fit_transform(starts) @ _CHARACTERS.transform(words.get_feature_names_out())
+    return sparse.hstack([_WORDS.transform(texts), characters], format="csr")
 
 
 @dataclass(frozen=True)

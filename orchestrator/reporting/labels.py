@@ -6,6 +6,7 @@ import numpy as np
 
 from orchestrator.ensembling.choice import MemberChoice
 from orchestrator.reporting.evidence import Evidence
+from orchestrator.rows import COLUMN_BREAK
 from orchestrator.storage.sweeps import Sweep
 from orchestrator.targets import Target, Targets
 from orchestrator.voting.diagnostics import Dispute, disputes
@@ -117,4 +118,5 @@ def _mix_ups(outcome: Outcomes) -> list[MixUp]:
 
 
 def _clipped(text: str) -> str:
+    text = text.replace(COLUMN_BREAK, "\n")
     return text if len(text) <= MOST_CHARACTERS else text[:MOST_CHARACTERS] + "…"

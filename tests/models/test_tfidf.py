@@ -53,7 +53,7 @@ def test_thinning_a_large_table_keeps_the_rare_class():
     assert given[0, 0] < 0.5 < given[1, 0]
 
 
-def test_a_large_table_is_cut_into_pieces_at_the_start_of_each_text(monkeypatch):
+def test_a_large_table_gives_character_ngrams_from_the_start_of_each_text(monkeypatch):
     monkeypatch.setattr(tfidf, "MOST_CHARACTERS", 1000)
     assert 75 < Vocabulary.fit(["word " * 100] * 10, 1000)[0].reach <= 100
     vocabulary, features = Vocabulary.fit(["word " * 100] * 100, 1000)
