@@ -102,7 +102,7 @@ def _counts(texts: Sequence[str], reach: int) -> Sparse:
     starts = [text[:reach] for text in texts]
     characters = sparse.csr_matrix((len(texts), BUCKETS), dtype=np.float32)
     if any(map(str.strip, starts)):
-        # No character n-gram spans two words, so each different word is cut once, which is several times quicker.
+        # No character n-gram spans two words, so each different word is cut once, which is far quicker.
         words = CountVectorizer(tokenizer=str.split, token_pattern=None, dtype=np.float32)
         characters = words.fit_transform(starts) @ _CHARACTERS.transform(words.get_feature_names_out())
     return sparse.hstack([_WORDS.transform(texts), characters], format="csr")
