@@ -72,6 +72,13 @@ def with_database(empty_database):
 
 
 @pytest.fixture
+def without_pictures(monkeypatch):
+    """Rendering them is much of an `ensemble`'s time, and the reporting tests look at them."""
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+    monkeypatch.setattr("orchestrator.reporting.plots.plots", lambda _: [])
+
+
+@pytest.fixture
 def planned(tmp_path, tiny, made_up_data):
     """Plans a listed system of one recipe on two folds, under these limits."""
     from orchestrator.storage.workspace import Workspace

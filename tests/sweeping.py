@@ -2,8 +2,11 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import torch
 import yaml
@@ -13,6 +16,7 @@ from orchestrator.corpus.load import load_corpus
 from orchestrator.execution.backends import LocalRay
 from orchestrator.execution.runner import run_job
 from orchestrator.search import preparation
+from orchestrator.search.preparation import encoder_notes
 from orchestrator.search.resources import ResourceRequest
 from orchestrator.search.scoring import with_next_fold
 from orchestrator.search.space_files import load_space
@@ -50,6 +54,14 @@ def plan_space(root, task, data, space, trials=None, folds=5, seed=0, weak=None)
         corpus.name, LastCall(planner.sweep.folder.name, task, str(data), weak, corpus.text_columns[0], 0)
     )
     return planner
+
+
+def with_cache(root, encoder, data):
+    """Gives a workspace the encoder and PCL's tokens, so that a sweep in it need not import transformers."""
+    with tempfile.TemporaryDirectory() as scratch:
+        encoder_notes(plan(Path(scratch), "pcl_sub1", data, {"encoder": encoder}))
+        shutil.copytree(Path(scratch, "runs", "cache"), root / "cache")
+    return root
 
 
 def do(jobs):

@@ -14,7 +14,7 @@ import pytest
 from benchmarks.loopback_cluster import LoopbackCluster
 from orchestrator.storage.workspace import Workspace
 from tests.commands.watching import PATIENCE, Watched, folds_in
-from tests.sweeping import LEARNS, command, command_line, json_of, write_space
+from tests.sweeping import LEARNS, command, command_line, json_of, with_cache, write_space
 
 PRIVATE_MOUNTS = ["unshare", "--map-root-user", "--mount"]
 JOB_QUEUE = "ray::JobQueue"
@@ -51,6 +51,7 @@ def hiding(workspace):
 def run(tmp_path_factory, tiny, made_up_data, with_database):
     folder = tmp_path_factory.mktemp("cluster")
     workspace, seen = with_database(folder / "runs"), SimpleNamespace(refusal=None)
+    with_cache(workspace, tiny["bert"], made_up_data)
     arguments = [*arguments_for(folder, tiny["bert"], made_up_data), "--gpus-per-worker", 0.5]
 
     def worked(node):

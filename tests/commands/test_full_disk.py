@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.sweeping import LEARNS, ONE_CORE, command_line, write_space
+from tests.sweeping import LEARNS, ONE_CORE, command_line, with_cache, write_space
 
 # The filler takes all the room once the first fold is stored.
 SCRIPT = """
@@ -42,7 +42,7 @@ def test_the_sweep_stops_with_a_message_and_fails_no_trial(tmp_path, tiny, made_
     if sys.platform != "linux" or subprocess.run([*private, "true"], capture_output=True).returncode:
         pytest.skip("this user may not mount a small file system")
     (tmp_path / "disk").mkdir()
-    with_database(tmp_path / "runs")
+    with_cache(with_database(tmp_path / "runs"), tiny["bert"], made_up_data)
     # Folds long enough that the worker is the first to find the disk full.
     space = write_space(tmp_path, LEARNS | {"encoder": tiny["bert"], "rows_per_epoch": 1600})
     commands = {

@@ -12,7 +12,6 @@ from orchestrator.search.space_files import load_space
 from orchestrator.serving.manifest import Manifest
 from orchestrator.storage.workspace import Workspace
 from tests.corpus.layouts import PCL_TEST_ROWS
-from tests.sweeping import ONE_CORE, command
 
 # Space to task, encoder, members, and models for each member.
 SYSTEMS = {
@@ -35,9 +34,6 @@ SCORED = {
 }
 WEAK = {"ntu_mtl": "paper", "ntu_hmtl": "balanced"}
 
-# Starting Ray is most of a sweep's cost, so the others' jobs are done in this process.
-THROUGH_RAY = "lastresort_sep"
-
 
 @pytest.fixture(scope="module")
 def shared(tmp_path_factory):
@@ -45,7 +41,7 @@ def shared(tmp_path_factory):
 
 
 @pytest.fixture
-def built(shared, tiny, made_up_data, with_database, here, without_ray):
+def built(shared, tiny, made_up_data, with_database, here, without_ray, without_pictures):
     """Given a space, the workspace that it was swept in and what `ensemble` printed."""
 
     def build(space):
@@ -54,7 +50,7 @@ def built(shared, tiny, made_up_data, with_database, here, without_ray):
             workspace = with_database(shared.root / ("both" if "_ens" in space else space))
             line = ["sweep", task, "--space", space, "--model", tiny[encoder], "--data", made_up_data]
             line += ["--workspace", workspace, *(["--weak", WEAK[space]] if space in WEAK else [])]
-            swept = command(*line, env=ONE_CORE) if space == THROUGH_RAY else here(*line)
+            swept = here(*line)
             assert ("Weak subtask_c: IND" in swept.stdout) == (space in WEAK)
             assert "Traceback" not in swept.stdout + swept.stderr
             printed = here("ensemble", task, "--json", "--workspace", workspace).stdout

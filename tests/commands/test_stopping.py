@@ -12,7 +12,7 @@ import psutil
 from orchestrator.storage.workspace import Workspace
 from orchestrator.tracking.store import tracking_uri
 from tests.commands.watching import Watched, folds_in
-from tests.sweeping import LEARNS, ONE_CORE, command, do, plan, run_trials, write_space
+from tests.sweeping import LEARNS, ONE_CORE, command, do, plan, run_trials, with_cache, write_space
 from tests.tracking.servers import assert_complete_record
 
 
@@ -23,6 +23,7 @@ def as_in_a_terminal():
 
 
 def arguments_for(folder, data, parameters, **others):
+    with_cache(folder, parameters["encoder"], data)
     return (
         "pcl_sub1",
         "--space",

@@ -19,6 +19,7 @@ from orchestrator.corpus.load import load_corpus
 from orchestrator.corpus.profile import label_counts, target_lines
 from orchestrator.corpus.task import task_file_text
 from orchestrator.errors import UserError
+from orchestrator.rows import pair_texts
 from tests.corpus.layouts import write_lines
 
 NAN = np.nan
@@ -65,7 +66,8 @@ def test_several_texts_and_targets_on_partly_labelled_rows():
     ]
     corpus = load(rows, "--text subject --text body --label queue --label urgent --id key")
     assert (corpus.name, corpus.text_columns) == ("t", ("subject", "body"))
-    assert (corpus.train.ids, corpus.train.texts) == (("007", "008", "009"), ("Hi\nlate", "broken", "Bill"))
+    texts = tuple(map(pair_texts, [("Hi", "late"), ("", "broken"), ("Bill", "")]))
+    assert (corpus.train.ids, corpus.train.texts) == (("007", "008", "009"), texts)
     assert_array_equal(corpus.train.labels, [[0, 1, 0, 0], [0, 0, 1, NAN], [1, 0, 0, 1]])
     assert target_lines(corpus.targets) == [
         "queue: multi-class, 3 classes (pay, post, repair), scored by macro-F1.",

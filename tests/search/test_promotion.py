@@ -1,4 +1,6 @@
+import shutil
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -17,20 +19,26 @@ from tests.sweeping import plan, run_trials, write_space
 STEPS = [{"tuned_layers": 1, "epochs": 40}, {"tuned_layers": 2, "epochs": 400}]
 
 
+def heads_in(folder, encoder, data, trials=None, promote=STEPS, changed=None, **others):
+    heads = {"encoder": encoder, "tuned_layers": 0, "trunk_share": 0.34, "pooling": "mean", "epochs": 4}
+    heads["learning_rate"] = {"low": 0.01, "high": 0.03}
+    return plan(folder, "pcl_sub1", data, heads | (changed or {}), trials, promote=promote, **others)
+
+
+@pytest.fixture(scope="module")
+def three_heads(tmp_path_factory, tiny, made_up_data):
+    folder = tmp_path_factory.mktemp("settled")
+    run_trials(heads_in(folder, tiny["bert"], made_up_data, 3))
+    return folder
+
+
 @pytest.fixture
-def settled(tmp_path, tiny, made_up_data, monkeypatch):
+def settled(three_heads, tmp_path, tiny, made_up_data, monkeypatch):
     """Plans a sweep of heads that has had its settling trials."""
     monkeypatch.setattr(promotion, "SETTLING_TRIALS", 3)
     monkeypatch.setattr(promotion, "SETTLING_SHARE", 0)
-    heads = {"encoder": tiny["bert"], "tuned_layers": 0, "trunk_share": 0.34, "pooling": "mean", "epochs": 4}
-    heads["learning_rate"] = {"low": 0.01, "high": 0.03}
-
-    def planned(trials=None, promote=STEPS, changed=None, **others):
-        drawn = heads | (changed or {})
-        return plan(tmp_path, "pcl_sub1", made_up_data, drawn, trials, promote=promote, **others)
-
-    run_trials(planned(3))
-    return planned
+    shutil.copytree(three_heads, tmp_path, dirs_exist_ok=True)
+    return partial(heads_in, tmp_path, tiny["bert"], made_up_data)
 
 
 def seconds_of(planner, step):

@@ -120,10 +120,7 @@ def whole(tmp_path_factory, tiny, with_database):
 
 
 @pytest.fixture
-def stored(whole, monkeypatch):
-    # Rendering the pictures reads no stored file, and is much of each `ensemble`'s time.
-    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
-    monkeypatch.setattr("orchestrator.reporting.plots.plots", lambda _: [])
+def stored(whole, without_pictures):
     shutil.rmtree(whole.home)
     subprocess.run(["cp", "-a", whole.home.with_name("copy"), whole.home], check=True)
     return whole
