@@ -31,6 +31,7 @@ def parser() -> Parser:
         "--text", action="append", default=[], metavar="COLUMN", help="their text column; repeats"
     )
     parser.add_argument("--model", metavar="ID", help="the student's encoder (default: MiniLM)")
+    parser.add_argument("--prefix", metavar="TEXT", help="default: that of a member with the same encoder")
     parser.add_argument("--epochs", type=at_least(1), metavar="N", help="default: 2")
     parser.add_trust()
     parser.add_json()
@@ -101,7 +102,9 @@ def _distill(
 
     sweep = teachers_sweep(workspace, teacher)
     texts, left_out = unlabelled_texts(files, sweep)
-    recipe, encoder, about_language = choose_student(workspace, sweep, arguments.model)
+    recipe, encoder, about_language = choose_student(
+        workspace, sweep, manifest, arguments.model, arguments.prefix
+    )
     output.say(*(note for file in files for note in file.notes), *left_out, *about_language)
     if not manifest.members:
         output.say("This ensemble is of TF-IDF alone, which is likely to be faster than any student.")

@@ -113,7 +113,8 @@ def _build(arguments: Namespace, workspace: "Workspace", sweep: "Sweep", call: "
         raise SweepError(
             f"The ensemble is saved, but not registered as {arguments.register!r}: MLflow failed."
         )
-    following = command_line("predict", arguments.workspace, sweep.task, "FILE", "-o", "OUT.csv")
+    trust = ["--trust-code"] * bool(ensemble.manifest.code)
+    following = command_line("predict", arguments.workspace, sweep.task, "FILE", "-o", "OUT.csv", *trust)
     print_next_step(output, result, following)
     if arguments.json:
         print_json({**result.to_json(), "report": str(report), "mlflow_model": model})

@@ -60,7 +60,9 @@ def main(arguments: Namespace) -> None:
 
     with staged(arguments.output, check_output) as temporary:
         write_export(folder, temporary, precision, arguments.trust_code)
-        with output.bar("Labelling with the export, then the original", 2 * len(sample.texts)) as advance:
+        with output.bar(
+            "Labelling each text twice, with the export and the original", 2 * len(sample.texts)
+        ) as advance:
             comparison = compare(folder, temporary, sample.texts, advance, arguments.trust_code)
     _print_comparison(output, comparison, sample, precision)
     following = command_line("predict", arguments.workspace, str(arguments.output), "FILE", "-o", "OUT.csv")

@@ -87,9 +87,10 @@ def find(name: str, built_in: Mapping[str, Any]) -> Any:
 
 def parameters_of(plugin: Callable[..., Any]) -> dict[str, inspect.Parameter]:
     """What a plug-in declares: its keyword-only parameters."""
+    function: Any = plugin
     scope = getattr(
-        inspect.unwrap(plugin.__init__ if isinstance(plugin, type) else plugin), "__globals__", {}
-    )  # type: ignore[misc]
+        inspect.unwrap(function.__init__ if inspect.isclass(plugin) else function), "__globals__", {}
+    )
     return {
         name: _evaluated(each, scope)
         for name, each in signature_of(plugin).items()
@@ -139,7 +140,10 @@ def _parsed(name: str) -> re.Match[str]:
     if NAME.fullmatch(name) and ".py:" in name:
         raise UserError(f"{name!r} names a file, not its module: write {name.replace('.py:', ':')}.")
     if (match := NAME.fullmatch(name)) is None:
-        raise UserError(f"{name!r} is not module:object. For `dice` in losses.py, write losses:dice.")
+        raise UserError(
+            f"{name!r} is not module:object. For `dice` in my_losses.py, write my_losses:dice. "
+            "A module's name has letters, digits and _ alone."
+        )
     return match
 
 
@@ -199,7 +203,8 @@ def _check_imports(sources: Sources, folder: Path) -> None:
             tops = {name.partition(".")[0] for name in names} - {__package__, *sys.modules}
             if getattr(node, "level", 0) or any(_holds(folder, top) for top in tops):
                 raise UserError(
-                    f"{folder / path}, line {node.lineno}: move this import to the top of the file."
+                    f"{folder / path}, line {node.lineno}: move this import to the top of the file, so that "
+                    "workers get a copy of what it imports."
                 )
 
 

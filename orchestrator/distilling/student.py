@@ -62,13 +62,15 @@ class Student:
 
 
 def choose_student(
-    workspace: Workspace, sweep: Sweep, model: str | None
+    workspace: Workspace, sweep: Sweep, teacher: Manifest, model: str | None, prefix: str | None
 ) -> tuple[Recipe, Encoder, list[str]]:
     space = load_space(SPACE, [model] if model else [])
     space, notes = in_language_of(workspace, space, sweep.train, sweep.cleaning)
     [name] = space.values("encoder")
     encoder = fetch_encoder(name, encoder_source(workspace, name))
-    return space.knowing({name: encoder}).first_recipe({}), encoder, notes
+    taught_with = (saved.recipe.prefix for saved in teacher.members if saved.recipe.encoder == name)
+    recipe = space.knowing({name: encoder}).first_recipe({})
+    return replace(recipe, prefix=next(taught_with, None) if prefix is None else prefix), encoder, notes
 
 
 def train_student(
@@ -125,6 +127,8 @@ def pipeline_notes(student: Student, teacher: Manifest) -> list[str]:
         notes.append(f"Give a pipeline {columns[0]} as `text`, and {columns[1]} as `text_pair`.")
     elif len(columns) > 1:
         notes.append(f"Give a pipeline these columns, a line each: {', '.join(columns)}.")
+    if student.recipe.prefix:
+        notes.append(f"Put {student.recipe.prefix!r} before each text that you give a pipeline.")
     if student.cut and student.recipe.truncation != "head":
         notes.append("A pipeline reads only the start of a long text, and may label it otherwise.")
     return notes
@@ -150,6 +154,10 @@ def save_for_transformers(folder: Path, student: Student, targets: Targets) -> N
     model.save_pretrained(folder)
     tokenizer = student.encoder.load_tokenizer()
     tokenizer.model_max_length = student.encoder.window(student.recipe, paired=False).max_tokens
+    if config.type_vocab_size > 1:
+        # Not every tokenizer's class gives a pair's segments unless it is told to.
+        names = ["input_ids", "token_type_ids", "attention_mask"]
+        tokenizer.model_input_names = tokenizer.init_kwargs["model_input_names"] = names
     tokenizer.save_pretrained(folder)
 
 

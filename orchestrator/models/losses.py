@@ -1,7 +1,8 @@
 """Losses for every kind of target.
 
-A loss is a function of a `LossInput`. It returns a value for each row and column, or for each row of a
-multi-class target, and the labelled ones are averaged. One that needs the whole batch returns a scalar.
+A loss is a function of a `LossInput`, or a class whose instances are. It returns a value for each row and
+column, or for each row of a multi-class target, and the labelled ones are averaged. One that needs the whole
+batch returns a scalar.
 """
 
 from collections.abc import Callable
@@ -126,6 +127,8 @@ class MeanLoss:
         )
         decisions = known[:, :1] if self._exclusive else known
         counted = decisions[micro_batch]
+        if not isinstance(values, Tensor):
+            raise ValueError(f"a loss must return a tensor, and this gave a {type(values).__name__}")
         if values.ndim == 0:
             values = values.expand(counted.shape)
         elif values.shape == (len(own),) and counted.shape[1] == 1:

@@ -8,8 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from orchestrator import plugins
-from orchestrator.errors import UserError
 from orchestrator.models.backbones import backbone_of
 from orchestrator.models.batch import Batch
 from orchestrator.models.components import component, tower_count
@@ -18,9 +16,6 @@ from orchestrator.models.losses import MeanLoss
 from orchestrator.models.outputs import outputs_of
 from orchestrator.recipe import Recipe
 from orchestrator.targets import Targets
-
-# Of the made-up batch that plug-ins are tried on. Its width is a real one, which any count of heads divides.
-TRIED_ROWS, TRIED_TOKENS, TRIED_WIDTH = 6, 5, 384
 
 
 class Network(nn.Module):
@@ -52,7 +47,10 @@ class Network(nn.Module):
 
     def losses(self, recipe: Recipe, training_labels: Tensor, device: torch.device) -> list[MeanLoss]:
         """One for each output."""
-        loss = component(recipe, "loss")
+        bound = component(recipe, "loss")
+        loss = bound() if isinstance(bound.func, type) else bound
+        if isinstance(loss, nn.Module) and any(each.requires_grad for each in loss.to(device).parameters()):
+            raise ValueError("a loss's own weights would not be trained. Keep them in a head")
         return [
             MeanLoss(loss, training_labels[:, output.columns], output.target.kind == "multiclass", device)
             for output in self.outputs
@@ -72,10 +70,8 @@ class Network(nn.Module):
         self.eval()
         pooled = self.pool(torch.zeros(2, 3, width), torch.ones(2, 3, dtype=torch.bool))
         self.train()
-        if pooled.ndim != 2 or len(pooled) != 2:
-            raise ValueError(
-                f"the pooling gave the shape {tuple(pooled.shape)}, not a vector for each of 2 rows"
-            )
+        if not isinstance(pooled, Tensor) or pooled.ndim != 2 or len(pooled) != 2:
+            raise ValueError("a pooling must return one tensor, with a vector for each row")
         return pooled.shape[1]
 
 
@@ -93,49 +89,3 @@ def _tower(recipe: Recipe, encoder: Encoder, blank: bool) -> nn.Module:
     if split.frozen:
         return backbone.upper(split.frozen, split.tuned, split.first_token_only, blank)
     return backbone.whole(split.first_token_only, blank)
-
-
-class _NoLayers(nn.Module):
-    def forward(self, batch: Batch) -> Tensor:
-        return batch.inputs
-
-
-def try_out(recipe: Recipe, targets: Targets) -> None:
-    """One step on made-up states, so that a mistake in a plug-in shows before any long work."""
-    try:
-        with torch.random.fork_rng(devices=[]):
-            _one_step(recipe, targets)
-    except UserError:
-        raise
-    except Exception as error:  # The user's code may raise anything.
-        names = " with ".join(map(plugins.unpinned, recipe.plugins))
-        raise UserError(f"{names} fails on a made-up batch: {plugins.describe_failure(error)}.") from error
-
-
-def _one_step(recipe: Recipe, targets: Targets) -> None:
-    torch.manual_seed(0)
-    network = Network(recipe, targets, _NoLayers(), TRIED_WIDTH)
-    states = torch.randn(TRIED_ROWS, TRIED_TOKENS, TRIED_WIDTH, requires_grad=True)
-    mask = torch.arange(TRIED_TOKENS) <= torch.arange(TRIED_ROWS)[:, None]
-    labels = torch.zeros(TRIED_ROWS, targets.width)
-    for target in targets:
-        chosen = torch.eye(len(target.labels))[torch.arange(TRIED_ROWS) % len(target.labels)]
-        labels[:, targets.columns(target)] = chosen[:, -target.width :]
-    logits, losses = network(Batch(states, mask)), network.losses(recipe, labels, torch.device("cpu"))
-    wanted = [(TRIED_ROWS, output.width) for output in network.outputs]
-    if (found := [tuple(each.shape) for each in logits]) != wanted:
-        raise ValueError(f"the head gave logits of the shapes {found}, not {wanted}")
-    parts = zip(losses, logits, network.outputs, strict=True)
-    total = torch.stack([loss(some, labels[:, output.columns]) for loss, some, output in parts]).sum()
-    [gradient] = torch.autograd.grad(total, states)
-    if not (total.isfinite() and gradient.isfinite().all()):
-        raise ValueError("the loss or its gradient is not finite")
-    with torch.no_grad():
-        network.eval()
-        alone, padded = (
-            network(Batch(states[1:2, :length], mask[1:2, :length])) for length in (2, TRIED_TOKENS)
-        )
-    if not all(torch.allclose(*pair, atol=1e-4) for pair in zip(alone, padded, strict=True)):
-        raise ValueError(
-            "a row's logits change with its padding or by chance, so its label would too. Use `mask`"
-        )

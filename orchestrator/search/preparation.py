@@ -6,8 +6,8 @@ from orchestrator import plugins
 from orchestrator.errors import UserError
 from orchestrator.models.components import COMPONENTS
 from orchestrator.models.fetching import fetch_encoder
-from orchestrator.models.network import try_out
 from orchestrator.models.outputs import outputs_of
+from orchestrator.models.plugin_checks import try_out
 from orchestrator.models.tokenization import cut_note
 from orchestrator.recipe import Recipe
 from orchestrator.rows import Corpus

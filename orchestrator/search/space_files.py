@@ -193,6 +193,15 @@ class _Reader:
         parameters = plugins.parameters_of(found)
         for key in sorted(written & plugins.signature_of(found).keys() - parameters.keys()):
             raise _MistakeError(place, f"it would never get `{key}`. Put that after a `*` in its signature.")
+        needed = [
+            each
+            for each in plugins.signature_of(found).values()
+            if each.kind is each.POSITIONAL_OR_KEYWORD and each.default is each.empty
+        ]
+        if field == "loss" and len(needed) > (not isinstance(found, type)):
+            raise _MistakeError(
+                place, "write a loss as `def loss(batch, *, option=1.0)`. See docs/extending.md."
+            )
         for key, parameter in parameters.items():
             if key == "dropout":
                 continue

@@ -101,9 +101,14 @@ class Labeller(ABC):
         columns, steps = self.manifest.text_columns, self.manifest.cleaning
         if isinstance(item, str) and not is_paired(steps):
             return item
-        cells = item.split(COLUMN_BREAK) if isinstance(item, str) else item
-        if not isinstance(cells, list | tuple) or not all(isinstance(cell, str) for cell in cells):
-            raise UserError(f"Item {place} is {item!r}, not a text. Give an empty string for a missing one.")
+        split = item.split(COLUMN_BREAK) if isinstance(item, str) else item
+        cells: Sequence[Any] = split if isinstance(split, list | tuple) else [split]
+        for cell in cells:
+            if not isinstance(cell, str):
+                verb = "is" if cell is item else "has"
+                raise UserError(
+                    f"Item {place} {verb} {cell!r}, not a text. Give an empty string for a missing one."
+                )
         if len(cells) != len(columns):
             raise UserError(
                 f"Item {place} has {counted(len(cells), 'text')}, and the model reads {', '.join(columns)}. "
@@ -123,7 +128,8 @@ class Labeller(ABC):
         frame = with_fields(frame, self.manifest.text_columns)
         columns = {column_key(str(name)): column for name, column in frame.items()}
         if missing := [name for name in self.manifest.text_columns if column_key(name) not in columns]:
-            raise UserError(f"The DataFrame has no column {missing[0]!r}. Add it, or give the texts alone.")
+            instead = "a tuple for each row" if is_paired(self.manifest.cleaning) else "the texts alone"
+            raise UserError(f"The DataFrame has no column {missing[0]!r}. Add it, or give {instead}.")
         cells = (columns[column_key(name)].astype("str").fillna("") for name in self.manifest.text_columns)
         return pd.Series(list(zip(*cells, strict=True)), index=frame.index, dtype=object)
 

@@ -87,7 +87,7 @@ class Manifest:
 
     def allow_code(self, folder: Path, trusted: bool) -> None:
         """Comes before any member is built."""
-        if self.code and not trusted:
+        if self.code and trusted is not True:
             names = ", ".join(map(plugins.unpinned, self.code))
             raise UserError(
                 f"The model in {folder} runs code of its own: {names}. "

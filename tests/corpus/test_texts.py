@@ -33,6 +33,7 @@ def test_the_trained_id_column_comes_before_the_usual_names(tmp_path, content, f
         (["thread", "reply"], "R\nT"),
         (["Reply", "thread"], "R\nT"),
         (["before", "after"], "B\nA"),
+        (["thread", "after"], "A\nT"),
         (["before", "after", "reply"], "B\nA\nR"),
     ],
 )

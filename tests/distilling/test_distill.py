@@ -68,6 +68,7 @@ def test_a_pipeline_gives_the_labels_that_were_scored(distill, made_up_data, tmp
     assert scores["student"] > max(0.5, 0.9 * scores["ensemble"]) and report["pipeline"]
     assert report["score_kept"][split] == pytest.approx(scores["student"] / scores["ensemble"])
 
+    assert "token_type_ids" in transformers.AutoTokenizer.from_pretrained(tmp_path / "out")("pity", "plain")
     student = load_ensemble(tmp_path / "out")
     ours, [(_, answers)] = student.predict(rows.texts), student.answers(rows.texts[:1])
     theirs = transformers.pipeline("text-classification", model=str(tmp_path / "out"), top_k=None)(
@@ -108,9 +109,10 @@ def test_a_decoder_is_a_student_too_though_not_for_a_pipeline(
     distill, tiny, made_up_data, tmp_path, monkeypatch
 ):
     monkeypatch.setitem(tiny, "qwen3", write_encoder(tmp_path / "qwen3", "qwen3"))
-    report = json.loads(distill("pcl_sub1", "--json", kind="qwen3").stdout)
+    report = json.loads(distill("pcl_sub1", "--json", "--prefix", "report ", kind="qwen3").stdout)
     [member] = load_ensemble(tmp_path / "out").manifest.members
-    assert member.recipe.pooling == "last" and report["score_kept"]["dev"] > 0.9 and not report["pipeline"]
+    assert (member.recipe.pooling, member.recipe.prefix) == ("last", "report ")
+    assert report["score_kept"]["dev"] > 0.9 and not report["pipeline"]
 
 
 def test_the_teachers_own_sweep_is_used_after_another_has_begun(tmp_path, tiny, made_up_data):

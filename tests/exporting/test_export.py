@@ -193,5 +193,13 @@ def test_pairs_are_read_alike_by_the_ensemble_and_its_export(tmp_path, tiny):
     frame = pd.DataFrame(PAIRS, columns=["a", "b"])[["b", "a"]]
     pd.testing.assert_frame_equal(export.predict(frame), expected)
     pd.testing.assert_frame_equal(original.predict([pair_texts(PAIRS[0])]), expected[:1])
+    [example] = [
+        code for code in re.findall(r"```python\n(.*?)```", MANUAL.read_text(), re.S) if "cells" in code
+    ]
+    folder = tmp_path / "export"
+    names = {"np": np, "folder": folder, "described": json.loads((folder / "export.json").read_text())}
+    exec(example, names)
+    [shares] = open_session(folder / "model.onnx").run(["shares"], names["inputs"])
+    np.testing.assert_array_equal(shares, original.vote(names["texts"]).shares)
     with pytest.raises(UserError, match="Item 0 has 1 text, and the model reads a, b"):
         original.predict(["one text,\nin two lines"])

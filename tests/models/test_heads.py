@@ -5,7 +5,8 @@ from torch import nn
 from orchestrator.models.batch import Batch
 from orchestrator.models.components import COMPONENTS
 from orchestrator.models.heads import HEADS
-from orchestrator.models.network import Network, try_out
+from orchestrator.models.network import Network
+from orchestrator.models.plugin_checks import try_out
 from orchestrator.recipe import Recipe
 from orchestrator.targets import Target, Targets
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 import yaml
 
 from orchestrator import load_ensemble, plugins
@@ -16,9 +17,11 @@ from orchestrator.ensembling.saving import save
 from orchestrator.errors import UserError
 from orchestrator.exporting.writing import write_export
 from orchestrator.metrics import Predictions
+from orchestrator.models.network import Network
+from orchestrator.recipe import Recipe
 from orchestrator.search.space_files import load_space
 from orchestrator.search.study import Study
-from orchestrator.targets import Target
+from orchestrator.targets import Target, Targets
 from orchestrator.tracking.model_loader import _load_pyfunc
 from orchestrator.voting.selection import Rule
 from tests.sweeping import LEARNS, plan, run_trials, write_space
@@ -197,8 +200,13 @@ def test_an_edit_makes_a_new_recipe_and_a_loss_needs_no_trust(tmp_path, tiny, ma
         ({"loss": "mine:f"}, "def f(batch, *, power): ...", "missing 1 required keyword-only argument"),
         ({"loss": "mine:f"}, "def f(batch):\n    return batch.logit", r"AttributeError.*\(mine.py, line 2\)"),
         ({"loss": "mine:f"}, "def f(batch): return batch.logits.T", r"the loss gave the shape \(1, 6\)"),
+        ({"loss": "mine:f"}, "def f(logits, labels): ...", r"write a loss as `def loss\(batch"),
+        ({"loss": "mine:f"}, "def f(batch): batch.log_p", "must return a tensor, and this gave a NoneType"),
+        ({"loss": "mine:f"}, "def f(b): return -b.labels * b.logits.log_softmax(-1)", "zero.*one column"),
+        ({"loss": "mine:f"}, "def f(b): return b.labels * b.log_p", "lower for wrong answers"),
+        ({"head": "mine:Narrow"}, CODE.replace("nn.ModuleList", "list"), "not in its state_dict"),
         ({"loss": "mine:f"}, "def f(batch): return batch.log_p.log()", "not finite"),
-        ({"pooling": "mine:f"}, "def f(states, mask): return states", "not a vector for each"),
+        ({"pooling": "mine:f"}, "def f(states, mask): return states", "a vector for each row"),
         ({"pooling": "mine:f"}, "def f(states, mask): return states.mean(1)", "change with its padding"),
         ({"pooling": "mine:f", "loss": "focal"}, "def f(states, mask, *, gamma=1): ...", "`gamma` too"),
     ],
@@ -207,6 +215,25 @@ def test_a_mistake_is_named_before_any_encoder_is_fetched(tmp_path, made_up_data
     with pytest.raises(UserError, match=words):
         plan(write_code(tmp_path, code), "pcl_sub1", made_up_data, {"encoder": "absent/model", **parameters})
     assert "mine" not in sys.modules and "beside" not in sys.modules
+
+
+def test_a_loss_may_be_a_class(tmp_path):
+    code = """
+import torch
+
+class Scaled(torch.nn.Module):
+    def __init__(self, *, scale=1.0):
+        super().__init__()
+        self.register_buffer("scale", torch.tensor(scale))
+
+    def forward(self, batch):
+        return self.scale * (batch.logits - batch.labels) ** 2
+"""
+    [settings] = drawn(write_code(tmp_path, code), {"loss": "mine:Scaled", "scale": 3}, count=1)
+    recipe, labels = Recipe.of(**settings), torch.ones(2, 1)
+    network = Network(recipe, Targets((Target("a", "binary", ("no", "yes")),)), torch.nn.Identity(), 4)
+    [loss] = network.losses(recipe, labels, torch.device("cpu"))
+    assert loss(3 * labels, labels) == 12
 
 
 def test_an_installed_object_is_not_copied_and_a_file_hides_no_library(tmp_path):

@@ -52,6 +52,8 @@ class Table:
             raise UserError(
                 f"{self.path} has no column {name!r}. "
                 + suggest(name, (column.strip()[:40] for column in self.header if column.strip()))
+                + " For several text columns, repeat --text."
+                * (all(self.find([each]) for each in name.split(",")))
                 + " If the file has no header, name its columns with --columns."
                 + _layout_hint(self.header)
             )

@@ -44,11 +44,15 @@ class Wanted:
         return [*filter(None, [self.table.id_column]), *ID_NAMES] if self.id is None else [self.id]
 
     def texts_in_model_order(self) -> Sequence[str]:
-        """Other names than the trained ones stand for those by position."""
-        trained, keys = (list(map(column_key, names)) for names in (self.trained_on, self.texts))
-        if len(keys) == len(set(trained)) and sorted(keys) == sorted(trained):
-            return [self.texts[keys.index(key)] for key in trained]
-        return self.texts
+        """A trained name keeps its position, and other names fill the rest in their order."""
+        trained, given = (
+            list(map(column_key, self.trained_on)),
+            {column_key(name): name for name in self.texts},
+        )
+        if not len(given) == len(self.texts) == len(trained) == len(set(trained)):
+            return self.texts
+        others = (name for key, name in given.items() if key not in trained)
+        return [given[key] if key in given else next(others) for key in trained]
 
 
 class TextRow(NamedTuple):
