@@ -66,13 +66,8 @@ def preview_encoder(name: str, folder: Path) -> Encoder:
 def preview_tokenizer(name: str, folder: Path) -> Any:
     if not damaged_encoder_files(folder):
         return Encoder.read(folder).load_tokenizer()
-    source, revision = source_of(name)
     with _explained(name):
-        # Its errors are clearer than the tokenizer's.
-        load_config(source, revision)
-        return quiet_transformers().AutoTokenizer.from_pretrained(
-            source, revision=revision, trust_remote_code=False
-        )
+        return _source_tokenizer(*source_of(name))
 
 
 def source_of(name: str) -> tuple[str, str | None]:
@@ -86,10 +81,7 @@ def _download(name: str) -> tuple[Any, Any]:
     os.environ["DISABLE_SAFETENSORS_CONVERSION"] = "1"
     source, revision = source_of(name)
     with _explained(name):
-        load_config(source, revision)
-        tokenizer = quiet_transformers().AutoTokenizer.from_pretrained(
-            source, revision=revision, trust_remote_code=False
-        )
+        tokenizer = _source_tokenizer(source, revision)
         try:
             model, keys = load_pretrained(source, revision)
         except OSError:
@@ -101,6 +93,14 @@ def _download(name: str) -> tuple[Any, Any]:
     if len(tokenizer) <= len(tokenizer.all_special_tokens):
         raise UserError(f"The model {name!r} has no tokenizer files. Save its tokenizer in the same folder.")
     return model, tokenizer
+
+
+def _source_tokenizer(source: str, revision: str | None) -> Any:
+    # Its errors are clearer than the tokenizer's.
+    load_config(source, revision)
+    return quiet_transformers().AutoTokenizer.from_pretrained(
+        source, revision=revision, trust_remote_code=False
+    )
 
 
 def _check_reads_text(name: str, model: Any) -> None:
