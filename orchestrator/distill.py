@@ -106,7 +106,7 @@ def _distill(
         workspace, sweep, manifest, arguments.model, arguments.prefix
     )
     output.say(*(note for file in files for note in file.notes), *left_out, *about_language)
-    if not manifest.members:
+    if not manifest.readers:
         output.say("This ensemble is of TF-IDF alone, which is likely to be faster than any student.")
 
     transfer_set = labelled_targets(sweep, manifest)

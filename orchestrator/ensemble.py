@@ -31,7 +31,7 @@ def parser() -> Parser:
         default="task",
         help="choose members once (default), for each target, or for each label",
     )
-    parser.add_argument("--no-tfidf", action="store_true", help="let no TF-IDF model be a member")
+    parser.add_argument("--no-tfidf", action="store_true", help="let no model that reads TF-IDF be a member")
     parser.add_argument("--register", metavar="NAME", help="add the ensemble to MLflow's registry under NAME")
     parser.add_argument(
         "--upload-report",
@@ -74,8 +74,7 @@ def _build(arguments: Namespace, workspace: "Workspace", sweep: "Sweep", call: "
     if arguments.register is not None:
         check_model_name(arguments.register)
     rule = Rule(arguments.max_members, arguments.top, arguments.per)
-    with progress.status("Fitting TF-IDF and choosing members"):
-        choice = choose(sweep, rule, with_tfidf=not arguments.no_tfidf)
+    choice = choose(sweep, rule, not arguments.no_tfidf, progress.meter)
 
     from orchestrator.cli.scoreboard import print_next_step, print_result
     from orchestrator.ensembling.heldout import score_split

@@ -1,8 +1,9 @@
 """Everything that decides one model."""
 
+from collections.abc import Hashable
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from orchestrator.plugins import is_plugin, unpinned
 
@@ -40,6 +41,8 @@ class Recipe:
     head_learning_rate: float | None = None
     weight_decay: float = 0.01
     schedule: Literal["linear", "constant"] = "linear"
+    # Any other number gives the same recipe other random draws.
+    training_seed: int | None = None
     # The parameters that its pooling, head and loss declare, sorted by name.
     arguments: tuple[tuple[str, Any], ...] = ()
 
@@ -53,6 +56,15 @@ class Recipe:
     @property
     def plugins(self) -> list[str]:
         return list(filter(is_plugin, (self.pooling, self.head, self.loss)))
+
+    @property
+    def encoders(self) -> tuple[str, ...]:
+        return (self.encoder,)
+
+    @property
+    def family(self) -> Hashable:
+        """Recipes of one family tend to make the same mistakes."""
+        return self.encoder, self.tuned_layers, self.pooling == "first"
 
     def drawn_per_epoch(self, training_rows: int) -> int:
         return training_rows if self.rows_per_epoch == "all" else self.rows_per_epoch
@@ -91,7 +103,7 @@ class Recipe:
         ]
         parts = [
             self.only and f"only {self.only}",
-            Path(self.encoder if Path(self.encoder).is_absolute() else unpinned(self.encoder)).name,
+            _short(self.encoder),
             layers or f"{self.tuned_layers} layers",
             unpinned(self.pooling),
             self.head != Recipe.head and unpinned(self.head),
@@ -102,6 +114,7 @@ class Recipe:
             self.for_head_start() and "head start",
             f"lr {self.learning_rate:g}",
             f"{self.epochs} epoch{'s' * (self.epochs > 1)}{rows}",
+            self.training_seed is not None and f"seed {self.training_seed}",
         ]
         return ", ".join(part for part in parts if part)
 
@@ -118,12 +131,80 @@ class NgramRecipe:
     # Scales each n-gram by how unevenly it is spread over the two classes (Wang and Manning, 2012).
     naive_bayes: bool
     encoder: str = "tfidf"
+    # How many of the features' entries a fold reads over all its columns, where a short budget limits them.
+    most_entries: int | None = None
+
+    encoders: ClassVar[tuple[str, ...]] = ()
+    family: ClassVar[Hashable] = "tfidf"
 
     def settings(self) -> dict[str, Any]:
-        return asdict(self)
+        return {name: each for name, each in asdict(self).items() if each is not None}
 
     def brief(self) -> str:
         return f"TF-IDF of words and characters{', naive Bayes weights' * self.naive_bayes}, C {self.c:g}"
+
+
+@dataclass(frozen=True)
+class Features:
+    """The mean of a frozen encoder's token vectors, above each of these numbers of layers."""
+
+    encoder: str
+    depths: tuple[int, ...]
+    max_tokens: int = Recipe.max_tokens
+    truncation: Truncation = "head_and_tail"
+    prefix: str | None = None
+
+
+@dataclass(frozen=True)
+class LinearRecipe:
+    """A linear head on frozen features."""
+
+    features: tuple[Features, ...]
+    tfidf: bool = False
+    # An audition learns and is scored on so many rows alone, to judge an encoder by. It never votes.
+    audition: int | None = None
+
+    @property
+    def encoders(self) -> tuple[str, ...]:
+        return tuple(each.encoder for each in self.features)
+
+    @property
+    def family(self) -> Hashable:
+        return "linear", self.encoders if len(self.encoders) == 1 else (), self.tfidf
+
+    def settings(self) -> dict[str, Any]:
+        own = asdict(self) | {"features": [asdict(f) | {"depths": list(f.depths)} for f in self.features]}
+        named = {"encoder": " + ".join([*self.encoders, *["tfidf"] * self.tfidf]), "head": "linear", **own}
+        return {name: each for name, each in named.items() if each is not None}
+
+    def brief(self) -> str:
+        read = " + ".join([*map(_short, self.encoders), *["TF-IDF"] * self.tfidf])
+        return f"{read}, linear head" + f" on {self.audition or 0:,} rows" * bool(self.audition)
+
+
+AnyRecipe = Recipe | LinearRecipe | NgramRecipe
+
+
+def recipe_of(settings: dict[str, Any]) -> AnyRecipe:
+    """The reverse of `settings`."""
+    if "tuned_layers" in settings or not settings.keys() & {"features", "naive_bayes"}:
+        return Recipe.of(**settings)
+    return linear_recipe_of(settings) if "features" in settings else NgramRecipe(**settings)
+
+
+def linear_recipe_of(settings: dict[str, Any]) -> LinearRecipe:
+    features = (
+        Features(**each | {"depths": tuple(map(int, each["depths"]))}) for each in settings["features"]
+    )
+    return LinearRecipe(tuple(features), settings["tfidf"], settings.get("audition"))
+
+
+def reads_ngrams(recipe: AnyRecipe) -> bool:
+    return isinstance(recipe, NgramRecipe) or (isinstance(recipe, LinearRecipe) and recipe.tfidf)
+
+
+def _short(encoder: str) -> str:
+    return Path(encoder if Path(encoder).is_absolute() else unpinned(encoder)).name
 
 
 def takes_effect(field: str, others: dict[str, Any]) -> bool:

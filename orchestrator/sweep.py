@@ -23,7 +23,7 @@ def parser() -> Parser:
     parser.add_argument(
         "--space",
         metavar="NAME|FILE",
-        help="default: gpu where there is one, else table, or cpu for a built-in corpus",
+        help="default: gpu where there is one, else cpu",
     )
     parser.add_argument(
         "--model",
@@ -70,11 +70,16 @@ def main(arguments: Namespace) -> None:
     with (
         workspace.sweeping(name),
         noise_in(log) as output,
-        ray_backend(address_of(arguments), resources_of(arguments), scratch, output.say) as backend,
+        ray_backend(address_of(arguments), resources_of(arguments), scratch, output.say, budget) as backend,
     ):
         # Chooses the space and the rows, cuts the folds, fetches the encoders, and opens or begins the sweep.
         planner = plan_sweep(arguments, workspace, source, backend, budget, output)
-        output.say(f"{planner.resources}. Ray's own output goes to {log}")
+        rays = (
+            "So short a budget starts no Ray"
+            if planner.resources.in_process
+            else f"Ray's own output goes to {log}"
+        )
+        output.say(f"{planner.resources}. {rays}")
 
         # The planner proposes trials, Ray's workers train their folds, and MLflow records them.
         progress = SweepProgress(output, planner, started, deadline)

@@ -6,8 +6,10 @@ NaN marks a label that is missing or does not apply, and a column that a model d
 """
 
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
+from itertools import zip_longest
 from typing import Any, Literal
 
 import numpy as np
@@ -36,10 +38,18 @@ class Target:
     under: tuple[tuple[str, ...], ...] = ()
     # The metric's keyword arguments as JSON text, which keeps a target hashable.
     metric_parameters: str = "{}"
+    # What the task says each label means, or "" where it does not. Empty if it describes none.
+    descriptions: tuple[str, ...] = ()
 
     @property
     def width(self) -> int:
         return 1 if self.kind == "binary" else len(self.labels)
+
+    @property
+    def label_texts(self) -> list[str]:
+        """For an encoder to read: each label's description, or else its name as words."""
+        names = (re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", label).strip() for label in self.labels)
+        return [described or name for name, described in zip_longest(names, self.descriptions)]
 
     def per_label(self, block: Matrix) -> Matrix:
         """This target's columns, with a binary target's first label written out as well."""
@@ -81,7 +91,7 @@ class Targets:
     def to_json(self) -> list[dict[str, Any]]:
         # A sweep is named after a hash of this, so a task with no tree and no parameters keeps its name.
         stored = (asdict(each) | {"metric_parameters": json.loads(each.metric_parameters)} for each in self)
-        optional = "under", "metric_parameters"
+        optional = "under", "metric_parameters", "descriptions"
         return [
             {key: value for key, value in each.items() if key not in optional or value} for each in stored
         ]
@@ -89,7 +99,7 @@ class Targets:
     @classmethod
     def from_json(cls, stored: list[dict[str, Any]]) -> "Targets":
         def target(fields: dict[str, Any]) -> Target:
-            tuples = {key: tuple(fields[key]) for key in ("labels", "when")}
+            tuples = {key: tuple(fields.get(key, ())) for key in ("labels", "when", "descriptions")}
             under = tuple(map(tuple, fields.get("under", ())))
             parameters = json.dumps(fields.get("metric_parameters", {}), sort_keys=True)
             return Target(**{**fields, **tuples, "under": under, "metric_parameters": parameters})

@@ -1,11 +1,15 @@
 version: 1
-description: Full fine-tuning of RoBERTa and DeBERTa-v3.
+description: TF-IDF and linear heads on frozen encoders, and then full fine-tuning of RoBERTa and DeBERTa-v3.
 multilingual:
   FacebookAI/roberta-base: FacebookAI/xlm-roberta-base
   microsoft/deberta-v3-base: FacebookAI/xlm-roberta-base
+  sentence-transformers/all-mpnet-base-v2: sentence-transformers/paraphrase-multilingual-mpnet-base-v2
 fit_budget: true
+linear:
+  - {encoder: FacebookAI/roberta-base, depths: [0.5, 0.67]}
+  - {encoder: sentence-transformers/all-mpnet-base-v2}
 parameters:
-  encoder: [FacebookAI/roberta-base, microsoft/deberta-v3-base]
+  encoder: [FacebookAI/roberta-base, microsoft/deberta-v3-base, sentence-transformers/all-mpnet-base-v2]
   tuned_layers: all
   pooling: [first, mean]
   head: [mtl, hmtl]

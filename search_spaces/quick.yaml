@@ -2,6 +2,8 @@ version: 1
 description: A small encoder and short training, for a first look in a minute or two.
 multilingual:
   sentence-transformers/all-MiniLM-L6-v2: sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2
+linear:
+  - {encoder: sentence-transformers/all-MiniLM-L6-v2, depths: [0.67, 1]}
 parameters:
   encoder: sentence-transformers/all-MiniLM-L6-v2
   tuned_layers: [0, 1]

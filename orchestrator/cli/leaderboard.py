@@ -11,13 +11,16 @@ def as_score(score: float | None) -> str:
 
 
 def state_of(trial: Trial) -> str:
+    if trial.is_audition and trial.finished:
+        return "audition"
     return "collapsed" if trial.collapsed and trial.state == "complete" else trial.state
 
 
 def ranked(trials: Sequence[Trial]) -> list[Trial]:
     """Complete trials first: a score on fewer folds is not comparable."""
     return sorted(
-        trials, key=lambda t: (state_of(t) != "complete", t.score is None, -(t.score or 0), t.number)
+        trials,
+        key=lambda t: (state_of(t) != "complete", t.score is None, t.is_audition, -(t.score or 0), t.number),
     )
 
 

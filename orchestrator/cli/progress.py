@@ -23,13 +23,19 @@ if TYPE_CHECKING:
 # Away from a terminal the status is printed after this long with nothing else to say.
 QUIET_SECONDS = 30
 LEADERS = 5
+ENDINGS = {
+    "exhausted": "The search space has no recipe left to try.",
+    "too_slow": "No further trial would end in the time left. The same command carries on.",
+    "stalled": "The sweep ends early: more search has stopped raising the vote's score. More labelled rows "
+    "are likelier to help than more time. To search on all the same, give --trials.",
+}
 
 
 class SweepProgress:
     def __init__(self, output: Output, planner: "Planner", started: float, deadline: float) -> None:
         self.output, self.planner, self.started, self.deadline = output, planner, started, deadline
         self.folds = planner.sweep.design.validated_folds
-        self.doing = "starting Ray"
+        self.doing = "starting"
         self.last_said = time.monotonic()
         self.finished_before = planner.finished
         self.working_since: float | None = None
@@ -95,16 +101,18 @@ class SweepProgress:
             self.output.say(f"The workers spent {fraction:.0%} of this call on the models' arithmetic.")
         if planner.active:
             self.output.say("The time is up. The same command carries on, with the unfinished trials first.")
-        elif planner.exhausted and not planner.space.recipes:
-            self.output.say("The search space has no recipe left to try.")
+        elif planner.ending and not planner.space.recipes:
+            self.output.say(ENDINGS[planner.ending])
 
     def status(self) -> str:
         goal = f" of {self.planner.goal}" if self.planner.goal else ""
         return f"{self._clock()} trials: {self._counts()}{goal}{self._best()}; {self.doing or 'scoring'}"
 
     def _counts(self) -> str:
-        states = Counter[str](trial.state for trial in list(self.planner.trials.values()))
-        words = {"complete": "complete", "pruned": "pruned", "fail": "failed"}
+        states = Counter(
+            "audition" if state_of(t) == "audition" else t.state for t in list(self.planner.trials.values())
+        )
+        words = {"complete": "complete", "pruned": "pruned", "audition": "auditioned", "fail": "failed"}
         return ", ".join(f"{states[s]} {word}" for s, word in words.items() if states[s] or s == "complete")
 
     def _clock(self) -> str:

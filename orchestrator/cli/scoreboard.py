@@ -44,15 +44,19 @@ def print_next_step(output: Output, result: Result, predict: str) -> None:
 def _print_choice(output: Output, targets: Targets, choice: MemberChoice) -> None:
     members = [choice.candidates[member.trial] for member in choice.members]
     voters = sum(len(each.folds) for each in members)
+    votes = [member.most_votes for member in choice.members]
     output.table(
         f"Members: {len(members)} of {len(choice.candidates)} candidates; voters: {voters}",
-        ("Member", "Score", "Models", "Recipe"),
-        ((each.name, as_score(each.score), str(len(each.folds)), each.recipe.brief()) for each in members),
-        left=(0, 3),
+        ("Member", "Score", "Models", "Votes each", "Recipe"),
+        (
+            (each.name, as_score(each.score), str(len(each.folds)), str(count), each.recipe.brief())
+            for each, count in zip(members, votes, strict=True)
+        ),
+        left=(0, 4),
     )
     output.say(*choice.notes)
     if not (best := choice.candidates[choice.best_single[0].trial]).trial:
-        output.say(f"Below, the best single trial is {best.name}, and TF-IDF is the plain baseline.")
+        output.say(f"Below, the best single trial is {best.name}.")
     names = list(choice.estimates["hard_vote"])
     several = len(names) > 1
     rows = []

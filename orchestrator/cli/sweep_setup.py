@@ -63,9 +63,8 @@ def plan_sweep(
     previous: Sweep | None = workspace.latest_sweep(name)[0] if workspace.last_call(name) else None
     stored = workspace.sweep_folders(name)
 
-    own_table = source.task.spec.reader == "table"
     gpu = resources.gpus_each > 0
-    space, about_space = choose_space(arguments.space, arguments.model, gpu, own_table, arguments.prefix)
+    space, about_space = choose_space(arguments.space, arguments.model, gpu, arguments.prefix)
     output.say(about_space, *["Only the first fold is validated on."] * space.single_split)
     seed, trials = arguments.seed, arguments.trials
     request = SweepRequest(arguments.folds, seed, resources, budget, arguments.all_rows, trials)
@@ -84,6 +83,7 @@ def plan_sweep(
         sample,
         resources_for=backend.resources,
         tell=output.say,
+        previous=previous,
     )
 
     if corpus.as_format_1 and planner.sweep.folder not in stored:

@@ -60,6 +60,8 @@ class TargetSpec(_Section):
     labels: Names = ()
     # A file with a name a line, for cells that hold the names' numbers.
     label_names: Name | None = None
+    # What labels mean, in words, for the linear heads to start from.
+    descriptions: dict[Name, Name] = Field(default_factory=dict)
     metric: Name | None = None
     metric_parameters: dict[Name, Any] = Field(default_factory=dict)
     positive: Name | None = None

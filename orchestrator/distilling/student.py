@@ -68,7 +68,9 @@ def choose_student(
     space, notes = in_language_of(workspace, space, sweep.train, sweep.cleaning)
     [name] = space.values("encoder")
     encoder = fetch_encoder(name, encoder_source(workspace, name))
-    taught_with = (saved.recipe.prefix for saved in teacher.members if saved.recipe.encoder == name)
+    taught_with = (
+        each.prefix for readers in teacher.readers.values() for each in readers if each.encoder == name
+    )
     recipe = space.knowing({name: encoder}).first_recipe({})
     return replace(recipe, prefix=next(taught_with, None) if prefix is None else prefix), encoder, notes
 
@@ -105,7 +107,7 @@ def save_as_ensemble(folder: Path, student: Student, teacher: Manifest) -> None:
     every = range(teacher.targets.width)
     columns = tuple(column for output in student.network.outputs for column in every[output.columns])
     saved = SavedMember(Member(0, student.thresholds, columns), student.recipe, encoder=0, folds=(0,))
-    replace(teacher, members=(saved,), ngram_members=()).write(folder)
+    replace(teacher, members=(saved,), ngram_members=(), linear_members=()).write(folder)
     copy_encoder(student.encoder, encoder_folder(folder, 0), depth=0)
     weights = weights_file(folder, 0, 0)
     weights.parent.mkdir()

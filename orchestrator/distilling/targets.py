@@ -9,7 +9,7 @@ from scipy.special import expit, logit
 
 from orchestrator.corpus.copies import has_copy_in
 from orchestrator.corpus.io.texts import TextFile
-from orchestrator.ensembling.candidates import Tfidf
+from orchestrator.ensembling.candidates import fitted_tfidf
 from orchestrator.errors import UserError, counted
 from orchestrator.rows import Rows, joined
 from orchestrator.serving.ensemble import Ensemble, ballots
@@ -34,9 +34,9 @@ EDGE = 1e-6
 def labelled_targets(sweep: Sweep, manifest: Manifest) -> Rows:
     """The ensemble answers out of fold: that is stored, and its other models only repeat a row's label."""
     folds, members = sweep.design.validated_folds, [saved.member for saved in manifest.voters]
-    ngrams = Tfidf(sweep).candidates() if manifest.ngram_members else []
-    stored = {candidate.number: candidate.probabilities for candidate in ngrams}
-    stored |= {saved.member.trial: sweep.out_of_fold(saved.member.trial, folds) for saved in manifest.members}
+    numbers = [member.trial for member in members]
+    stored = {each.number: each.probabilities for each in (fitted_tfidf(sweep) if min(numbers) < 0 else [])}
+    stored |= {number: sweep.out_of_fold(number, folds) for number in numbers if number >= 0}
     rows = joined(sweep.learnable, *filter(None, [sweep.spare]))
     from_teacher = np.full_like(rows.labels, np.nan)
     from_teacher[np.flatnonzero(sweep.validated)] = consensus(
@@ -89,10 +89,13 @@ def unlabelled_texts(files: Sequence[TextFile], sweep: Sweep) -> tuple[list[str]
 
 def consensus(targets: Targets, cast: Iterable[Ballot]) -> Matrix:
     """The mean probability, once each voter's thresholds have been moved to one half."""
-    total = voters = np.zeros((1, targets.width), dtype=np.float32)
+    total = voters = np.zeros((1, targets.width), dtype=np.float64)
     for ballot in cast:
         centred = _centred(targets, ballot)
-        total, voters = total + np.nan_to_num(centred), voters + ~np.isnan(centred)
+        total, voters = (
+            total + ballot.votes * np.nan_to_num(centred),
+            voters + ballot.votes * ~np.isnan(centred),
+        )
     return np.asarray(total / np.where(voters > 0, voters, np.nan), dtype=np.float32)
 
 

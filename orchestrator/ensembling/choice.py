@@ -4,17 +4,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from orchestrator.ensembling.candidates import Candidate, Tfidf, trial_candidates
+from orchestrator.ensembling.candidates import Candidate, Meter, no_meter, tfidf_candidates, trial_candidates
 from orchestrator.errors import UserError
+from orchestrator.recipe import NgramRecipe, reads_ngrams
 from orchestrator.storage.sweeps import Sweep
 from orchestrator.targets import Indices, Mask, Matrix
+from orchestrator.training.ngrams import Ngrams
 from orchestrator.voting.cross_fitting import parts_of
 from orchestrator.voting.intervals import paired_draws
 from orchestrator.voting.metrics import MEAN_F1, Scores, mean_score, score_scale, score_targets
 from orchestrator.voting.selection import Member, Rule, Selector
+from orchestrator.voting.thresholds import Vector
 
-# The plain TF-IDF model's number among the encoders' rivals.
-BASELINE = -1000
 # A smaller gap between the best score and its estimate needs no note.
 LEAST_NOTED_GAP = 0.005
 # Enough for a standard error.
@@ -28,6 +29,11 @@ class MemberChoice:
     # Always among `members`. Several where no one trial predicts everything.
     best_single: tuple[Member, ...]
     candidates: dict[int, Candidate]
+    # Among the candidates, with their fitted thresholds.
+    selector: Selector
+    # The best TF-IDF model, which the ensemble is compared with whether or not it may vote.
+    baseline: Candidate
+    baseline_thresholds: Vector
     # The training rows that have out-of-fold predictions, their labels, and their parts in cross-fitting.
     validated: Mask
     truth: Matrix
@@ -44,15 +50,26 @@ class MemberChoice:
         return self.candidates[member.trial].folds
 
 
-def choose(sweep: Sweep, rule: Rule, with_tfidf: bool = True) -> MemberChoice:
-    """A listed system and the `top` trials are taken as they are, so TF-IDF never joins them."""
-    design, targets, tfidf = sweep.design, sweep.targets, Tfidf(sweep)
+def choose(sweep: Sweep, rule: Rule, with_tfidf: bool = True, meter: Meter = no_meter) -> MemberChoice:
+    """A listed system and the `top` trials are taken as they are, so only trials are among them."""
+    design, targets = sweep.design, sweep.targets
     rule = replace(rule, threshold=design.threshold, everyone=design.system is not None and rule.top is None)
     rule.check(targets)
     single = replace(rule, top=1, everyone=False)
     trials, notes = trial_candidates(sweep)
-    others = tfidf.candidates() if with_tfidf and design.system is None and rule.top is None else []
-    candidates = {candidate.number: candidate for candidate in (*trials, *others)}
+    tfidf = {each.number: each for each in tfidf_candidates(sweep, meter)}
+    # An ensemble has one vocabulary.
+    may_add = (
+        design.system is None and rule.top is None and not any(reads_ngrams(each.recipe) for each in trials)
+    )
+    others = [each for each in tfidf.values() if each.folds and may_add]
+    candidates = {
+        each.number: each for each in (*trials, *others) if with_tfidf or not reads_ngrams(each.recipe)
+    }
+    if trials and not candidates:
+        raise UserError(
+            f"Every complete trial of {sweep.task!r} reads TF-IDF. Sweep more, or leave out --no-tfidf."
+        )
     if not candidates:
         raise UserError(
             f"Every complete trial of {sweep.task!r} has collapsed: it gives all rows one answer. "
@@ -60,12 +77,18 @@ def choose(sweep: Sweep, rule: Rule, with_tfidf: bool = True) -> MemberChoice:
             + " The metric may also favour one answer, as accuracy does where a class is rare."
             * any(target.metric not in MEAN_F1 for target in targets.scored)
         )
-    validated, baseline = sweep.validated, tfidf.baseline_out_of_fold()
+    validated, every = sweep.validated, tfidf | candidates
     truth, parts = sweep.train.labels[validated], parts_of(sweep.folds[validated])
-    probabilities = {number: candidate.probabilities for number, candidate in candidates.items()}
-    with_baseline = Selector(targets, truth, probabilities | {BASELINE: np.nan_to_num(baseline)}, parts)
-    selector = with_baseline.among(candidates)
-    members, best_single = selector.members(rule), selector.members(single)
+    probabilities = {number: candidate.probabilities for number, candidate in every.items()}
+    families = {number: candidate.recipe.family for number, candidate in every.items()}
+    with_tfidf_models = Selector(targets, truth, probabilities, parts, families)
+    selector, rivals = with_tfidf_models.among(candidates), with_tfidf_models.among(tfidf)
+    with meter("Choosing members") as show:
+        selector.fit_thresholds(rule.threshold, show)
+        members, best_single = selector.members(rule), selector.members(single)
+    # With its own thresholds: a listed system's fixed one would be a handicap to it.
+    [baseline], [by_tfidf] = rivals.members(Rule(top=1)), rivals.cross_fitted([(Rule(top=1), False)])
+    trials = [each for each in trials if each.number in candidates]
     for each in trials:
         if each.trial and not each.trial.cross_fitted:
             score = mean_score(selector.tuner(each.number, rule.threshold).scores())
@@ -78,7 +101,10 @@ def choose(sweep: Sweep, rule: Rule, with_tfidf: bool = True) -> MemberChoice:
 
     systems = {"hard_vote": (rule, False), "soft_vote": (rule, True), "best_trial": (single, False)}
     decided = selector.cross_fitted(list(systems.values()))
-    decisions = {**dict(zip(systems, decided, strict=True)), "tfidf": baseline}
+    decisions = {**dict(zip(systems, decided, strict=True)), "tfidf": by_tfidf}
+    encoders = selector.among(
+        number for number, each in candidates.items() if not isinstance(each.recipe, NgramRecipe)
+    )
     estimates = {name: score_targets(targets, truth, matrix) for name, matrix in decisions.items()}
     best, estimate = candidates[best_single[0].trial], mean_score(estimates["best_trial"])
     if len(best_single) == 1 and best.score - estimate >= LEAST_NOTED_GAP * score_scale(targets, truth):
@@ -91,43 +117,39 @@ def choose(sweep: Sweep, rule: Rule, with_tfidf: bool = True) -> MemberChoice:
     if sweep.spare:
         notes.append(
             f"The encoders learnt from a sample of {len(sweep.train):,} training rows, and TF-IDF from "
-            f"{len(tfidf.texts):,} of the {len(sweep.train) + len(sweep.spare):,}."
+            f"{len(Ngrams(sweep).texts):,} of the {len(sweep.train) + len(sweep.spare):,}."
         )
     return MemberChoice(
         rule,
         members,
         best_single=best_single,
         candidates=candidates,
+        selector=selector,
+        baseline=tfidf[baseline.trial],
+        baseline_thresholds=baseline.thresholds,
         validated=validated,
         truth=truth,
         parts=parts,
         decisions=decisions,
         estimates=estimates,
-        verdict=tfidf_verdict(with_baseline, single),
+        verdict=tfidf_verdict(encoders, by_tfidf, single),
         notes=(*notes, *filter(None, (_collapse_note(candidates[member.trial]) for member in members))),
     )
 
 
-def tfidf_verdict(with_baseline: Selector, single: Rule) -> str | None:
-    """None where the best trial leads the best TF-IDF model by more than the lead's standard error.
+def tfidf_verdict(encoders: Selector, tfidf: Matrix, single: Rule) -> str | None:
+    """None where the best trial with an encoder leads `tfidf` by more than the lead's standard error.
 
     Each side's best is picked without the rows that score it, or the side with more models would win.
     """
-    targets, truth = with_baseline.targets, with_baseline.truth
-
-    def best_of(numbers: list[int]) -> Matrix:
-        return with_baseline.among(numbers).cross_fitted([(single, False)])[0]
+    targets, truth = encoders.targets, encoders.truth
 
     def score(decisions: Matrix) -> float:
         return mean_score(score_targets(targets, truth, decisions))
 
-    if not (trials := [number for number in with_baseline.candidates if number >= 0]):
-        return "No encoder beats TF-IDF out of fold: every complete trial gives all rows one answer."
-    rivals = (
-        with_baseline.candidates[BASELINE],
-        best_of([number for number in with_baseline.candidates if number < 0]),
-    )
-    sides = {"encoder": best_of(trials), "rival": max(rivals, key=score)}
+    if not encoders.candidates:
+        return "No encoder beats TF-IDF out of fold: none has a complete trial that tells the rows apart."
+    sides = {"encoder": encoders.cross_fitted([(single, False)])[0], "rival": tfidf}
     encoder, rival = map(score, sides.values())
     how, doubt = "", ""
     if encoder > rival:

@@ -8,7 +8,7 @@ from statistics import fmean
 import numpy as np
 
 from orchestrator.corpus.copies import has_copy_in
-from orchestrator.ensembling.candidates import Tfidf
+from orchestrator.ensembling.candidates import tfidf_answers
 from orchestrator.ensembling.choice import MemberChoice
 from orchestrator.ensembling.shift import shift_warnings
 from orchestrator.errors import DataWarning
@@ -20,7 +20,7 @@ from orchestrator.targets import Mask, Matrix, Targets
 from orchestrator.voting.hierarchy import end_to_end, is_gated
 from orchestrator.voting.intervals import bootstrap_intervals
 from orchestrator.voting.metrics import LabelScores, Scores, outcomes, score_targets
-from orchestrator.voting.votes import hard_vote, soft_vote
+from orchestrator.voting.votes import Ballot, hard_vote, soft_vote
 
 
 @dataclass(frozen=True)
@@ -84,11 +84,14 @@ def score_split(
         for model, matrix in some.items():
             answers.setdefault(model, np.empty_like(rows.labels))[indices] = matrix
         advance(len(indices))
+    by_tfidf = tfidf_answers(sweep, choice.baseline, rows.texts)
     decisions = {
         "hard_vote": hard_vote(targets, ballots(choice.members, answers)).decisions,
         "soft_vote": soft_vote(targets, ballots(choice.members, answers)).decisions,
         "best_trial": hard_vote(targets, ballots(choice.best_single, answers)).decisions,
-        "tfidf": Tfidf(sweep).baseline(rows.texts),
+        "tfidf": hard_vote(
+            targets, (Ballot(each, choice.baseline_thresholds) for each in by_tfidf)
+        ).decisions,
     }
     one_model = _one_model(targets, rows.labels, choice, answers)
     copies = training_copies(sweep, rows.texts)

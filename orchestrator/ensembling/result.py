@@ -59,12 +59,15 @@ class Result:
 
     def to_json(self) -> dict[str, Any]:
         """docs/reference.md names these keys, so they stay."""
-        trials = (self.choice.candidates[member.trial] for member in self.choice.members)
+        members = ((self.choice.candidates[each.trial], each.most_votes) for each in self.choice.members)
         return {
             "task": self.task,
             "path": str(self.path),
             "warnings": [asdict(warning) for warning in self.warnings],
-            "members": [{"trial": t.number, "score": t.score, "recipe": t.recipe.settings()} for t in trials],
+            "members": [
+                {"trial": each.number, "score": each.score, "votes": votes, "recipe": each.recipe.settings()}
+                for each, votes in members
+            ],
             "metrics": {target.name: metric_setting(target) for target in self.targets.scored},
             "estimate": {name: own.score for name, own in self.estimate.items()},
             "estimate_details": {

@@ -13,10 +13,11 @@ from orchestrator.ensembling.choice import MemberChoice
 from orchestrator.errors import UserError
 from orchestrator.models.backbones import copy_encoder
 from orchestrator.models.encoders import Encoder, damaged_encoder_files
-from orchestrator.recipe import NgramRecipe
+from orchestrator.recipe import LinearRecipe, NgramRecipe
 from orchestrator.rows import TrainingTable
 from orchestrator.serving.manifest import (
     MANIFEST,
+    LinearMember,
     Manifest,
     NgramMember,
     SavedMember,
@@ -29,6 +30,7 @@ from orchestrator.storage.files import DamagedError, atomic, damage_of, digest, 
 from orchestrator.storage.records import Trial
 from orchestrator.storage.sweeps import SWEEP_AGAIN, Sweep
 from orchestrator.storage.workspace import Workspace
+from orchestrator.training.ngrams import Ngrams
 
 # Trains these folds of a trial into a stand-in for its sweep.
 Retrain = Callable[[Sweep, Trial, Sequence[int]], None]
@@ -71,12 +73,14 @@ def save(
                     link_or_copy(stand_in.weights_file(*model), weights_file(temporary, *model))
         for index, key in enumerate(encoders):
             encoder = Encoder.read(workspace.encoder_folder(key))
-            own = (saved for saved in manifest.members if saved.encoder == index)
-            depth = max(encoder.split(each.recipe).frozen for each in own)
-            copy_encoder(encoder, encoder_folder(temporary, index), depth)
+            copy_encoder(
+                encoder, encoder_folder(temporary, index), max(map(encoder.depth_of, manifest.readers[index]))
+            )
         plugins.store(manifest.code, code_folder(temporary))
-        if manifest.ngram_members:
+        if any(saved.member.trial < 0 for saved in manifest.ngram_members):
             link_or_copy(vocabulary_file(tfidf_folder(sweep)), vocabulary_file(temporary))
+        elif manifest.reads_ngrams:
+            link_or_copy(Ngrams(sweep).vocabulary_file(), vocabulary_file(temporary))
         if _damaged(manifest, folder):
             remove(folder)
     return folder
@@ -124,15 +128,24 @@ def _key(manifest: Manifest) -> str:
 def _manifest(sweep: Sweep, choice: MemberChoice, text_columns: Sequence[str]) -> tuple[Manifest, list[str]]:
     """With the workspace's key for each of its encoders."""
     encoders: dict[str, int] = {}
-    members, ngram_members = [], []
+    members, linear_members, ngram_members = [], [], []
     for member in choice.members:
         candidate = choice.candidates[member.trial]
-        if isinstance(candidate.recipe, NgramRecipe):
-            ngram_members.append(NgramMember(member, candidate.recipe, candidate.folds))
-        elif candidate.trial:
-            encoder = encoders.setdefault(candidate.trial.encoder, len(encoders))
-            members.append(SavedMember(member, candidate.recipe, encoder, candidate.folds))
+        keys = candidate.trial.encoder_keys.values() if candidate.trial else ()
+        recipe, numbers = candidate.recipe, tuple(encoders.setdefault(key, len(encoders)) for key in keys)
+        if isinstance(recipe, NgramRecipe):
+            ngram_members.append(NgramMember(member, recipe, candidate.folds))
+        elif isinstance(recipe, LinearRecipe):
+            linear_members.append(LinearMember(member, recipe, numbers, candidate.folds))
+        else:
+            members.append(SavedMember(member, recipe, numbers[0], candidate.folds))
     manifest = Manifest(
-        sweep.task, sweep.targets, sweep.cleaning, tuple(text_columns), tuple(members), tuple(ngram_members)
+        sweep.task,
+        sweep.targets,
+        sweep.cleaning,
+        tuple(text_columns),
+        tuple(members),
+        tuple(ngram_members),
+        linear_members=tuple(linear_members),
     )
     return manifest, list(encoders)

@@ -1,5 +1,6 @@
 """Where a sweep runs: on a local Ray that contacts nothing and leaves nothing behind, or on a cluster."""
 
+import math
 import os
 import shutil
 import signal
@@ -53,6 +54,9 @@ LONGEST_TEMP_FOLDER = 25
 # Only jobs' descriptions and scores pass through Ray's object store.
 OBJECT_STORE_BYTES = 100 * 2**20
 
+# Ray and its workers would take half of such a budget to start, so the command does the jobs itself.
+LONGEST_IN_PROCESS = 90
+
 SECONDS_TO_ANSWER = 5
 # Each worker's Train run has a controller on the driver's node.
 DRIVER_BYTES_PER_WORKER = 2**29
@@ -69,18 +73,22 @@ class RayBackend(Protocol):
 
 @contextmanager
 def ray_backend(
-    address: str | None, request: ResourceRequest, scratch: Path, warn: Callable[[str], None]
+    address: str | None,
+    request: ResourceRequest,
+    scratch: Path,
+    warn: Callable[[str], None],
+    budget: float = math.inf,
 ) -> Iterator[RayBackend]:
     """Refuses a resource request that cannot be met. `scratch` is for Ray's files, in the workspace."""
     if address is None:
-        yield LocalRay(request)
+        yield LocalRay(request, budget)
     else:
         with _join_cluster(address, request, scratch, warn) as cluster:
             yield cluster
 
 
 class LocalRay:
-    def __init__(self, request: ResourceRequest) -> None:
+    def __init__(self, request: ResourceRequest, budget: float = math.inf) -> None:
         # Imported here because `sweep --help` loads this module.
         import joblib
         import torch
@@ -98,9 +106,12 @@ class LocalRay:
             if not gpus and Hardware.detect().precision == torch.bfloat16
             else FP32_CORE_SPEED,
         )
+        self._in_process = budget <= LONGEST_IN_PROCESS and request == ResourceRequest() and not gpus
         self.resources()
 
     def resources(self, jobs: int | None = None) -> WorkerResources:
+        if self._in_process:
+            return replace(local_resources(self._machine, self._request, 1), in_process=True)
         return local_resources(self._machine, self._request, jobs)
 
     @contextmanager

@@ -1,11 +1,11 @@
 """Training again, in this process, the folds of a chosen member whose weights were dropped."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import replace
 
 import numpy as np
 
+from orchestrator.ensembling.candidates import Meter
 from orchestrator.errors import SweepError, counted
 from orchestrator.execution.runner import run_job
 from orchestrator.models.encoders import Encoder
@@ -21,9 +21,6 @@ from orchestrator.training.memory import TooLargeError
 # Less than this in a probability is rounding.
 SAME = 1e-4
 
-# Given a title, it yields a function to call with the fraction complete.
-Meter = Callable[[str], AbstractContextManager[Callable[[float], None]]]
-
 
 class Retrainer:
     def __init__(self, workspace: Workspace, sweep: Sweep, tell: Callable[[str], None], meter: Meter) -> None:
@@ -33,8 +30,9 @@ class Retrainer:
         """Leaves the folds in `stand_in`, so the sweep's own predictions and reports stay as they are."""
         count = counted(len(folds), "fold")
         self._tell(f"Trial {trial.number}'s weights were dropped or are damaged: training {count} again.")
-        encoder = Encoder.read(self._workspace.encoder_folder(trial.encoder))
-        job_builder = JobBuilder(self._workspace, stand_in, {trial.recipe.encoder: encoder}, self._tell)
+        folder_of = self._workspace.encoder_folder
+        encoders = {name: Encoder.read(folder_of(key)) for name, key in trial.encoder_keys.items()}
+        job_builder = JobBuilder(self._workspace, stand_in, encoders, self._tell)
         jobs, hardware = job_builder.start(trial.number, trial.recipe), Hardware.detect()
         wanted = replace(jobs, folds=tuple(jobs.folds[fold] for fold in folds))
         left = wanted.unfinished() if any(not job.output.exists() for job in wanted.folds) else []

@@ -41,7 +41,12 @@ def search(
     deadline -= CLOSING_SECONDS
     first = planner.next(deadline - time.monotonic())
     try:
-        if first is not None and deadline - time.monotonic() >= LEAST_SECONDS:
+        if first is not None and planner.resources.in_process:
+            # It needs torch, which `sweep --help` does without.
+            from orchestrator.execution.in_process import run_in_process
+
+            run_in_process(planner, first, deadline, on_trial, on_activity)
+        elif first is not None and deadline - time.monotonic() >= LEAST_SECONDS:
             with backend.running(planner.resources) as nodes:
                 # Ray may be imported only once its settings are made.
                 from orchestrator.execution.tuning import Tuning

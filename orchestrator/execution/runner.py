@@ -2,60 +2,47 @@
 
 import time
 from collections.abc import Callable
-from functools import lru_cache, partial
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 import torch
 
+from orchestrator.execution import warm
+from orchestrator.execution.linear_folds import fit_fold
 from orchestrator.models.components import COMPONENTS
 from orchestrator.models.encoders import Encoder
 from orchestrator.models.network import pretrained_network
 from orchestrator.models.outputs import usable_rows
-from orchestrator.models.tokens import Tokens
 from orchestrator.plugins import unpinned
 from orchestrator.recipe import Recipe
-from orchestrator.search.jobs import ChunkJob, FoldJob, Job
+from orchestrator.search.jobs import ChunkJob, FeatureSource, Job, LinearJob, TuningJob
 from orchestrator.storage.files import digest, is_disk_full
 from orchestrator.storage.records import FoldReport
-from orchestrator.storage.sweeps import Sweep
 from orchestrator.storage.tensor_files import as_arrays, write_arrays
 from orchestrator.training.checkpoints import Checkpoint
 from orchestrator.training.devices import Hardware
 from orchestrator.training.fit import Examples, Inputs, fit, predict, workable
 from orchestrator.training.memory import MicroBatcher, explaining_memory
-from orchestrator.training.trunk import (
-    KeptVectors,
-    LiveStates,
-    PooledStates,
-    Trunk,
-    TrunkStates,
-)
-
-# A warm worker keeps what its next job is likely to need.
-_sweep = lru_cache(maxsize=1)(Sweep)
-_tokens = lru_cache(maxsize=2)(Tokens.load)
-_pooled = KeptVectors()
-
-
-@lru_cache(maxsize=1)
-def _trunk(encoder: Path, depth: int, tokens: Path, hardware: Hardware) -> Trunk:
-    return Trunk(Encoder.read(encoder), depth, _tokens(tokens), hardware)
+from orchestrator.training.trunk import LiveStates, PooledStates
+from orchestrator.training.trunk_files import TrunkOutput, TrunkStates, write_chunk
 
 
 def run_job(job: Job, hardware: Hardware, on_progress: Callable[[float], None]) -> None:
     """`on_progress` is called often with the fraction complete, and may raise to stop."""
+    if not isinstance(job, LinearJob):
+        warm.ngrams.cache_clear()
     with explaining_memory():
         if isinstance(job, ChunkJob):
-            _trunk(job.encoder, job.depth, job.tokens, hardware).write_chunk(
-                job.chunk, job.trunk, on_progress
-            )
-        elif isinstance(job, FoldJob):
+            trunk = warm.trunk(job.encoder, job.outputs, job.tokens, hardware)
+            write_chunk(job.output, trunk.tokens, job.rows, trunk.run(job.rows, on_progress, MicroBatcher()))
+        elif isinstance(job, TuningJob):
             _train_fold(job, hardware, on_progress)
+        elif isinstance(job, LinearJob):
+            fit_fold(job, hardware, on_progress)
 
 
-def _train_fold(job: FoldJob, hardware: Hardware, on_progress: Callable[[float], None]) -> None:
-    sweep, recipe, encoder = _sweep(job.sweep), job.recipe, Encoder.read(job.encoder)
+def _train_fold(job: TuningJob, hardware: Hardware, on_progress: Callable[[float], None]) -> None:
+    sweep, recipe, encoder = warm.sweep(job.sweep), job.recipe, Encoder.read(job.encoder)
     seed = _seed(sweep.design.seed, recipe, job.fold)
     # Another torch may keep its generators' state in another form.
     identity = digest(seed, sweep.design.data_hash, encoder.revision, torch.__version__)
@@ -110,19 +97,20 @@ def _replace_checkpoint(checkpoint: Checkpoint, save_fold: Callable[[], None]) -
 
 
 def _inputs(
-    job: FoldJob, encoder: Encoder, hardware: Hardware, on_progress: Callable[[float], None]
+    job: TuningJob, encoder: Encoder, hardware: Hardware, on_progress: Callable[[float], None]
 ) -> Inputs:
-    tokens, depth, pooling = _tokens(job.tokens), encoder.split(job.recipe).frozen, job.recipe.pooling
-    trunk = partial(_trunk, job.encoder, depth, job.tokens, hardware)
+    tokens, depth = warm.tokens(job.tokens), encoder.split(job.recipe).frozen
     try:
         if not depth:
             return tokens
-        if not encoder.reads_pooled(job.recipe):
-            return TrunkStates(job.trunk, tokens) if job.trunk else LiveStates(trunk())
+        if encoder.reads_pooled(job.recipe):
+            source, rows = FeatureSource(job.encoder, job.tokens, job.trunk), np.arange(len(tokens.lengths))
+            read = warm.pooled(source, [depth], rows, hardware, on_progress, job.micro_batches)
+            return PooledStates(read(rows, depth, job.recipe.pooling))
         if job.trunk:
-            return PooledStates.read(job.trunk, tokens, pooling)
-        batcher = MicroBatcher(job.micro_batches)
-        return PooledStates(_pooled.get(trunk.args, lambda: trunk().pool_all(on_progress, batcher))[pooling])
+            return TrunkStates(job.trunk, tokens, depth)
+        outputs = frozenset([TrunkOutput(depth, pooled=False)])
+        return LiveStates(warm.trunk(job.encoder, outputs, job.tokens, hardware))
     finally:
         # Training needs the memory.
-        _trunk.cache_clear()
+        warm.trunk.cache_clear()

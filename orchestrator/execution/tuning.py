@@ -122,9 +122,8 @@ class TrialActor(tune.Trainable):
         if self.posted is None:
             left = self.jobs.unfinished()
             error = self._wait(self._post([job for job in left if isinstance(job, ChunkJob)]))
-            chunks = tuple(chunk.output for chunk in self.jobs.chunks)
             folds = [
-                replace(job, needs=chunks, begun=sweep.checkpoint_file(job.trial, job.fold).exists())
+                replace(job, begun=sweep.checkpoint_file(job.trial, job.fold).exists())
                 for job in left
                 if isinstance(job, FoldJob)
             ]

@@ -48,7 +48,7 @@ def serve(config: dict[str, Any]) -> None:
         try:
             # Its last worker may have died between storing it and saying so.
             if not job.output.exists():
-                await_files([job.tokens, *job.needs])
+                await_files(job.needs)
                 run_job(job, hardware, on_progress)
         except _CancelledError:
             error = "cancelled"

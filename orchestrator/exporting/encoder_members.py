@@ -1,6 +1,5 @@
 """The encoder members in the graph: each tokenizer's inputs, each trunk once, and every fold above it."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,6 @@ from onnx import TensorProto
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 
-from orchestrator.corpus.cleaning import is_paired
 from orchestrator.errors import UserError
 from orchestrator.exporting.description import TokenInput
 from orchestrator.exporting.graph import Fp32, Graph, integers
@@ -21,9 +19,12 @@ from orchestrator.exporting.vote import Voter
 from orchestrator.models.backbones import backbone_of
 from orchestrator.models.batch import Batch
 from orchestrator.models.encoders import Encoder
+from orchestrator.models.linear import LEAST_NORM
 from orchestrator.models.network import Network, blank_network
+from orchestrator.models.pooling import mean_of_tokens
 from orchestrator.models.tokenization import PairTemplate, Window
-from orchestrator.serving.manifest import Manifest, SavedMember, encoder_folder, weights_file
+from orchestrator.recipe import Features
+from orchestrator.serving.manifest import Manifest, encoder_passes, weights_file
 from orchestrator.storage.files import read_arrays
 from orchestrator.storage.tensor_files import as_arrays
 
@@ -33,22 +34,18 @@ Values = tuple[str, ...]
 
 def add_encoder_members(
     precision: Fp32, ensemble: Path, manifest: Manifest, export: Path
-) -> tuple[tuple[TokenInput, ...], list[Voter]]:
-    """Also writes the tokenizers."""
+) -> tuple[tuple[TokenInput, ...], list[Voter], dict[tuple[int, Features], list[str]]]:
+    """With the vectors that linear heads read. Also writes the tokenizers."""
     graph, inputs, voters = precision.graph, [], []
-    readers: dict[tuple[Encoder, Window], list[SavedMember]] = defaultdict(list)
-    for saved in manifest.members:
-        encoder = Encoder.read(encoder_folder(ensemble, saved.encoder))
-        readers[encoder, encoder.window(saved.recipe, is_paired(manifest.cleaning))].append(saved)
-    for number, ((encoder, window), members) in enumerate(readers.items()):
-        tokenizer = encoder.load_tokenizer()
+    vectors: dict[tuple[int, Features], list[str]] = {}
+    for number, shared in enumerate(encoder_passes(ensemble, manifest)):
+        encoder, window, tokenizer = shared.encoder, shared.window, shared.encoder.load_tokenizer()
         tokens = TokenInput(number, window, PairTemplate.of(tokenizer) if window.paired else None)
         inputs.append(tokens)
         _write_tokenizer(encoder, tokenizer, window, export / tokens.tokenizer)
         given = _add_inputs(graph, tokens, window)
-        depths = sorted({encoder.split(saved.recipe).frozen for saved in members} - {0})
-        below = {0: given, **dict(_trunks(precision, encoder, depths, given))}
-        for saved in members:
+        below = {0: given, **dict(_trunks(precision, encoder, shared.depths, given))}
+        for saved in shared.members:
             depth = encoder.split(saved.recipe).frozen
             network = _Probabilities(blank_network(saved.recipe, manifest.targets, encoder))
             traced = _traced(network, encoder, depth, window.paired)
@@ -57,7 +54,12 @@ def add_encoder_members(
                 weights = {f"network.{name}": weight for name, weight in stored.items()}
                 probabilities = place(traced, weights, precision, *below[depth])
                 voters.append(Voter(saved.member, probabilities, network.columns))
-    return tuple(inputs), voters
+        if depths := shared.pooled_depths:
+            pooling = _UnitVector(backbone_of(encoder).upper(depths[-1], 0))
+            traced, weights = _traced(pooling, encoder, depths[-1], False), as_arrays(pooling.state_dict())
+            pooled = {depth: place(traced, weights, precision, *below[depth]) for depth in depths}
+            vectors |= {(shared.number, each): [pooled[d] for d in each.depths] for each in shared.features}
+    return tuple(inputs), voters, vectors
 
 
 def _add_inputs(graph: Graph, tokens: TokenInput, window: Window) -> Values:
@@ -100,6 +102,15 @@ class _Probabilities(nn.Module):
             for output, logits in zip(self.network.outputs, self.network(batch), strict=True)
         ]
         return torch.cat(blocks, dim=1)
+
+
+class _UnitVector(nn.Module):
+    def __init__(self, norm: nn.Module) -> None:
+        super().__init__()
+        self.norm = norm
+
+    def forward(self, batch: Batch) -> Tensor:
+        return nn.functional.normalize(mean_of_tokens(self.norm(batch), batch.mask), eps=float(LEAST_NORM))
 
 
 def _trunks(

@@ -1,7 +1,7 @@
 """The thresholds, the hard vote and the gating of `orchestrator.voting`, as nodes of the graph."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from onnx import TensorProto
@@ -30,6 +30,7 @@ class Voter:
 def add_vote(graph: Graph, targets: Targets, voters: Sequence[Voter]) -> None:
     """Adds the graph's outputs."""
     op = graph.op
+    voters = [replace(voter, member=once) for voter in voters for once in voter.member.single_votes()]
     # Voter, row, column.
     ballots = op("Concat", *(_ballot(graph, targets, voter) for voter in voters), axis=0)
     thresholds = np.nan_to_num(np.stack([voter.member.thresholds for voter in voters]))[:, None]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.models.tokenization import Window
-from orchestrator.recipe import Recipe
+from orchestrator.recipe import Features, Recipe
 from orchestrator.storage.files import is_whole, read_json, reading, write_json
 
 WEIGHTS = "model.safetensors"
@@ -114,10 +114,14 @@ class Encoder:
         wanted = self.layers if share is None else max(1, round(share * self.layers))
         return Split(min(wanted, self.layers - recipe.tuned_layers), recipe.tuned_layers, first, dense)
 
+    def depth_of(self, recipe: Recipe | Features) -> int:
+        """How many frozen layers it runs."""
+        return self.split(recipe).frozen if isinstance(recipe, Recipe) else max(recipe.depths)
+
     def reads_pooled(self, recipe: Recipe) -> bool:
         return not self.split(recipe).tuned and recipe.pooling in self.cached_poolings
 
-    def window(self, recipe: Recipe, paired: bool) -> Window:
+    def window(self, recipe: Recipe | Features, paired: bool) -> Window:
         most = min(recipe.max_tokens, self.token_limit or recipe.max_tokens)
         return Window(most, recipe.truncation, recipe.prefix or "", paired)
 
@@ -125,7 +129,7 @@ class Encoder:
         return quiet_transformers().AutoTokenizer.from_pretrained(self.folder, trust_remote_code=False)
 
 
-def damaged_encoder_files(folder: Path, recipes: Sequence[Recipe] | None = None) -> list[Path]:
+def damaged_encoder_files(folder: Path, recipes: Sequence[Recipe | Features] | None = None) -> list[Path]:
     """Those missing or cut short. A saved copy for `recipes` has weights only if one runs on a trunk."""
     needed = [folder / name for name in (DESCRIPTION, "config.json", "tokenizer_config.json")]
     if damaged := [path for path in needed if not is_whole(path)]:
@@ -134,8 +138,8 @@ def damaged_encoder_files(folder: Path, recipes: Sequence[Recipe] | None = None)
     # Without this file transformers may make up a tokenizer that knows no word.
     if read_json(folder / "tokenizer_config.json").get("backend") == "tokenizers":
         files.add(folder / "tokenizer.json")
-    splits = map(Encoder.read(folder).split, recipes or ())
+    depths = map(Encoder.read(folder).depth_of, recipes or ())
     sharded = (folder / f"{WEIGHTS}.index.json").exists()
-    if (recipes is None or any(split.frozen for split in splits)) and not sharded:
+    if (recipes is None or any(depths)) and not sharded:
         files.add(folder / WEIGHTS)
     return [path for path in sorted(files) if not is_whole(path)]

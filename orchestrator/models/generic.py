@@ -128,7 +128,7 @@ class GenericBackbone:
         return FromStates(model, layout, start, top, start + count - 1 if first_token_only else None)
 
     def write_lower(self, folder: Path, depth: int) -> None:
-        _, stored = self._cut(0, depth, top=False)
+        _, stored = self._cut(0, depth, top=True)
         fill(self._encoder.folder, stored)
         tensors = {names[0]: tensor for tensor, names in stored}
         write_arrays(folder / WEIGHTS, as_arrays(tensors), {"format": "pt"})

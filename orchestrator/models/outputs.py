@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from orchestrator.errors import UserError, suggest
-from orchestrator.recipe import Recipe
+from orchestrator.recipe import AnyRecipe, Recipe
 from orchestrator.targets import Indices, Matrix, Target, Targets
 
 
@@ -21,7 +21,9 @@ class HeadOutput:
         return int(self.columns.stop - self.columns.start)
 
 
-def outputs_of(recipe: Recipe, targets: Targets) -> tuple[HeadOutput, ...]:
+def outputs_of(recipe: AnyRecipe, targets: Targets) -> tuple[HeadOutput, ...]:
+    if not isinstance(recipe, Recipe):
+        return tuple(HeadOutput(target, targets.columns(target)) for target in targets.scored)
     if recipe.only is None:
         learned = [target for target in targets if recipe.auxiliary or not target.auxiliary]
         return tuple(HeadOutput(target, targets.columns(target)) for target in learned)

@@ -1,26 +1,25 @@
-"""TF-IDF of word and character n-grams, logistic regression on it, and the plain baseline. No torch.
+"""TF-IDF of word and character n-grams, and logistic regression on it. No torch.
 
 N-grams are hashed, so memory is bounded in any script. What is stored lists no training text, but a guessed
 word can be checked against it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import save_file
 from scipy import sparse
-from scipy.special import expit, softmax
-from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer, TfidfVectorizer
+from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import normalize
 
+from orchestrator.models.linear import CERTAIN, Linear, Sparse
 from orchestrator.recipe import NgramRecipe
 from orchestrator.storage.files import read_arrays
-from orchestrator.targets import Indices, Mask, Matrix, Targets
+from orchestrator.targets import Mask, Matrix, Targets
 
 # Stored models depend on these three: changing one needs a new format.
 BUCKETS = 2**22
@@ -40,14 +39,8 @@ _CHARACTERS = HashingVectorizer(
 MOST_CHARACTERS = 20_000_000
 LEAST_REACH, MOST_REACH = 60, 5000
 
-# scipy's CSR matrix.
-Sparse = Any
-
-# The logit of a column whose training rows all have one value.
-CERTAIN = 10.0
-
-# Features times classes. The solver holds about 270 bytes for each.
-MOST_WEIGHTS = 8_000_000
+# Over all columns. It keeps a fold's work to seconds, however many rows and labels there are.
+ENTRIES_PER_FOLD = 250_000_000
 
 
 @dataclass(frozen=True)
@@ -108,43 +101,24 @@ def _counts(texts: Sequence[str], reach: int) -> Sparse:
     return sparse.hstack([_WORDS.transform(texts), characters], format="csr")
 
 
-@dataclass(frozen=True)
-class Linear:
-    # A row for each feature. Every value fits half precision, in which it is stored.
-    weights: Matrix
-    # NaN in the columns of auxiliary targets.
-    bias: NDArray[np.float32]
-
-    @classmethod
-    def fit(
-        cls, recipe: NgramRecipe, targets: Targets, features: Sparse, labels: Matrix, most_entries: float
-    ) -> "Linear":
-        """Each column learns from rows that hold about `most_entries` of the features' entries, at most."""
-        weights = np.zeros((features.shape[1], targets.width), dtype=np.float16)
-        bias = np.full(targets.width, np.nan, dtype=np.float32)
-        most_rows = int(most_entries * len(labels) / max(features.nnz, 1))
-        for target in targets.scored:
-            for column in range(targets.width)[targets.columns(target)]:
-                rows = _rows(labels[:, column], most_rows, np.random.default_rng(column))
-                own = features if len(rows) == len(labels) else features[rows]
-                weights[:, column], bias[column] = _fit_column(recipe, own, labels[rows, column] == 1)
-        return cls(weights.astype(np.float32), bias)
-
-    def probabilities(self, targets: Targets, features: Sparse) -> Matrix:
-        logits = features @ self.weights + self.bias
-        matrix: Matrix = expit(logits).astype(np.float32)
-        for target in targets.scored:
-            if target.kind == "multiclass":
-                matrix[:, targets.columns(target)] = softmax(logits[:, targets.columns(target)], axis=1)
-        return matrix
-
-    def save(self, path: Path) -> None:
-        save_file({"weights": self.weights.astype(np.float16), "bias": self.bias}, path)
-
-    @classmethod
-    def load(cls, path: Path) -> "Linear":
-        stored = read_arrays(path)
-        return cls(stored["weights"].astype(np.float32), stored["bias"])
+def fit_ngrams(
+    recipe: NgramRecipe,
+    targets: Targets,
+    features: Sparse,
+    labels: Matrix,
+    on_progress: Callable[[float], None] = lambda fraction: None,
+) -> Linear:
+    weights = np.zeros((features.shape[1], targets.width), dtype=np.float16)
+    bias = np.full(targets.width, np.nan, dtype=np.float32)
+    columns = [column for each in targets.scored for column in range(targets.width)[targets.columns(each)]]
+    most_entries = (recipe.most_entries or ENTRIES_PER_FOLD) / len(columns)
+    most_rows = int(most_entries * len(labels) / max(features.nnz, 1))
+    for done, column in enumerate(columns, 1):
+        rows = _rows(labels[:, column], most_rows, np.random.default_rng(column))
+        own = features if len(rows) == len(labels) else features[rows]
+        weights[:, column], bias[column] = _fit_column(recipe, own, labels[rows, column] == 1)
+        on_progress(done / len(columns))
+    return Linear(weights.astype(np.float32), bias)
 
 
 def _rows(values: NDArray[np.float32], most: int, rng: np.random.Generator) -> NDArray[np.int64]:
@@ -180,48 +154,3 @@ def _class_ratios(features: Sparse, positive: Mask) -> NDArray[np.float64]:
     outside = np.bincount(features.indices, minlength=features.shape[1]) - inside
     shares = [(counts + 1) / (counts + 1).sum() for counts in (inside, outside)]
     return np.asarray(np.abs(np.log(shares[0] / shares[1])))
-
-
-def tfidf_decisions(
-    targets: Targets, texts: Sequence[str], truth: Matrix, new_texts: Sequence[str]
-) -> Matrix:
-    """Ungated decisions for `new_texts`; NaN in a column that has no labelled row."""
-    decisions = np.full((len(new_texts), targets.width), np.nan, dtype=np.float32)
-    if not len(new_texts):
-        return decisions
-    for target in targets.scored:
-        columns = targets.columns(target)
-        labelled = np.flatnonzero(~np.isnan(truth[:, columns]).all(axis=1))
-        if not len(labelled):
-            continue
-        gold = truth[labelled, columns]
-        most = MOST_WEIGHTS // target.width if target.kind == "multiclass" else None
-        features, new_features = _features([texts[row] for row in labelled.tolist()], new_texts, most)
-        if target.kind == "multiclass":
-            classes = _classify(features, gold.argmax(axis=1), new_features)
-            decisions[:, columns] = classes[:, None] == np.arange(target.width)
-            continue
-        for column, values in enumerate(gold.T, start=columns.start):
-            known = ~np.isnan(values)
-            if known.any():
-                decisions[:, column] = _classify(
-                    features[known], values[known].astype(np.int64), new_features
-                )
-    return decisions
-
-
-def _features(texts: Sequence[str], new_texts: Sequence[str], most: int | None) -> tuple[Any, Any]:
-    vectorizer = TfidfVectorizer(ngram_range=(1, 2), min_df=2, sublinear_tf=True, max_features=most)
-    try:
-        features = vectorizer.fit_transform(texts)
-    except ValueError:  # scikit-learn's way of saying that no word occurs in two texts
-        return np.empty((len(texts), 0)), np.empty((len(new_texts), 0))
-    return features, vectorizer.transform(new_texts)
-
-
-def _classify(features: Any, classes: Indices, new_features: Any) -> Indices:
-    counts = np.bincount(classes)
-    if features.shape[1] == 0 or np.count_nonzero(counts) == 1:
-        return np.full(new_features.shape[0], counts.argmax())
-    model = LogisticRegression(C=3, class_weight="balanced", max_iter=1000)
-    return np.asarray(model.fit(features, classes).predict(new_features))

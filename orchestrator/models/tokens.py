@@ -4,6 +4,7 @@ from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from hashlib import blake2b
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,8 @@ from orchestrator.models.batch import Batch, padding_mask
 from orchestrator.models.tokenization import Window, WindowTokenizer
 from orchestrator.storage.files import atomic
 from orchestrator.targets import Indices
+
+Keys = NDArray[np.uint64]
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,16 @@ class Tokens:
     @cached_property
     def starts(self) -> Indices:
         return np.cumsum(self.lengths) - self.lengths
+
+    @cached_property
+    def keys(self) -> Keys:
+        """A hash for each row of all that an encoder reads of it."""
+        segments = self.lengths if self.first_segments is None else self.first_segments
+        hashes = (
+            blake2b(self.ids[start : start + length].tobytes(), digest_size=8, salt=b"%d" % segment).digest()
+            for start, length, segment in zip(self.starts, self.lengths, segments, strict=True)
+        )
+        return np.frombuffer(b"".join(hashes), dtype="<u8")
 
     def batch(self, rows: Indices) -> Batch:
         mask = padding_mask(self.lengths[rows])

@@ -119,8 +119,9 @@ def trials_plot(result: Result) -> Figure:
     for label, colour, voting in (("members", "tab:blue", True), ("other complete trials", "silver", False)):
         if trials := [c for c in choice.candidates.values() if c.trial and (c.number in chosen) == voting]:
             axes.scatter([t.number for t in trials], [t.score for t in trials], color=colour, label=label)
-    if tfidf := [candidate.score for candidate in choice.candidates.values() if not candidate.trial]:
-        axes.axhline(max(tfidf), color="tab:orange", linestyle="--", linewidth=1, label="best TF-IDF model")
+    axes.axhline(
+        choice.baseline.score, color="tab:orange", linestyle="--", linewidth=1, label="best TF-IDF model"
+    )
     axes.set(xlabel="trial", ylabel="out-of-fold score")
     axes.locator_params(axis="x", integer=True, min_n_ticks=1)
     axes.spines[["top", "right"]].set_visible(False)

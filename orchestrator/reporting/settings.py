@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
 from optuna.importance import PedAnovaImportanceEvaluator, get_param_importances
 
+from orchestrator.recipe import Recipe
 from orchestrator.storage.records import Trial
 
 optuna.logging.set_verbosity(optuna.logging.WARNING)
@@ -65,12 +66,15 @@ class Findings:
 
 
 def what_mattered(trials: Sequence[Trial]) -> Findings:
-    ended = [trial for trial in trials if trial.finished and trial.history]
+    """Of the trials that tune a network: a linear head has none of their fields."""
+    ended = [(t, t.recipe) for t in trials if t.finished and t.history and isinstance(t.recipe, Recipe)]
     if not ended:
         return Findings(0, 0, 0, None, [])
-    [(only, _)] = Counter(trial.recipe.only for trial in ended).most_common(1)
-    alike = [trial for trial in ended if trial.recipe.only == only]
-    settings, scores = [trial.recipe.settings() for trial in alike], _on_all_folds(alike)
+    [(only, _)] = Counter(recipe.only for _, recipe in ended).most_common(1)
+    alike = [trial for trial, recipe in ended if recipe.only == only]
+    settings = [trial.recipe.settings() for trial in alike]
+    settings = [{name: value for name, value in each.items() if name != "training_seed"} for each in settings]
+    scores = _on_all_folds(alike)
     found = importance(settings, scores)
     fields = []
     for name, values in _varied_fields(settings).items():

@@ -9,7 +9,8 @@ from orchestrator.ensembling.choice import MemberChoice
 from orchestrator.models.components import tower_count
 from orchestrator.models.encoders import Encoder
 from orchestrator.models.outputs import outputs_of
-from orchestrator.recipe import Recipe
+from orchestrator.models.tokenization import Window
+from orchestrator.recipe import Features, LinearRecipe, NgramRecipe, Recipe, reads_ngrams
 from orchestrator.storage.sweeps import Sweep
 from orchestrator.storage.workspace import Workspace
 from orchestrator.targets import Targets
@@ -34,9 +35,8 @@ NEGLIGIBLE = 0.002
 class Work:
     """Multiplications per text."""
 
-    # What it has in common with other candidates: those with equal names share one pass.
-    trunk: tuple[object, ...]
-    shared: float
+    # By the pass that it reads. Candidates share one, as deep as the deepest of them needs it.
+    shared: dict[object, float]
     own: float
 
 
@@ -84,17 +84,15 @@ def ensemble_sizes(targets: Targets, choice: MemberChoice, works: Mapping[int, W
     # --max-members has no say in these.
     ranked = rule.everyone or rule.top is not None
     asked = len(choice.members) if ranked else rule.max_members
-    # Past the shortlist, a smaller cap's choice is no longer a prefix of a larger one's.
     cap = min(asked + FURTHER, len(choice.candidates), SHORTLIST)
     rule = replace(rule, per="task", everyone=False, max_members=cap, top=cap if ranked else None)
     most_rows = MOST_CELLS // targets.width
     sampled = most_rows < len(choice.truth)
     steps = []
     if cap > 1 and not (sampled and most_rows < LEAST_ROWS_PER_COLUMN * targets.width):
-        probabilities = {number: each.probabilities for number, each in choice.candidates.items()}
         steps = [
             size(step.cap, step.members, mean_score(score_targets(targets, choice.truth, step.decisions)))
-            for step in growth(targets, choice.truth, probabilities, choice.parts, rule, most_rows)
+            for step in growth(choice.selector, rule, most_rows)
         ]
     saved = size(None, choice.members, mean_score(choice.estimates["hard_vote"]))
     flag, negligible = "--top" if ranked else "--max-members", NEGLIGIBLE * score_scale(targets, choice.truth)
@@ -103,7 +101,10 @@ def ensemble_sizes(targets: Targets, choice: MemberChoice, works: Mapping[int, W
 
 def ensemble_work(members: Iterable[Work]) -> float:
     listed = list(members)
-    return sum({work.trunk: work.shared for work in listed}.values()) + sum(work.own for work in listed)
+    passes = {name for work in listed for name in work.shared}
+    return sum(max(work.shared.get(name, 0) for work in listed) for name in passes) + sum(
+        work.own for work in listed
+    )
 
 
 def candidate_work(sweep: Sweep, candidates: Mapping[int, Candidate]) -> dict[int, Work] | None:
@@ -113,28 +114,51 @@ def candidate_work(sweep: Sweep, candidates: Mapping[int, Candidate]) -> dict[in
     sizes = [max(1, len(text.encode(errors="replace"))) for text in texts]
     works = {}
     for number, candidate in candidates.items():
-        models = len(candidate.folds)
-        if candidate.trial is None:
-            # A byte gives about three n-grams, each with a weight per column.
-            weights = 3 * fmean(sizes) * sweep.targets.width * models
-            works[number] = Work(("n-grams",), NGRAM_WORK_PER_BYTE * fmean(sizes), weights)
-        elif (folder := workspace.encoder_folder(candidate.trial.encoder)).exists():
-            encoder = Encoder.read(folder)
-            works[number] = trial_work(candidate.trial.recipe, encoder, sweep.targets, models, sizes)
-        else:
+        keys = candidate.trial.encoder_keys.values() if candidate.trial else ()
+        folders = list(map(workspace.encoder_folder, keys))
+        if not all(folder.exists() for folder in folders):
             return None
+        recipe, encoders, models = candidate.recipe, list(map(Encoder.read, folders)), len(candidate.folds)
+        if isinstance(recipe, Recipe):
+            works[number] = trial_work(recipe, encoders[0], sweep.targets, models, sizes)
+        else:
+            works[number] = _linear_work(recipe, encoders, sweep.targets.width * models, sizes)
     return works
+
+
+def _linear_work(
+    recipe: LinearRecipe | NgramRecipe, encoders: Sequence[Encoder], columns: int, sizes: Sequence[int]
+) -> Work:
+    """`columns` are those of all its models."""
+    shared: dict[object, float] = {}
+    # A byte gives about three n-grams.
+    width = 3 * fmean(sizes) * reads_ngrams(recipe)
+    if reads_ngrams(recipe):
+        shared["n-grams"] = NGRAM_WORK_PER_BYTE * fmean(sizes)
+    for features, encoder in zip(
+        recipe.features if isinstance(recipe, LinearRecipe) else (), encoders, strict=True
+    ):
+        shared |= _pass(features, encoder, sizes)
+        width += encoder.width * len(features.depths)
+    return Work(shared, width * columns)
+
+
+def _pass(reader: Recipe | Features, encoder: Encoder, sizes: Sequence[int]) -> dict[object, float]:
+    window = encoder.window(reader, paired=False)
+    return {
+        (encoder.folder, window): encoder.layer_weights * encoder.depth_of(reader) * _tokens(window, sizes)
+    }
+
+
+def _tokens(window: Window, sizes: Sequence[int]) -> float:
+    return fmean(min(size / BYTES_PER_TOKEN + 2, window.max_tokens) for size in sizes)
 
 
 def trial_work(recipe: Recipe, encoder: Encoder, targets: Targets, models: int, sizes: Sequence[int]) -> Work:
     """`sizes` are typical texts' lengths in bytes."""
-    split, window = encoder.split(recipe), encoder.window(recipe, paired=False)
-    outputs, layer = outputs_of(recipe, targets), encoder.layer_weights
-    tokens = fmean(min(size / BYTES_PER_TOKEN + 2, window.max_tokens) for size in sizes)
-    model = layer * split.tuned_passes(tokens) * tower_count(recipe, outputs) + encoder.width**2 * len(
-        outputs
-    )
-    return Work((encoder.folder, window, split.frozen), layer * split.frozen * tokens, models * model)
+    outputs, tokens = outputs_of(recipe, targets), _tokens(encoder.window(recipe, paired=False), sizes)
+    layers = encoder.layer_weights * encoder.split(recipe).tuned_passes(tokens) * tower_count(recipe, outputs)
+    return Work(_pass(recipe, encoder, sizes), models * (layers + encoder.width**2 * len(outputs)))
 
 
 def times(cost: float) -> str:

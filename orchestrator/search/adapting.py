@@ -47,7 +47,10 @@ def for_language(
     words = [plain for text in texts if (plain := _words(text[:LONGEST_TEXT]))]
     if not space.multilingual or not words:
         return space, []
-    english, multilingual = next(iter(space.multilingual.items()))
+    stand_ins = {own: other for own, other in space.multilingual.items() if other}
+    if not stand_ins:
+        return space, []
+    english, multilingual = next(iter(stand_ins.items()))
     own = _costs(tokenizer_of(english), words)
     # Then the other tokenizer need not be fetched.
     if own.sum() <= PLAINLY_ENGLISH * sum(len(text.split()) for text in words):
@@ -59,7 +62,8 @@ def for_language(
         f"Using multilingual encoders: an English one cuts {share:.0%} of a sample of the texts into "
         "far more tokens. --model overrides this."
     )
-    return space.replacing("encoder", space.multilingual), [note]
+    kept = space.without_encoders([own for own in space.multilingual if own not in stand_ins])
+    return kept.replacing("encoder", stand_ins), [note]
 
 
 def _words(text: str) -> str:
@@ -105,6 +109,7 @@ def adapt(
     may_choose = len(space.values("encoder")) > 1 and not (space.recipes or space.encoders_given)
     if may_choose:
         space = space.without_encoders(_not_needed(workspace, corpus, space, request))
+        space = space.without_encoders(_beyond_reach(corpus, space, request))
     if not space.fit_budget and not (may_choose and request.seconds < math.inf):
         return space, None, notes
 
@@ -123,7 +128,7 @@ def adapt(
     earlier = _carried_on(workspace, corpus, request, share, previous)
     share, trials = (earlier.share, earlier.trials()) if earlier else (share, [])
 
-    in_use = {trial.recipe.encoder for trial in trials}
+    in_use = {name for trial in trials for name in trial.recipe.encoders}
     slow = [] if space.encoders_given else [name for name in sizing.too_slow(share) if name not in in_use]
     space, notes = space.without_encoders(slow), notes + _left_out(slow)
     sample = take_sample(corpus, share, request.folds, request.seed)
@@ -134,7 +139,7 @@ def adapt(
     if rows < labelled:
         notes.append(
             f"To fit the time budget, encoders learn from a stratified sample of {rows:,} of the "
-            f"{labelled:,} labelled training rows; TF-IDF also learns from the rest. A longer --time-budget "
+            f"{labelled:,} labelled training rows; TF-IDF also learns from others. A longer --time-budget "
             "takes more rows, and --all-rows every one."
         )
     return with_enough_steps(space, rows - rows // request.folds), sample, notes
@@ -176,6 +181,16 @@ def _not_needed(workspace: Workspace, corpus: Corpus, space: Space, request: Swe
         return []
     begun = (sum(t.state != "fail" for t in sweep.trials()) for sweep in _alike(workspace, corpus, request))
     return unfetched if request.trials <= min(begun, default=0) else []
+
+
+def _beyond_reach(corpus: Corpus, space: Space, request: SweepRequest) -> list[str]:
+    """The encoders of `linear` that need more rows, or that so few trials would never come to."""
+    later, rows = space.linear[1:], corpus.train.labelled.sum()
+    reached = [each for each in later if each.least_rows <= rows]
+    # Half of the trials are linear, and three of those are the first encoder, TF-IDF and all together.
+    reached = reached[: None if request.trials is None else max(0, -(-request.trials // 2) - 3)]
+    named = {start.get("encoder") for start in space.start}
+    return [each.encoder for each in later if each not in reached and each.encoder not in named]
 
 
 def _alike(workspace: Workspace, corpus: Corpus, request: SweepRequest) -> list[Sweep]:

@@ -1,7 +1,8 @@
 """What all trials share: the fetched encoders and the tokenized rows. From them, a recipe's jobs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -10,19 +11,29 @@ from orchestrator.corpus.cleaning import clean, is_paired
 from orchestrator.models.components import tower_count
 from orchestrator.models.encoders import Encoder
 from orchestrator.models.outputs import outputs_of, usable_rows
+from orchestrator.models.tfidf import ENTRIES_PER_FOLD
 from orchestrator.models.tokenization import Window
 from orchestrator.models.tokens import Tokens, tokenize
-from orchestrator.recipe import Recipe
-from orchestrator.search.jobs import ChunkJob, FoldJob, TrialJobs, chunk_work, fold_work
-from orchestrator.search.trunk_cache import CachedTrunk, TrunkCache
+from orchestrator.recipe import AnyRecipe, Features, LinearRecipe, NgramRecipe, Recipe
+from orchestrator.search.jobs import (
+    FeatureSource,
+    JobKind,
+    LinearJob,
+    TrialJobs,
+    TuningJob,
+    chunk_work,
+    fold_work,
+    linear_work,
+    ngram_work,
+)
+from orchestrator.search.trunk_passes import Need, TrunkPasses
 from orchestrator.storage.files import digest, is_whole
 from orchestrator.storage.sweeps import Sweep
 from orchestrator.storage.workspace import Workspace
-from orchestrator.training.trunk import chunk_folder, chunk_rows, chunks_of, drop_damaged_chunks, stored_type
-from orchestrator.units import as_size
-
-# Each of a trunk's arrays begins with one.
-HEADER_BYTES = 128
+from orchestrator.targets import Indices
+from orchestrator.training.linear_heads import rows_read
+from orchestrator.training.ngrams import Ngrams
+from orchestrator.training.trunk_files import TrunkOutput
 
 
 def encoder_source(workspace: Workspace, name: str) -> Path:
@@ -40,83 +51,130 @@ class JobBuilder:
         encoders: dict[str, Encoder],
         tell: Callable[[str], None] = lambda note: None,
         workers: int = 1,
+        foreseen: Mapping[str, frozenset[TrunkOutput]] | None = None,
     ) -> None:
+        """`foreseen` is what the search may want of each encoder's trunk."""
         self.workspace = workspace
         self.sweep = sweep
         self.encoders = encoders
         self.tell = tell
         self.limits = workspace.limits(sweep.task)
-        self._workers = workers
-        self._cache = TrunkCache(workspace, self.limits.trunks)
-        # Every trunk that these texts' tokens could have.
-        self._own_trunks: set[Path] = set()
-        # Trunks that have been refused, and those of them whose pooled vectors the workers hold.
-        self._refused: set[Path] = set()
-        self._pooled: set[Path] = set()
-        # Not the data hash: tasks with the same texts share tokens and trunks.
+        self._workers, self._foreseen = workers, foreseen or {}
+        self._passes = TrunkPasses(workspace, self.limits.trunks, lambda note: self.tell(note))
+        # Not the data hash: tasks with the same texts share tokens.
         self._texts = clean(sweep.learnable.texts, sweep.cleaning)
         self._texts_key = digest(self._texts)
+        self._names = [text for target in sweep.targets.scored for text in target.label_texts]
         self._tokens: dict[Path, Tokens] = {}
 
-    def tokens(self, recipe: Recipe) -> tuple[Path, Tokens]:
+    def tokens(self, recipe: Recipe | Features) -> tuple[Path, Tokens]:
+        """For a linear head, the labels' names follow the rows."""
         encoder = self.encoders[recipe.encoder]
         window = encoder.window(recipe, is_paired(self.sweep.cleaning))
         # A plain window is known by its length alone, as in the caches that release 1 left.
         key = window.max_tokens if window == Window(window.max_tokens) else asdict(window)
-        path = self.workspace.tokens_file(digest(encoder.revision, key, self._texts_key))
+        names = self._names if isinstance(recipe, Features) else []
+        path = self.workspace.tokens_file(digest(encoder.revision, key, self._texts_key, *names))
         if path not in self._tokens and not is_whole(path):
-            tokenize(encoder.load_tokenizer(), self._texts, window).save(path)
+            tokenize(encoder.load_tokenizer(), [*self._texts, *names], window).save(path)
         if path not in self._tokens:
             self._tokens[path] = Tokens.load(path)
-            trunks = {self._trunk_folder(path, depth + 1) for depth in range(encoder.layers)}
-            for folder in trunks:
-                drop_damaged_chunks(folder, encoder)
-            self._own_trunks |= trunks
+            self._passes.notice(encoder, self._tokens[path])
         return path, self._tokens[path]
+
+    def encoder_keys(self, recipe: AnyRecipe) -> str:
+        """As a trial records them."""
+        return " ".join(self.encoders[name].folder.name for name in recipe.encoders)
 
     def trim_cache(self) -> None:
         """Deletes trunks that nothing reads until the cache is under its limit."""
-        self._cache.trim(self._own_trunks)
+        self._passes.trim()
 
-    def start(self, number: int, recipe: Recipe) -> TrialJobs:
-        """The jobs of a trial that will run. Room is made for its trunk, and held."""
-        trunk, encoder = self._trunk(recipe), self.encoders[recipe.encoder]
-        refusal = self._cache.take(trunk, self._own_trunks) if trunk else None
-        jobs, split = self.jobs(number, recipe), encoder.split(recipe)
-        if trunk and refusal:
-            if trunk.folder not in self._refused:
-                self.tell(
-                    f"The {split.frozen}-layer trunk of {recipe.encoder} is computed on the fly, which is "
-                    f"slower: its cache would take {as_size(trunk.size)}, and {refusal}."
-                )
-            self._refused.add(trunk.folder)
-            if encoder.reads_pooled(recipe):
-                self._pooled.add(trunk.folder)
-        return jobs
+    def start(self, number: int, recipe: AnyRecipe) -> TrialJobs:
+        """The jobs of a trial that will run. Room is made for its trunks, and held."""
+        known = {need.key for need in self._needs(recipe) if self._passes.was_refused(need)}
+        for need in self._needs(recipe):
+            self._passes.start(need)
+        return self._jobs(number, recipe, lambda need: need.key in known)
 
-    def jobs(self, number: int, recipe: Recipe) -> TrialJobs:
+    def jobs(self, number: int, recipe: AnyRecipe) -> TrialJobs:
         """What a trial would do if it started now. The trunk cache is left as it is."""
-        sweep, encoder = self.sweep, self.encoders[recipe.encoder]
-        split, pooled = encoder.split(recipe), encoder.reads_pooled(recipe)
-        tokens_file, tokens = self.tokens(recipe)
-        trunk = self._trunk(recipe)
-        cached = trunk.folder if trunk and self._cache.would_hold(trunk, self._own_trunks) else None
-        chunks = tuple(
-            ChunkJob(
-                output=chunk_folder(folder, chunk),
-                kind="trunk",
-                work=chunk_work(encoder, split.frozen, int(tokens.lengths[rows].sum())),
-                encoder=encoder.folder,
-                tokens=tokens_file,
-                trunk=folder,
-                depth=split.frozen,
-                chunk=chunk,
-            )
-            for folder in filter(None, [cached])
-            for chunk, rows in enumerate(chunks_of(tokens))
+        return self._jobs(number, recipe, self._passes.was_refused)
+
+    def _jobs(self, number: int, recipe: AnyRecipe, is_held: Callable[[Need], bool]) -> TrialJobs:
+        """`is_held` says whether the workers have pooled vectors that the cache has no room for."""
+        sweep, needs = self.sweep, self._needs(recipe)
+        passes = [self._passes.weigh(need) for need in needs]
+        read = (
+            *(need.tokens_file for need in needs),
+            *(chunk for each in passes for chunk in each.chunks or ()),
         )
-        outputs = outputs_of(recipe, sweep.targets)
-        work = fold_work(
+        # With no cache, each worker pools all rows at its first fold of a head on this trunk.
+        pooling = sum(
+            chunk_work(need.encoder, need.depth, int(need.tokens.lengths[need.rows].sum()))
+            for need, each in zip(needs, passes, strict=True)
+            if each.chunks is None and max(need.outputs).pooled and not is_held(need)
+        )
+        outputs = [sweep.fold_folder(number, fold) for fold in range(sweep.design.validated_folds)]
+        first = [output for output in outputs if not output.exists()][: self._workers] if pooling else []
+        chunks = tuple(job for each in passes for job in each.jobs)
+        if not isinstance(recipe, Recipe):
+            sources = tuple(
+                FeatureSource(need.encoder.folder, need.tokens_file, each.chunks)
+                for need, each in zip(needs, passes, strict=True)
+            )
+            kind: JobKind = "tfidf" if isinstance(recipe, NgramRecipe) else "linear"
+            work = self._linear_work(recipe)
+            fits = (
+                LinearJob(
+                    output,
+                    "layers" if output in first else kind,
+                    work + pooling * (output in first),
+                    *(sweep.folder, number, fold),
+                    recipe,
+                    sources,
+                    needs=read,
+                )
+                for fold, output in enumerate(outputs)
+            )
+            return TrialJobs(chunks, tuple(fits))
+        encoder, (tokens_file, _) = self.encoders[recipe.encoder], self.tokens(recipe)
+        trunk, pooled = passes[0].chunks if passes else None, encoder.reads_pooled(recipe)
+        work = self._tuning_work(recipe, live=not (pooled or trunk))
+        folds = (
+            TuningJob(
+                output,
+                "head" if pooled and output not in first else "layers",
+                work + pooling * (output in first),
+                *(sweep.folder, number, fold),
+                recipe,
+                encoder.folder,
+                tokens_file,
+                trunk,
+                needs=read or (tokens_file,),
+            )
+            for fold, output in enumerate(outputs)
+        )
+        return TrialJobs(chunks, tuple(folds))
+
+    def _needs(self, recipe: AnyRecipe) -> list[Need]:
+        if isinstance(recipe, NgramRecipe):
+            return []
+        if isinstance(recipe, LinearRecipe):
+            rows = rows_read(self.sweep, recipe)
+            wanted = {each: {TrunkOutput(depth, True) for depth in each.depths} for each in recipe.features}
+            return [self._need(features, rows, outputs) for features, outputs in wanted.items()]
+        output = trunk_output(recipe, self.encoders[recipe.encoder])
+        return [self._need(recipe, np.arange(len(self._texts)), {output})] if output else []
+
+    def _need(self, reader: Recipe | Features, rows: Indices, outputs: set[TrunkOutput]) -> Need:
+        foreseen = self._foreseen.get(reader.encoder, frozenset())
+        return Need(self.encoders[reader.encoder], *self.tokens(reader), rows, frozenset(outputs), foreseen)
+
+    def _tuning_work(self, recipe: Recipe, live: bool) -> float:
+        sweep, encoder = self.sweep, self.encoders[recipe.encoder]
+        outputs, split = outputs_of(recipe, sweep.targets), encoder.split(recipe)
+        return fold_work(
             recipe,
             encoder=encoder,
             split=split,
@@ -126,44 +184,23 @@ class JobBuilder:
                 usable_rows(recipe, sweep.targets, sweep.learnable.labels, sweep.training_rows(0))
             ),
             validation_rows=len(sweep.validation_rows(0)),
-            mean_tokens=float(tokens.lengths.mean()),
-            live_layers=split.frozen if not (pooled or cached) else 0,
+            mean_tokens=float(self.tokens(recipe)[1].lengths.mean()),
+            live_layers=split.frozen * live,
         )
-        # With no cache, each worker pools all rows at its first fold of a head on this trunk.
-        pooling: list[int] = []
-        if trunk and not cached and pooled and trunk.folder not in self._pooled:
-            left = (
-                f for f in range(sweep.design.validated_folds) if not sweep.fold_folder(number, f).exists()
-            )
-            pooling = list(left)[: self._workers]
-        whole_pass = chunk_work(encoder, split.frozen, len(tokens.ids))
-        folds = tuple(
-            FoldJob(
-                output=sweep.fold_folder(number, fold),
-                kind="head" if pooled and fold not in pooling else "layers",
-                work=work + whole_pass * (fold in pooling),
-                encoder=encoder.folder,
-                tokens=tokens_file,
-                sweep=sweep.folder,
-                trial=number,
-                recipe=recipe,
-                fold=fold,
-                trunk=cached,
-            )
-            for fold in range(sweep.design.validated_folds)
-        )
-        return TrialJobs(chunks, folds)
 
-    def _trunk(self, recipe: Recipe) -> CachedTrunk | None:
-        encoder = self.encoders[recipe.encoder]
-        if not (depth := encoder.split(recipe).frozen):
-            return None
-        tokens_file, tokens = self.tokens(recipe)
-        folder, rows = self._trunk_folder(tokens_file, depth), len(tokens.lengths)
-        chunks = tuple(chunk_folder(folder, chunk) for chunk in range(-(-rows // chunk_rows(rows))))
-        poolings = len(encoder.cached_poolings)
-        values = (len(tokens.ids) + poolings * rows) * encoder.width * np.dtype(stored_type(encoder)).itemsize
-        return CachedTrunk(folder, values + len(chunks) * (1 + poolings) * HEADER_BYTES, chunks)
+    def _linear_work(self, recipe: LinearRecipe | NgramRecipe) -> float:
+        columns = sum(target.width for target in self.sweep.targets.scored)
+        if isinstance(recipe, NgramRecipe):
+            return ngram_work(self._ngram_characters, columns, recipe.most_entries or ENTRIES_PER_FOLD)
+        rows = round((recipe.audition or len(self._texts)) * (1 - 1 / self.sweep.design.folds))
+        width = sum(self.encoders[each.encoder].width * len(each.depths) for each in recipe.features)
+        return linear_work(rows, width, columns, sum(map(len, self._texts)) * recipe.tfidf)
 
-    def _trunk_folder(self, tokens_file: Path, depth: int) -> Path:
-        return self.workspace.trunk_folder(digest(tokens_file.stem, depth))
+    @cached_property
+    def _ngram_characters(self) -> int:
+        return sum(map(len, Ngrams(self.sweep).texts))
+
+
+def trunk_output(recipe: Recipe, encoder: Encoder) -> TrunkOutput | None:
+    depth = encoder.split(recipe).frozen
+    return TrunkOutput(depth, encoder.reads_pooled(recipe)) if depth else None

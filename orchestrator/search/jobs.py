@@ -3,18 +3,23 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from orchestrator.models.encoders import Encoder, Split
-from orchestrator.recipe import Recipe
+from orchestrator.recipe import LinearRecipe, NgramRecipe, Recipe
+from orchestrator.targets import Indices
 
-# Work of one kind runs at about one speed.
-JobKind = Literal["trunk", "head", "layers"]
+if TYPE_CHECKING:
+    from orchestrator.training.trunk_files import TrunkOutput
+
+# Work of one kind, on one encoder, runs at about one speed.
+JobKind = Literal["trunk", "head", "layers", "linear", "tfidf"]
 
 REFERENCE_FLOPS = 1e11
 STEP_SECONDS = 2e-3
 UPDATE_SECONDS_PER_WEIGHT = 3e-9
 JOB_SECONDS = 0.3
+ENTRIES_PER_CHARACTER = 2.5
 # From the command's start to a worker's first job, on a slow machine.
 STARTING_SECONDS = 60.0
 # Of the time left: a trunk repays its pass only if there is time for trials on it.
@@ -28,31 +33,56 @@ class Job:
     kind: JobKind
     # Seconds on a reference core.
     work: float
-    encoder: Path
-    tokens: Path
-    # The outputs of other jobs that it reads.
+    # The files of others that it reads.
     needs: tuple[Path, ...] = field(default=(), kw_only=True)
     # Whether an earlier attempt has left a checkpoint to resume from.
     begun: bool = field(default=False, kw_only=True)
 
+    @property
+    def speed_key(self) -> tuple[JobKind, Path | None]:
+        return self.kind, getattr(self, "encoder", None)
+
 
 @dataclass(frozen=True)
 class ChunkJob(Job):
-    trunk: Path
-    depth: int
-    chunk: int
+    encoder: Path
+    tokens: Path
+    rows: Indices = field(compare=False)
+    outputs: frozenset["TrunkOutput"]
 
 
 @dataclass(frozen=True)
 class FoldJob(Job):
     sweep: Path
     trial: int
-    recipe: Recipe
     fold: int
-    # The cached output of the frozen layers. Without it a recipe that has such layers runs them itself.
-    trunk: Path | None
     # Each batch is run in at least this many micro-batches, to take less memory.
-    micro_batches: int = 1
+    micro_batches: int = field(default=1, kw_only=True)
+
+
+@dataclass(frozen=True)
+class TuningJob(FoldJob):
+    recipe: Recipe
+    encoder: Path
+    tokens: Path
+    # The chunks that hold the frozen layers' output. With none, a recipe that has such layers runs them.
+    trunk: tuple[Path, ...] | None
+
+
+@dataclass(frozen=True)
+class FeatureSource:
+    encoder: Path
+    # Of the rows, and then of the labels' names.
+    tokens: Path
+    # As a `TuningJob`'s.
+    trunk: tuple[Path, ...] | None
+
+
+@dataclass(frozen=True)
+class LinearJob(FoldJob):
+    recipe: LinearRecipe | NgramRecipe
+    # One for each of the recipe's features.
+    sources: tuple[FeatureSource, ...]
 
 
 @dataclass(frozen=True)
@@ -97,21 +127,42 @@ def fold_work(
     return work
 
 
+def linear_work(rows: int, width: int, columns: int, characters: int) -> float:
+    """`characters` are those that TF-IDF reads, if the head does."""
+    probed = min(rows, 2000)
+    decomposition = 2 * probed**2 * (4 * probed + width)
+    # With few columns a step waits for memory, not for arithmetic.
+    steps = 30 * 4 * (rows * width + 60 * characters) * (columns + 8) * (rows > probed or columns > 10)
+    return JOB_SECONDS + (decomposition + steps) / REFERENCE_FLOPS
+
+
+def ngram_work(characters: int, columns: int, most_entries: int) -> float:
+    """A fold's share of cutting up the texts, and its fits."""
+    entries = min(ENTRIES_PER_CHARACTER * characters * columns, most_entries)
+    return JOB_SECONDS + 3e-7 * characters + 5e-8 * entries + 3e-3 * columns
+
+
 @dataclass
 class Throughput:
     """Seconds of reference work that a worker does in a real second."""
 
     # Until a job has finished.
     assumed: float
-    seconds: dict[JobKind, float] = field(default_factory=dict)
-    work: dict[JobKind, float] = field(default_factory=dict)
+    # Seconds and work, by kind and encoder.
+    observed: dict[tuple[JobKind, Path | None], tuple[float, float]] = field(default_factory=dict)
 
     def observe(self, job: Job, seconds: float) -> None:
-        self.seconds[job.kind] = self.seconds.get(job.kind, 0) + seconds
-        self.work[job.kind] = self.work.get(job.kind, 0) + job.work
+        earlier_seconds, earlier_work = self.observed.get(job.speed_key, (0, 0))
+        self.observed[job.speed_key] = earlier_seconds + seconds, earlier_work + job.work
 
     def worker_seconds(self, jobs: Iterable[Job]) -> float:
-        return sum(job.work / self._of(job.kind) for job in jobs)
+        return sum(job.work / self._of(job) for job in jobs)
 
-    def _of(self, kind: JobKind) -> float:
-        return self.work[kind] / self.seconds[kind] if kind in self.work else self.assumed
+    def _of(self, job: Job) -> float:
+        """An encoder that has not run yet goes by the others."""
+        alike = [each for (kind, _), each in self.observed.items() if kind == job.kind]
+        seen = [self.observed[job.speed_key]] if job.speed_key in self.observed else alike
+        if seen:
+            return sum(work for _, work in seen) / sum(seconds for seconds, _ in seen)
+        # These run on a worker's CPU, whatever else it has.
+        return min(self.assumed, 1) if job.kind in ("linear", "tfidf") else self.assumed

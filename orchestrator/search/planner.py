@@ -1,46 +1,40 @@
-"""Which trial runs next, when one is pruned, and the record of those that ran."""
+"""Which trial runs next, and the record of those that ran."""
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from statistics import median
-from typing import Any
+from functools import partial
+from typing import Literal
 
-from orchestrator.recipe import Recipe
+from orchestrator.recipe import AnyRecipe, Recipe
+from orchestrator.search.drawing import INHERITED, Drawing
 from orchestrator.search.job_builder import JobBuilder
-from orchestrator.search.jobs import LARGEST_TRUNK_SHARE, Throughput, TrialJobs
-from orchestrator.search.promotion import Promoter, is_promoted
+from orchestrator.search.jobs import Throughput, TrialJobs
+from orchestrator.search.linear_stage import LinearStage
+from orchestrator.search.moves import DERIVED, Allocator, Move, move_of, moves_of
+from orchestrator.search.outlook import Cost, Outlook, Proposal
+from orchestrator.search.pruning import should_prune
 from orchestrator.search.resources import WorkerResources
 from orchestrator.search.retention import Retention
-from orchestrator.search.scoring import Leaders, rescored, store_column_scores
+from orchestrator.search.scoring import StandingVote, rescored, store_column_scores
 from orchestrator.search.space import Space
 from orchestrator.search.study import Study, correct_scores
-from orchestrator.storage.files import digest
-from orchestrator.storage.records import State, Trial
-from orchestrator.voting.metrics import score_scale
+from orchestrator.storage.records import Trial
 
-LEAST_PEERS = 4
-# Well over what two folds differ by through chance alone.
-FAR_BEHIND = 0.07
-
-# Tried when the sampler's proposal is a repeat or too slow for the time left.
-RANDOM_DRAWS = 300
-# Under `fit_budget`, the most that one trial may take of the time that the running ones leave.
+# Under `fit_budget`, the most that a drawn trial may take of the time that the running ones leave.
 LARGEST_SHARE = 0.65
+# Less after linear heads, whose score is in hand, so that the time is spread over several attempts.
+LARGEST_SHARE_AFTER_HEADS = 0.4
 # A head alone is worth trying only while it is cheap: on a large table a tuned layer does far better.
 LARGEST_HEAD_SHARE = 0.15
-# Of the time left, what a promotion may take so that others can follow it; and failing that, as the last.
-PROMOTION_SHARES = (0.45, 0.9)
-ARCHITECTURE = ("encoder", "tuned_layers", "trunk_share", "pooling")
 # This many failures in a row stop the sweep: before any trial has worked, and after.
 EARLY_FAILURES = 4
 LATE_FAILURES = 10
 # How often a trial's Tune process may end under it before the trial counts as the cause.
 MOST_LOSSES = 5
 
-# A recipe and its origin.
-Proposal = tuple[Recipe, str | None]
+Ending = Literal["exhausted", "too_slow", "stalled"]
 
 
 @dataclass(frozen=True)
@@ -51,17 +45,21 @@ class Assignment:
 
 class Planner:
     def __init__(
-        self, job_builder: JobBuilder, space: Space, resources: WorkerResources, wanted: int | None
+        self,
+        job_builder: JobBuilder,
+        space: Space,
+        resources: WorkerResources,
+        wanted: int | None,
+        inherited: Sequence[Recipe] = (),
     ) -> None:
-        """`wanted` is the total of complete and pruned trials to reach."""
+        """`wanted` is the total of complete and pruned trials to reach. `inherited` recipes go first."""
         self.job_builder, self.space, self.resources, self.wanted = job_builder, space, resources, wanted
         self.sweep = job_builder.sweep
         self.throughput = Throughput(resources.assumed_throughput)
         self.trials = {trial.number: trial for trial in self.sweep.trials()}
         self._last_stored = self.sweep.next_number - 1
-        self._scale = score_scale(self.sweep.targets, self.sweep.train.labels)
-        self._leaders = Leaders(self.sweep)
         self._rescore()
+        self.vote = StandingVote(self.sweep, self.trials.values())
         correct_scores(self.sweep.study_file, self.trials)
         self.study = Study(self.sweep.study_file, space, self.sweep.design.seed)
         self.active: dict[int, TrialJobs] = {}
@@ -69,8 +67,14 @@ class Planner:
         self.failures: list[Trial] = []
         self._failures_in_a_row = 0
         self._losses = Counter[int]()
-        self.exhausted = False
-        self._promoter = Promoter(self.sweep, space)
+        # Why no trial was started when one was last asked for.
+        self.ending: Ending | None = None
+        self._budget: float | None = None
+        # What each trial has taken of the clock, or is expected to, and its trunk's part in that.
+        self._costs: dict[int, Cost] = {}
+        self._linear = LinearStage(space, job_builder.encoders, len(self.sweep.train), wanted)
+        self._drawing = Drawing(space, self.study, inherited)
+        self._allocator = Allocator(space, lambda recipe: job_builder.jobs(-1, recipe).folds[0].work)
         self._retention = Retention(self.sweep, job_builder.limits.weights, job_builder.tell)
         self.suspend()
         for trial in self.trials.values():
@@ -93,22 +97,43 @@ class Planner:
         """Start a trial, or None if none is called for while the active ones run."""
         if self.hopeless or (self.wanted is not None and self.finished + len(self.active) >= self.wanted):
             return None
-        trial = self._earlier("waiting") or self._earlier("fail", named=True)
-        trial = trial or self._promoted(seconds_left) or self._new(seconds_left) or self._earlier("fail")
-        self.exhausted = trial is None
+        self._budget = self._budget or seconds_left
+        taken, number = self.seconds_for(self.active.values()), self._next_number
+        own = list(filter(self._has_encoders, self.trials.values()))
+        outlook = Outlook(
+            own, self.vote, self._budget, seconds_left - taken, partial(self._cost, number, taken)
+        )
+        # With no whole trial to show, the quickest is begun all the same, for the next call to finish.
+        must = not self.active and not any(each.state == "complete" for each in self.trials.values())
+        self.ending = None
+        resumed = (
+            each for each in self._earlier(first=True) if must or self._can_finish(each, taken, outlook)
+        )
+        trial = next(resumed, None) or self._new(outlook, number, must)
+        if trial is None and self.ending == "exhausted":
+            trial = next(
+                (each for each in self._earlier(first=False) if self._can_finish(each, taken, outlook)), None
+            )
         if trial is None:
             return None
+        self.ending, self._costs[trial.number] = None, self._cost(trial.number, taken, trial.recipe)
         self.active[trial.number] = self.job_builder.start(trial.number, trial.recipe)
         return Assignment(self._save(replace(trial, state="running", error=None)), self.active[trial.number])
 
     def record(self, trial: Trial) -> Trial:
         """Store a trial after one of its folds, as pruned if it is behind."""
-        searching = trial.state == "running" and not self.space.recipes
-        folds = self.sweep.design.validated_folds
-        if searching and should_prune(trial, self.trials.values(), folds, self.space.fit_budget, self._scale):
+        space, folds = self.space, self.sweep.design.validated_folds
+        if trial.state == "running" and not space.recipes:
+            error = self.vote.error if space.fit_budget else None
+            if should_prune(trial, self.trials.values(), folds, error, by_family=bool(space.linear)):
+                trial = replace(trial, state="pruned")
+        if trial.state == "complete" and trial.is_audition:
             trial = replace(trial, state="pruned")
-        if trial.state == "complete" and not self.space.recipes:
-            trial = replace(trial, vote_gain=self._leaders.vote_gain(trial, self.trials.values()))
+        if trial.usable and not space.recipes:
+            trial = replace(trial, vote_gain=self.vote.offer(trial))
+        if trial.finished:
+            self._costs[trial.number] = self._measured(trial)
+            self._allocator.on_end(trial)
         store_column_scores(self.sweep, trial)
         self._save(trial)
         if trial.state != "running":
@@ -149,138 +174,111 @@ class Planner:
         stale = [trial for trial in self.trials.values() if not trial.cross_fitted]
         if any(trial.history for trial in stale):
             self.job_builder.tell("Scoring the stored trials again, cross-fitted as new ones are.")
+        vote = StandingVote(self.sweep, [])
         for trial in stale:
             trial = rescored(self.sweep, trial)
-            if trial.vote_gain:
-                earlier = (other for other in self.trials.values() if other.number < trial.number)
-                trial = replace(trial, vote_gain=self._leaders.vote_gain(trial, earlier))
-            self._save(trial)
+            searched = trial.usable and self.sweep.design.system is None
+            self._save(replace(trial, vote_gain=vote.offer(trial) if searched else 0.0))
 
-    def _earlier(self, state: State, named: bool = False) -> Trial | None:
-        """A trial to take up again, with its finished folds. `named` asks for one that the space names."""
-        for trial in self.trials.values():
-            unnamed = named and not self.space.recipes and (trial.origin is None or is_promoted(trial))
-            if trial.state == state and not unnamed and trial not in self.failures and self._belongs(trial):
-                return trial
-        return None
+    def _earlier(self, first: bool) -> list[Trial]:
+        """Trials to take up again, with their finished folds. `first` are those that go before new ones."""
+
+        def goes_first(trial: Trial) -> bool:
+            named = self.space.recipes or (trial.origin is not None and move_of(trial) not in DERIVED)
+            return trial.state == "waiting" or bool(named)
+
+        unfinished = (each for each in self.trials.values() if each.state in ("waiting", "fail"))
+        found = (
+            t for t in unfinished if goes_first(t) == first and t not in self.failures and self._belongs(t)
+        )
+        return sorted(found, key=lambda trial: trial.state != "waiting")
+
+    def _can_finish(self, trial: Trial, taken: float, outlook: Outlook) -> bool:
+        """A listed system needs every recipe, however many calls that takes."""
+        if self.space.recipes or outlook.free == math.inf:
+            return True
+        return self._cost(trial.number, taken, trial.recipe).whole <= outlook.free
+
+    def _has_encoders(self, trial: Trial) -> bool:
+        known = set(trial.recipe.encoders) <= self.job_builder.encoders.keys()
+        return known and self.job_builder.encoder_keys(trial.recipe) == trial.encoder
 
     def _belongs(self, trial: Trial) -> bool:
-        encoder = self.job_builder.encoders.get(trial.recipe.encoder)
-        if encoder is None or encoder.folder.name != trial.encoder:
+        if not self._has_encoders(trial):
             return False
-        if is_promoted(trial):
-            return bool(self.space.promote)
-        return bool(self.space.recipes) or self.space.locate(trial.recipe) is not None
+        if not isinstance(trial.recipe, Recipe):
+            return bool(self.space.linear)
+        if (move := move_of(trial)) in DERIVED:
+            return move in moves_of(self.space)
+        return (
+            bool(self.space.recipes or trial.origin == INHERITED)
+            or self.space.locate(trial.recipe) is not None
+        )
 
-    def _promoted(self, seconds_left: float) -> Trial | None:
-        """With no budget there is nothing to size a promotion by."""
-        if seconds_left == math.inf or not self.space.promote:
+    def _new(self, outlook: Outlook, number: int, must: bool) -> Trial | None:
+        if self.space.recipes:
+            listed = (Proposal(recipe) for recipe in self.space.listed() if recipe not in outlook.tried)
+            proposal, self.ending = next(listed, None), "exhausted"
+        else:
+            proposal = self._linear.next(outlook)
+            if proposal is None and not self._linear.is_pending(outlook):
+                proposal = self._move(outlook, number)
+        if proposal is None and must:
+            proposal = min(outlook.too_slow, key=outlook.too_slow.__getitem__, default=None)
+        if proposal is None:
             return None
-        trials, jobs = list(filter(self._belongs, self.trials.values())), self.job_builder.jobs
-        if not self._promoter.is_due(trials, seconds_left * self.resources.workers):
-            return None
-        # A longer budget may have brought in an encoder that has had no trial yet.
-        if start := self._first_fitting(self._starts(), seconds_left)[0]:
-            return start
-        number, tried = self._next_number, {(trial.recipe, trial.encoder) for trial in self.trials.values()}
-        taken = self.seconds_for(self.active.values())
-        options: list[tuple[float, Trial]] = []
-        for parent, recipe, origin in self._promoter.promotions(trials):
-            # A promotion's learning rate is for layers above a trunk.
-            if (recipe, parent.encoder) in tried or parent.recipe.tuned_layers == "all":
-                continue
-            own = jobs(number, recipe)
-            if own.folds[0].work > jobs(parent.number, parent.recipe).folds[0].work:
-                seconds = self.seconds_for([*self.active.values(), own]) - taken
-                options.append((seconds, Trial(number, recipe, parent.encoder, origin)))
-        limits = (share * (seconds_left - taken) for share in PROMOTION_SHARES)
-        return next((trial for limit in limits for seconds, trial in options if seconds <= limit), None)
+        return Trial(number, proposal.recipe, self.job_builder.encoder_keys(proposal.recipe), proposal.origin)
 
-    def _new(self, seconds_left: float) -> Trial | None:
-        """The first proposal that is new and fits in the time left, or else the quickest new one."""
-        fitting, too_slow = self._first_fitting(self._proposals(), seconds_left)
-        # The finished folds of one that is too slow are kept for the next call.
-        return fitting or min(too_slow, key=lambda pair: pair[0], default=(0, None))[1]
+    def _move(self, outlook: Outlook, number: int) -> Proposal | None:
+        frozen = list(self._linear.scores(outlook))
+        if first := outlook.first_fitting(self._drawing.first(outlook, number, frozen), self._largest_share):
+            return first
+        drawn = outlook.first_fitting(self._drawing.further(outlook, number, frozen), self._largest_share)
+        found: dict[Move, Proposal | None] = {"draw": drawn}
+        # With no budget there is nothing to share out.
+        if outlook.free < math.inf:
+            found |= {"encoder": self._linear.further_encoder(outlook), **self._allocator.derived(outlook)}
+        options = {move: proposal for move, proposal in found.items() if proposal}
+        self.ending = "too_slow" if outlook.too_slow else "exhausted"
+        if (options.keys() <= {"draw"} and not self.space.linear) or outlook.free == math.inf:
+            return drawn
+        seconds = {each.number: self._cost_so_far(each).whole for each in self.trials.values()}
+        if options and self.space.linear and self.wanted is None:
+            spent = self._allocator.spent_moves(self.vote.error, seconds)
+            options, self.ending = (
+                {move: each for move, each in options.items() if move not in spent},
+                "stalled",
+            )
+        return self._allocator.choose(outlook, options, seconds) if options else None
 
-    def _first_fitting(
-        self, proposals: Iterable[Proposal], seconds_left: float
-    ) -> tuple[Trial | None, list[tuple[float, Trial]]]:
-        """With the new proposals before it, and their seconds."""
-        number = self._next_number
-        seen = {(trial.recipe, trial.encoder) for trial in self.trials.values()}
-        taken = self.seconds_for(self.active.values())
-        too_slow: list[tuple[float, Trial]] = []
-        for recipe, origin in proposals:
-            trial = Trial(number, recipe, self.job_builder.encoders[recipe.encoder].folder.name, origin)
-            if (recipe, trial.encoder) in seen:
-                continue
-            seen.add((recipe, trial.encoder))
-            if self.space.recipes or seconds_left == math.inf:
-                return trial, too_slow
-            jobs, free = self.job_builder.jobs(number, recipe), seconds_left - taken
-            seconds = self.seconds_for([*self.active.values(), jobs])
-            trunk = self.seconds_for([*self.active.values(), replace(jobs, folds=())]) - taken
-            if seconds - taken <= self._largest_share(recipe) * free and trunk <= LARGEST_TRUNK_SHARE * free:
-                return trial, too_slow
-            too_slow.append((seconds, trial))
-        return None, too_slow
-
-    def _largest_share(self, recipe: Recipe) -> float:
+    def _largest_share(self, recipe: AnyRecipe) -> float:
         if not self.space.fit_budget:
             return 1
-        return LARGEST_HEAD_SHARE if recipe.tuned_layers == 0 else LARGEST_SHARE
+        if isinstance(recipe, Recipe) and recipe.tuned_layers == 0:
+            return LARGEST_HEAD_SHARE
+        whole = isinstance(recipe, Recipe) and recipe.tuned_layers == "all"
+        return LARGEST_SHARE_AFTER_HEADS if self.space.linear and not whole else LARGEST_SHARE
+
+    def _cost(self, number: int, taken: float, recipe: AnyRecipe) -> Cost:
+        jobs, active = self.job_builder.jobs(number, recipe), self.active.values()
+        return Cost(*(self.seconds_for([*active, each]) - taken for each in (jobs, replace(jobs, folds=()))))
+
+    def _cost_so_far(self, trial: Trial) -> Cost:
+        if trial.number not in self._costs:
+            self._costs[trial.number] = self._measured(trial)
+        return self._costs[trial.number]
+
+    def _measured(self, trial: Trial) -> Cost:
+        """No record holds the seconds of a trunk that an earlier call ran."""
+        trunk = self._costs.get(trial.number, Cost(0, 0)).trunk
+        reports = (self.sweep.fold_report(trial.number, fold) for fold in range(trial.folds_done))
+        return Cost(trunk + sum(report.seconds for report in reports) / self.resources.workers, trunk)
 
     @property
     def _next_number(self) -> int:
         return max(self._last_stored, *self.trials, -1) + 1
 
-    def _starts(self) -> Iterator[Proposal]:
-        used = {trial.origin for trial in self.trials.values()}
-        for index, preferred in enumerate(self.space.start):
-            if (origin := f"start-{index}-{digest(preferred, self.space.values('encoder'))}") not in used:
-                yield self.study.propose(self._next_number, preferred), origin
-
-    def _proposals(self) -> Iterator[Proposal]:
-        if self.space.recipes:
-            yield from ((recipe, None) for recipe in self.space.listed())
-            return
-        number = self._next_number
-        yield from self._starts()
-        yield self.study.propose(number, {}), None
-        # The first random recipe that fits would mostly be a cheap and poor one.
-        for architecture in self._best_architectures() if self.space.fit_budget else ():
-            yield self.study.propose(number, architecture), None
-        for recipe in self.study.at_random(number, RANDOM_DRAWS):
-            yield recipe, None
-
-    def _best_architectures(self) -> Iterable[dict[str, Any]]:
-        """The fields that decide what a recipe costs, as the complete trials have them, the best first."""
-        complete = (trial for trial in self.trials.values() if trial.state == "complete")
-        ranked = sorted(complete, key=lambda trial: -trial.history[-1])
-        architectures = dict.fromkeys(
-            tuple(getattr(trial.recipe, field) for field in ARCHITECTURE) for trial in ranked
-        )
-        return (dict(zip(ARCHITECTURE, architecture, strict=True)) for architecture in architectures)
-
     def _save(self, trial: Trial) -> Trial:
         self.sweep.save_trial(trial)
         self.trials[trial.number] = trial
         return trial
-
-
-def should_prune(
-    trial: Trial, others: Iterable[Trial], folds: int, hurried: bool = False, scale: float = 1
-) -> bool:
-    """Whether it is behind the median complete trial on the very same rows.
-
-    A `hurried` search may never have enough trials for a median, so it also drops one far behind the best.
-    `scale` is the span of the metric's values.
-    """
-    # One fold in five is too noisy to judge by.
-    if trial.folds_done < (2 if folds > 3 else 1) or trial.folds_done >= folds:
-        return False
-    step = trial.folds_done - 1
-    peers = [other.history[step] for other in others if other.state == "complete"]
-    if hurried and peers and trial.history[step] < max(peers) - FAR_BEHIND * scale:
-        return True
-    return len(peers) >= LEAST_PEERS and trial.history[step] < median(peers)

@@ -1,10 +1,12 @@
 """Everything that a sweep checks, stores and says before its first trial."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from orchestrator import plugins
 from orchestrator.errors import UserError
 from orchestrator.models.components import COMPONENTS
+from orchestrator.models.encoders import Encoder
 from orchestrator.models.fetching import fetch_encoder
 from orchestrator.models.outputs import outputs_of
 from orchestrator.models.plugin_checks import try_out
@@ -12,7 +14,8 @@ from orchestrator.models.tokenization import cut_note
 from orchestrator.recipe import Recipe
 from orchestrator.rows import Corpus
 from orchestrator.search.adapting import available
-from orchestrator.search.job_builder import JobBuilder, encoder_source
+from orchestrator.search.job_builder import JobBuilder, encoder_source, trunk_output
+from orchestrator.search.moves import move_of, moves_of
 from orchestrator.search.planner import Planner
 from orchestrator.search.resources import WorkerResources
 from orchestrator.search.space import Space
@@ -22,7 +25,9 @@ from orchestrator.storage.records import Design, Sample
 from orchestrator.storage.sweeps import Sweep, data_hash
 from orchestrator.storage.workspace import Workspace
 from orchestrator.targets import Indices, Targets
+from orchestrator.training.trunk_files import TrunkOutput
 
+MOST_INHERITED = 3
 DESIGN_WORDS = {
     "data_hash": "training rows, targets, metric or --weak",
     "seed": "--seed",
@@ -34,11 +39,10 @@ DESIGN_WORDS = {
 
 
 def choose_space(
-    name: str | None, encoders: list[str], gpu: bool, own_table: bool = False, prefix: str | None = None
+    name: str | None, encoders: list[str], gpu: bool, prefix: str | None = None
 ) -> tuple[Space, str]:
     """The named space or this hardware's default, and a sentence that says which it is."""
-    on_cpu = "table" if own_table else "cpu"
-    default, reason = ("gpu", "the default with a GPU") if gpu else (on_cpu, "the default with no GPU")
+    default, reason = ("gpu", "the default with a GPU") if gpu else ("cpu", "the default with no GPU")
     space = load_space(name or default, encoders)
     space = space.with_prefix(prefix) if prefix else space
     chosen = space.name if name else f"{space.name}, {reason}"
@@ -56,10 +60,12 @@ def prepare(
     *,
     resources_for: Callable[[int | None], WorkerResources],
     tell: Callable[[str], None] = print,
+    previous: Sweep | None = None,
 ) -> Planner:
     """Fetches the encoders, and begins the sweep or opens it again.
 
     `folds` are of the `sample`, if any. `resources_for` is given the most jobs that could run side by side.
+    `previous` is the task's latest sweep.
     """
     space = space.for_corpus(corpus)
     if space.recipes:
@@ -86,7 +92,38 @@ def prepare(
         tell(note)
     trials = min(filter(None, [wanted, len(listed)]), default=None)
     resources = resources_for(trials and trials * design.validated_folds)
-    return Planner(JobBuilder(workspace, sweep, encoders, tell, resources.workers), space, resources, wanted)
+    job_builder = JobBuilder(workspace, sweep, encoders, tell, resources.workers, _foreseen(space, encoders))
+    return Planner(job_builder, space, resources, wanted, _inherited(sweep, previous, space))
+
+
+def _foreseen(space: Space, encoders: dict[str, Encoder]) -> dict[str, frozenset[TrunkOutput]]:
+    """What the space may want of each encoder's trunk, so that one pass can give it all."""
+    depths = {each.encoder: each.depths for each in space.features(encoders)}
+    return {
+        name: frozenset(filter(None, (trunk_output(recipe, encoder) for recipe in space.architectures(name))))
+        | {TrunkOutput(depth, pooled=True) for depth in depths.get(name, ())}
+        for name, encoder in encoders.items()
+    }
+
+
+def _inherited(sweep: Sweep, previous: Sweep | None, space: Space) -> list[Recipe]:
+    """The best recipes of a sweep of the same targets on other rows, as far as this space has them."""
+    if previous is None or space.recipes or previous.design.seed != sweep.design.seed:
+        return []
+    same_rows = (previous.design.data_hash, previous.share) == (sweep.design.data_hash, sweep.share)
+    if same_rows or [each.name for each in previous.targets] != [each.name for each in sweep.targets]:
+        return []
+    recipes = []
+    for trial in sorted(
+        (each for each in previous.trials() if each.usable), key=lambda each: -each.history[-1]
+    ):
+        if isinstance(trial.recipe, Recipe):
+            # Some values follow the number of rows, and give way to the space's present ones.
+            own = space.first_recipe(trial.recipe.settings())
+            sized = replace(trial.recipe, rows_per_epoch=own.rows_per_epoch)
+            derived = move_of(trial) in moves_of(space) and own.encoder == sized.encoder and not sized.plugins
+            recipes += [trial.recipe] if derived else [own] if own == sized else []
+    return recipes[:MOST_INHERITED]
 
 
 def _tried_plugins(space: Space, targets: Targets) -> list[str]:

@@ -42,6 +42,8 @@ class WorkerResources:
     assumed_throughput: float
     most_workers: float = math.inf
     trials_at_once: int | None = None
+    # The one worker is the command's own process, and no Ray is started.
+    in_process: bool = False
 
     def room_on(self, machine: Machine) -> int:
         by_cores = machine.cores // self.cpus_each

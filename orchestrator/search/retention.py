@@ -10,7 +10,7 @@ from orchestrator.search.scoring import column_scores
 from orchestrator.storage.records import Trial
 from orchestrator.storage.sweeps import Sweep
 from orchestrator.units import as_size
-from orchestrator.voting.ranking import Per, TrialScores, cover, rank, selection_groups
+from orchestrator.voting.ranking import Per, TrialScores, cover, selection_groups, shortlist
 from orchestrator.voting.selection import SHORTLIST
 
 
@@ -60,7 +60,7 @@ class Retention:
             for group in selection_groups(self._sweep.targets, per):
                 if units := [unit for unit in group if unit in answered]:
                     needed = cover(units, all_scores)
-                    lists.append(needed + [s for s in rank(units, all_scores) if s not in needed][:others])
+                    lists.append(needed + shortlist(units, all_scores, needed, others))
             # Every selection group's best before any group's second.
             placed = sorted((pair for each in lists for pair in enumerate(each)), key=lambda pair: pair[0])
             shortlisted |= dict.fromkeys(trial_scores for _, trial_scores in placed)
@@ -79,7 +79,7 @@ class Retention:
             for each in units
         }
         # Ranking reads no thresholds.
-        return TrialScores(trial.number, np.empty(0, dtype=np.float32), scores)
+        return TrialScores(trial.number, np.empty(0, dtype=np.float32), scores, trial.recipe.family)
 
     def _column_scores(self, trial: Trial) -> list[float]:
         """A trial's record has no score for each label, so they are worked out once and stored."""

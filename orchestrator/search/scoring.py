@@ -1,18 +1,28 @@
 """A trial's score from the folds that it has finished, and what it adds to the vote."""
 
 import heapq
-from collections.abc import Iterable
+import math
+from collections.abc import Collection, Iterable
 from dataclasses import replace
+from functools import cached_property, reduce
+from operator import add
+
+import numpy as np
 
 from orchestrator.storage.records import Trial
 from orchestrator.storage.sweeps import Sweep
+from orchestrator.targets import Matrix
 from orchestrator.voting.cross_fitting import Tuner
-from orchestrator.voting.metrics import mean_score, score_targets
+from orchestrator.voting.intervals import paired_draws
+from orchestrator.voting.metrics import mean_score, score_scale, score_targets
 from orchestrator.voting.ranking import scores_of
 from orchestrator.voting.thresholds import is_collapsed
-from orchestrator.voting.votes import soft_vote
+from orchestrator.voting.votes import Ballot, Tally, soft_vote
 
-LEADERS = 3
+MOST_VOTES = 7
+# Enough for a standard error.
+RESAMPLES = 100
+LEAST_ERROR = 0.002
 
 
 def with_next_fold(sweep: Sweep, trial: Trial) -> Trial:
@@ -53,34 +63,80 @@ def column_scores(sweep: Sweep, trial: Trial) -> list[float]:
     return [found.get(each, 0.0) for each in range(sweep.targets.width)]
 
 
-class Leaders:
-    """The best trials' vote. Their thresholds are fitted once, as the leaders seldom change."""
+class StandingVote:
+    """The best vote that the search has seen, kept up one trial at a time.
 
-    def __init__(self, sweep: Sweep) -> None:
+    It is soft, since a hard one swings with whether its voters are odd or even in number.
+    """
+
+    def __init__(self, sweep: Sweep, trials: Iterable[Trial]) -> None:
+        """Of the stored `trials`, only those that changed the vote are offered to it again."""
         self._sweep = sweep
-        self._tuners: dict[int, Tuner] = {}
+        usable = [trial for trial in trials if trial.usable]
+        kept = [*usable[:1], *heapq.nlargest(1, usable, key=lambda trial: trial.history[-1])]
+        self._unheard = [trial for trial in usable if trial.vote_gain > 0 or trial in kept]
+        # By trial number.
+        self._ballots: dict[int, Ballot] = {}
+        self._score = -math.inf
+        self._error: float | None = None
 
-    def vote_gain(self, trial: Trial, others: Iterable[Trial]) -> float:
-        """How the cross-fitted vote of the best `others` changes when a complete `trial` joins it.
+    @property
+    def members(self) -> Collection[int]:
+        self._catch_up()
+        return self._ballots.keys()
 
-        The vote is soft, since a hard one swings with whether its voters are odd or even in number.
-        """
-        usable = (other for other in others if other.usable)
-        leaders = heapq.nlargest(LEADERS, usable, key=lambda other: other.history[-1])
-        if not leaders:
-            return 0.0
-        sweep = self._sweep
-        self._tuners = {
-            each.number: self._tuners.get(each.number) or _tuner(sweep, each.number, each.folds_done)
-            for each in (*leaders, trial)
+    @property
+    def error(self) -> float:
+        """The standard error of its score. It is never 0, though the score be perfect."""
+        self._catch_up()
+        if self._error is None:
+            targets, truth = self._sweep.targets, self._truth
+            self._error = LEAST_ERROR * score_scale(targets, truth)
+            if self._ballots:
+                decisions = soft_vote(targets, self._ballots.values()).decisions
+                [draws] = paired_draws(targets, truth, {"": decisions}, 0, RESAMPLES).values()
+                self._error = max(self._error, float(np.mean(list(draws.values()), axis=0).std()))
+        return self._error
+
+    def offer(self, trial: Trial) -> float:
+        """What the cross-fitted score gains as a trial joins, takes a member's vote, or wins alone."""
+        self._catch_up()
+        targets, ballots, number = self._sweep.targets, self._ballots, trial.number
+        own = _tuner(self._sweep, number, trial.folds_done).ballot()
+        votes = {member: int(ballot.votes) for member, ballot in ballots.items()}
+        options = [{number: 1}]
+        if ballots:
+            room = MOST_VOTES - sum(votes.values())
+            options += [votes | {number: more} for more in (1, 2) if more <= room]
+            options += [votes | {member: votes[member] - 1, number: 1} for member in votes]
+        tallies = {
+            member: Tally.of(targets, replace(ballot, votes=1))
+            for member, ballot in (ballots | {number: own}).items()
         }
-        targets, truth = sweep.targets, self._tuners[trial.number].truth
-        ballots = [tuner.ballot() for tuner in self._tuners.values()]
-        before, after = (
-            mean_score(score_targets(targets, truth, soft_vote(targets, voters).decisions, given_only=True))
-            for voters in (ballots[:-1], ballots)
-        )
-        return after - before
+
+        def score(option: dict[int, int]) -> float:
+            tally = reduce(add, (tallies[member] * count for member, count in option.items() if count))
+            return mean_score(score_targets(targets, self._truth, tally.decisions(targets, soft=True), True))
+
+        best, chosen = max(((score(option), option) for option in options), key=lambda pair: pair[0])
+        if best <= self._score:
+            return 0.0
+        gain = best - self._score if ballots else 0.0
+        ballots[number], self._score, self._error = own, best, None
+        self._ballots = {
+            member: replace(ballots[member], votes=count) for member, count in chosen.items() if count
+        }
+        return gain
+
+    @cached_property
+    def _truth(self) -> Matrix:
+        return self._sweep.train.labels[self._sweep.validated]
+
+    def _catch_up(self) -> None:
+        """Put off until the vote is needed, since a call may start no trial."""
+        unheard, self._unheard = self._unheard, []
+        for trial in unheard:
+            self.offer(trial)
 
 
 def _tuner(sweep: Sweep, number: int, folds: int) -> Tuner:

@@ -20,8 +20,8 @@ from orchestrator.storage.records import Sample
 FIRST_TRIAL_SHARE = 0.45
 # Folds of a narrow encoder were seen to take twice their arithmetic, and no throughput is measured yet.
 FOLD_MARGIN = 2
-# Fetching a base-sized encoder and tokenizing for it, on a slow machine.
-FETCHING_SECONDS = 45
+# Fetching an encoder's layers and tokenizing for it, on a slow machine: a base-sized one takes 25 seconds.
+FETCHED_WEIGHTS_PER_SECOND = 3.5e6
 # A few shares only, so that budgets of about one size come to the same sweep.
 SHARE_STEP = 2**-0.5
 LEAST_ROWS = 1000
@@ -30,6 +30,7 @@ LEAST_ROWS_PER_LABEL = 25
 MOSTLY_LABELLED = 0.9
 # A smaller table is drawn from several times an epoch, so that it gets enough steps.
 LEAST_ROWS_PER_EPOCH = 2000
+MOST_DRAWS_PER_ROW = 6
 
 
 @dataclass(frozen=True)
@@ -54,13 +55,22 @@ class Sizing:
 
     def too_slow(self, share: float) -> list[str]:
         """The encoders, other than the first, that could not finish their first trial in good time."""
-        others = self.space.values("encoder")[1:]
-        return [name for name in others if not self._fits(self._first_recipe(name), share, FETCHING_SECONDS)]
+
+        def fits(name: str) -> bool:
+            encoder, recipe = self.encoders[name], self._first_recipe(name)
+            fetching = encoder.layers * encoder.layer_weights / FETCHED_WEIGHTS_PER_SECOND
+            fetching *= not encoder.folder.exists()
+            if name not in self._linear_depths:
+                return self._fits(recipe, share, fetching)
+            seconds = fetching + self._trunk_seconds(recipe, round(self._rows * share))
+            return seconds <= FIRST_TRIAL_SHARE * self._working_seconds
+
+        return [name for name in self.space.values("encoder")[1:] if not fits(name)]
 
     def not_worth_fetching(self) -> list[str]:
         """The encoders, other than the quickest, whose trunks the planner would pass over."""
         seconds = {name: self._trunk_seconds(self._first_recipe(name), self._rows) for name in self.encoders}
-        most = max(min(seconds.values()), LARGEST_TRUNK_SHARE * (self.seconds - STARTING_SECONDS))
+        most = max(min(seconds.values()), LARGEST_TRUNK_SHARE * self._working_seconds)
         return [
             name for name, each in self.encoders.items() if seconds[name] > most and not each.folder.exists()
         ]
@@ -68,6 +78,14 @@ class Sizing:
     @cached_property
     def _rows(self) -> int:
         return int(self.corpus.train.labelled.sum())
+
+    @property
+    def _working_seconds(self) -> float:
+        return self.seconds * 2 / 3 if self.resources.in_process else self.seconds - STARTING_SECONDS
+
+    @cached_property
+    def _linear_depths(self) -> dict[str, int]:
+        return {each.encoder: max(each.depths) for each in self.space.features(self.encoders)}
 
     def _first_recipe(self, encoder: str) -> Recipe:
         starts = [start for start in self.space.start if start.get("encoder", encoder) == encoder]
@@ -83,11 +101,12 @@ class Sizing:
             self._trunk_seconds(recipe, rows)
             + rounds * FOLD_MARGIN * fold / self.resources.assumed_throughput
         )
-        return seconds + extra_seconds <= FIRST_TRIAL_SHARE * (self.seconds - STARTING_SECONDS)
+        return seconds + extra_seconds <= FIRST_TRIAL_SHARE * self._working_seconds
 
     def _trunk_seconds(self, recipe: Recipe, rows: int) -> float:
         encoder = self.encoders[recipe.encoder]
-        work = chunk_work(encoder, encoder.split(recipe).frozen, round(rows * self.mean_tokens))
+        depth = max(encoder.split(recipe).frozen, self._linear_depths.get(recipe.encoder, 0))
+        work = chunk_work(encoder, depth, round(rows * self.mean_tokens))
         return work / self.resources.assumed_throughput / self.resources.workers
 
 
@@ -113,6 +132,11 @@ def sampled(corpus: Corpus, sample: Sample | None) -> Corpus:
 
 
 def with_enough_steps(space: Space, training_rows: int) -> Space:
+    """And with no more than a few rows can teach."""
+    most = MOST_DRAWS_PER_ROW * training_rows
+    for field in ("rows_per_epoch", "head_start"):
+        sizes = (each for each in space.components(field) if each not in ("all", None) and each > most)
+        space = space.replacing(field, dict.fromkeys(sizes, most)) if space.linear else space
     if training_rows >= LEAST_ROWS_PER_EPOCH:
         return space
-    return space.replacing("rows_per_epoch", {"all": LEAST_ROWS_PER_EPOCH})
+    return space.replacing("rows_per_epoch", {"all": min(LEAST_ROWS_PER_EPOCH, most)})

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import reduce
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from orchestrator.errors import UserError
 from orchestrator.models.components import COMPONENTS, declared
 from orchestrator.models.encoders import Encoder
 from orchestrator.plugins import is_plugin
-from orchestrator.recipe import FIELDS, Recipe, Truncation, takes_effect
+from orchestrator.recipe import FIELDS, Features, Recipe, Truncation, takes_effect
 from orchestrator.rows import Corpus
 from orchestrator.storage.files import digest
 
@@ -69,6 +70,17 @@ class Case:
 
 
 @dataclass(frozen=True)
+class LinearEntry:
+    """An encoder that a linear head reads."""
+
+    encoder: str
+    # As shares of its layers. The top of a sentence encoder has lost much that is not the topic.
+    depths: tuple[float, ...] = (0.67, 0.83, 1)
+    # With fewer labelled rows it is not fetched.
+    least_rows: int = 0
+
+
+@dataclass(frozen=True)
 class Space:
     name: str
     description: str
@@ -77,12 +89,14 @@ class Space:
     start: tuple[Settings, ...] = ()
     # What a promotion changes in a recipe, from the cheapest to the most expensive.
     promote: tuple[Settings, ...] = ()
+    # If there are any, a search begins with TF-IDF and linear heads. The first always runs.
+    linear: tuple[LinearEntry, ...] = ()
     # If there are any, these are the only trials, and all of them vote.
     recipes: tuple[Settings, ...] = ()
     single_split: bool = False
     threshold: float | None = None
-    # What stands in for each encoder where the texts are not English.
-    multilingual: dict[str, str] = dataclasses.field(default_factory=dict)
+    # What stands in for each encoder where the texts are not English. None leaves it out.
+    multilingual: dict[str, str | None] = dataclasses.field(default_factory=dict)
     # Whether rows and encoders may be left out, and slow recipes passed over, to fit the time budget.
     fit_budget: bool = False
     # By --model, and so never replaced, or left out for being slow.
@@ -111,11 +125,14 @@ class Space:
     def with_encoders(self, encoders: Sequence[str]) -> "Space":
         """Each listed recipe is then run once per encoder."""
         unique = tuple(dict.fromkeys(encoders))
+        depths = {each.encoder: each.depths for each in self.linear}
+        linear = (LinearEntry(each, depths.get(each, LinearEntry.depths)) for each in unique if self.linear)
         swapped = [{**recipe, "encoder": encoder} for encoder in unique for recipe in self.recipes]
         return replace(
             self,
             parameters={**self.parameters, "encoder": (Case("encoder", {}, Choice(unique)),)},
             recipes=tuple({digest(recipe): recipe for recipe in swapped}.values()),
+            linear=tuple(linear),
             multilingual={},
             encoders_given=True,
         )
@@ -136,8 +153,8 @@ class Space:
             decoders=frozenset(name for name, each in encoders.items() if each.causal),
         )
 
-    def components(self, field: str) -> list[str]:
-        """Every pooling, head or loss that the space names."""
+    def components(self, field: str) -> list[Any]:
+        """Every value that the space names for a field, such as each loss."""
         partial = [each[field] for each in (*self.promote, *self.recipes) if field in each]
         return list(dict.fromkeys([*self.values(field), *partial]))
 
@@ -148,7 +165,12 @@ class Space:
         start = tuple(each for each in self.start if each.get("encoder") not in encoders)
         stand_ins = {own: other for own, other in self.multilingual.items() if own not in encoders}
         parameters = {**self.parameters, "encoder": cases}
-        return replace(self, parameters=parameters, start=start, multilingual=stand_ins)
+        left = replace(self, parameters=parameters, start=start, multilingual=stand_ins)
+        linear = tuple(each for each in self.linear if each.encoder in left.values("encoder"))
+        # TF-IDF runs even if no encoder that `linear` names is left.
+        return replace(
+            left, linear=linear or tuple(map(LinearEntry, left.values("encoder")[: len(self.linear)]))
+        )
 
     def replacing(self, field: str, new: Mapping[Any, Any]) -> "Space":
         """With the values of `field` that are keys of `new` replaced, wherever they occur."""
@@ -165,8 +187,13 @@ class Space:
         def in_partial(recipe: Settings) -> Settings:
             return {name: swapped(name, (value,))[0] for name, value in recipe.items()}
 
+        linear: dict[str, LinearEntry] = {}
+        for each in self.linear:
+            [encoder] = swapped("encoder", (each.encoder,))
+            linear.setdefault(encoder, replace(each, encoder=encoder))
         return replace(
             self,
+            linear=tuple(linear.values()),
             parameters={
                 name: tuple(in_case(name, c) for c in cases) for name, cases in self.parameters.items()
             },
@@ -246,6 +273,23 @@ class Space:
             return case.first
 
         return self.draw(pick)
+
+    def features(self, encoders: Mapping[str, Encoder]) -> list[Features]:
+        """What `linear` amounts to. A text is cut and prefixed as for the encoder's first recipe."""
+        found = []
+        for entry in (each for each in self.linear if each.encoder not in self.unsplittable):
+            layers, recipe = encoders[entry.encoder].layers, self.first_recipe({"encoder": entry.encoder})
+            depths = tuple(sorted({max(1, round(share * layers)) for share in entry.depths}))
+            found.append(Features(entry.encoder, depths, recipe.max_tokens, recipe.truncation, recipe.prefix))
+        return found
+
+    def architectures(self, encoder: str) -> set[Recipe]:
+        """A recipe for each way in which it may split and pool this encoder, as far as it lists values."""
+        if self.recipes:
+            return {recipe for recipe in self.listed() if recipe.encoder == encoder}
+        fields = [field for field in ("tuned_layers", "trunk_share", "pooling") if self.values(field)]
+        combinations = (dict(zip(fields, each, strict=True)) for each in product(*map(self.values, fields)))
+        return {self.first_recipe({"encoder": encoder, **each}) for each in combinations}
 
     def listed(self) -> list[Recipe]:
         def only_value(field: str, case: Case) -> Any:

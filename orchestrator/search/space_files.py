@@ -10,7 +10,7 @@ from orchestrator import plugins
 from orchestrator.errors import UserError, suggest
 from orchestrator.models.components import COMPONENTS, declared
 from orchestrator.recipe import FIELDS, Recipe
-from orchestrator.search.space import Case, Choice, Domain, Range, Settings, Space
+from orchestrator.search.space import Case, Choice, Domain, LinearEntry, Range, Settings, Space
 from orchestrator.training.batches import SAMPLERS
 from orchestrator.yaml_files import find_yaml, load_yaml
 
@@ -49,6 +49,16 @@ When = dict[str, tuple[Any, ...]]
 CASE_KEYS = ("when", "values", "low", "high", "log")
 
 
+class LinearFileEntry(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    encoder: str
+    depths: Annotated[tuple[Annotated[float, Field(gt=0, le=1)], ...], Field(min_length=1)] = (
+        LinearEntry.depths
+    )
+    least_rows: Annotated[int, Field(ge=0)] = 0
+
+
 class SpaceFile(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
@@ -57,10 +67,11 @@ class SpaceFile(BaseModel):
     parameters: dict[str, Any] = {}
     start: list[dict[str, Any]] = []
     promote: list[dict[str, Any]] = []
+    linear: list[LinearFileEntry] = []
     recipes: list[dict[str, Any]] = []
     split: Literal["folds", "single"] = "folds"
     threshold: OpenShare | None = None
-    multilingual: dict[str, str] = {}
+    multilingual: dict[str, str | None] = {}
     fit_budget: bool = False
 
 
@@ -83,10 +94,11 @@ def load_space(name_or_path: str, encoders: list[str]) -> Space:
             start=tuple(each for given in file.start for each in reader.starts(given, parameters)),
             promote=tuple(map(reader.promotion, file.promote)),
             recipes=tuple(reader.settings(given, "recipes") for given in file.recipes),
+            linear=tuple(LinearEntry(_encoder_name(e.encoder), e.depths, e.least_rows) for e in file.linear),
             single_split=file.split == "single",
             threshold=file.threshold,
             multilingual={
-                _encoder_name(own): _encoder_name(other) for own, other in file.multilingual.items()
+                _encoder_name(own): other and _encoder_name(other) for own, other in file.multilingual.items()
             },
             fit_budget=file.fit_budget,
         )
@@ -101,8 +113,14 @@ def load_space(name_or_path: str, encoders: list[str]) -> Space:
 def _check_whole(space: Space) -> None:
     if "encoder" not in space.parameters and not all("encoder" in each for each in space.recipes or [{}]):
         raise _MistakeError("parameters", "there is no `encoder`. Add one, or give --model.")
-    if space.recipes and (key := "start" if space.start else "promote" if space.promote else None):
+    for key in (key for key in ("start", "promote", "linear") if space.recipes and getattr(space, key)):
         raise _MistakeError(key, "a space that lists `recipes` searches nothing. Remove one of the two.")
+    for name in (each.encoder for each in space.linear if each.encoder not in space.values("encoder")):
+        raise _MistakeError("linear", f"{name!r} is outside `parameters.encoder`. Add it there.")
+    if len({each.encoder for each in space.linear}) < len(space.linear):
+        raise _MistakeError("linear", "an encoder is named twice. List all of its depths in one entry.")
+    if space.multilingual and not next(iter(space.multilingual.values())):
+        raise _MistakeError("multilingual", "the first encoder tells the language, so it needs a stand-in.")
     if space.recipes and (space.multilingual or space.fit_budget):
         raise _MistakeError("recipes", "these are trained as listed. Remove `multilingual` and `fit_budget`.")
     if space.multilingual and set(space.multilingual) != set(space.values("encoder")):

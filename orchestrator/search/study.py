@@ -2,8 +2,10 @@
 
 import copy
 import heapq
-from collections.abc import Iterator, Mapping
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +14,15 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.trial import FrozenTrial, TrialState
 
 from orchestrator.recipe import Recipe
-from orchestrator.search.space import Case, Choice, Domain, Space
+from orchestrator.search.space import Case, Choice, Domain, Settings, Space
 from orchestrator.storage.files import atomic, digest
 from orchestrator.storage.records import Trial
 from orchestrator.storage.workspace import sqlite_url
 
 optuna.logging.set_verbosity(optuna.logging.WARNING)
 
-RANDOM_TRIALS = 8
+# A short sweep tunes few trials in all, and a space's `start` has spread the first of them.
+RANDOM_TRIALS = 5
 # The sampler's work grows with what it reads, so it reads this many trials: the best, and the latest others.
 MOST_READ, BEST_READ = 100, 25
 STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "fail": TrialState.FAIL}
@@ -56,12 +59,11 @@ class Study:
         """Every trial is stored. The sampler reads those that this space could have drawn."""
         if trial.state not in STATES:
             return
-        draws = [] if self.space.recipes else self.space.locate(trial.recipe)
+        draws = [] if self.space.recipes else self._draws(trial)
         ended = optuna.trial.create_trial(
             state=STATES[trial.state],
             value=None if trial.state == "fail" else trial.score,
-            params={case.name: value for case, value in draws or ()},
-            distributions={case.name: _distribution(case.domain) for case, _ in draws or ()},
+            **_parameters(draws or []),
             intermediate_values=dict(enumerate(trial.history, 1)),
             user_attrs={"number": trial.number},
         )
@@ -74,16 +76,33 @@ class Study:
             ended.value = trial.objective
             self._scored[trial.number] = ended
 
-    def propose(self, number: int, preferred: Mapping[str, Any]) -> Recipe:
-        """The sampler's recipe for trial `number`, with the `preferred` values where the space has them."""
-        sampler = optuna.samplers.TPESampler(n_startup_trials=RANDOM_TRIALS, seed=self._seed(number))
+    def propose(self, number: int, preferred: Mapping[str, Any], others: Iterable[Trial] = ()) -> Recipe:
+        """The sampler's recipe for trial `number`, with the `preferred` values where the space has them.
+
+        It keeps away from those of the `others` that are running.
+        """
+        # Optuna marks `group` as experimental. A space whose fields depend on each other needs it.
+        with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
+            sampler = optuna.samplers.TPESampler(
+                n_startup_trials=RANDOM_TRIALS,
+                seed=self._seed(number),
+                multivariate=True,
+                group=True,
+                constant_liar=True,
+            )
         scratch = optuna.create_study(direction="maximize", sampler=sampler)
         scratch.add_trials(self._sampler_history())
+        for draws in filter(None, (self._draws(other) for other in others if other.state == "running")):
+            scratch.add_trial(optuna.trial.create_trial(state=TrialState.RUNNING, **_parameters(draws)))
         return self._draw(scratch.ask(), preferred)
 
-    def at_random(self, number: int, count: int) -> Iterator[Recipe]:
+    def at_random(self, number: int, count: int, preferred: Sequence[Settings] = ({},)) -> Iterator[Recipe]:
+        """Each with the next of the `preferred` values."""
         scratch = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed=self._seed(number) + 1))
-        return (self._draw(scratch.ask(), {}) for _ in range(count))
+        return (self._draw(scratch.ask(), each) for each in islice(cycle(preferred), count))
+
+    def _draws(self, trial: Trial) -> list[tuple[Case, Any]] | None:
+        return self.space.locate(trial.recipe) if isinstance(trial.recipe, Recipe) else None
 
     def _sampler_history(self) -> list[FrozenTrial]:
         """In the order of their numbers, which the sampler weighs them by."""
@@ -138,6 +157,13 @@ def correct_scores(file: Path, trials: Mapping[int, Trial]) -> None:
             anew.add_trials(map(corrected, stored))
             for key, value in study.user_attrs.items():
                 anew.set_user_attr(key, value)
+
+
+def _parameters(draws: list[tuple[Case, Any]]) -> dict[str, Any]:
+    return {
+        "params": {case.name: value for case, value in draws},
+        "distributions": {case.name: _distribution(case.domain) for case, _ in draws},
+    }
 
 
 def _with_scores(stored: FrozenTrial, trial: Trial) -> FrozenTrial:

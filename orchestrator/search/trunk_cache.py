@@ -59,6 +59,14 @@ class TrunkCache:
         self._weighed = {trunk.folder: room.refusal is None}
         return room.refusal
 
+    def hold(self, folder: Path) -> None:
+        """Keeps a trunk that is stored, or has been given room, until the command ends."""
+        self.take(CachedTrunk(folder, _stored_bytes(folder), ()), ())
+
+    def forget(self) -> None:
+        """Other commands may have taken or freed room since."""
+        self._weighed = {}
+
     def trim(self, own: Collection[Path]) -> None:
         """Brings the cache under a limit that has been lowered. `own` go last."""
         with self._workspace.leases.frozen:

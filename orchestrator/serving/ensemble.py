@@ -1,8 +1,8 @@
 """A saved ensemble, ready to label texts. Members share their tokenization and trunk pass where they can."""
 
 import threading
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -10,16 +10,26 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
-from orchestrator.corpus.cleaning import is_paired
-from orchestrator.models.backbones import backbone_of
+from orchestrator.models.backbones import Stages
 from orchestrator.models.batch import Batch
-from orchestrator.models.encoders import Encoder
+from orchestrator.models.linear import Linear, unit_vectors
 from orchestrator.models.network import blank_network
-from orchestrator.models.tfidf import Linear, Vocabulary
-from orchestrator.models.tokenization import Window, WindowTokenizer
+from orchestrator.models.pooling import mean_of_tokens
+from orchestrator.models.tfidf import Vocabulary
+from orchestrator.models.tokenization import WindowTokenizer
 from orchestrator.models.tokens import Tokens
+from orchestrator.recipe import Features, reads_ngrams
 from orchestrator.serving.labeller import Labeller
-from orchestrator.serving.manifest import Manifest, SavedMember, encoder_folder, vocabulary_file, weights_file
+from orchestrator.serving.manifest import (
+    EncoderPass,
+    LinearMember,
+    Manifest,
+    NgramMember,
+    SavedMember,
+    encoder_passes,
+    vocabulary_file,
+    weights_file,
+)
 from orchestrator.storage.files import REPLACE_MODEL, reading
 from orchestrator.targets import Indices, Matrix
 from orchestrator.training.batches import inference_batches
@@ -65,79 +75,84 @@ def ballots(members: Sequence[Member], answers: Answers) -> Iterator[Ballot]:
     return (by_trial[trial].ballot(matrix) for (trial, _), matrix in answers.items() if trial in by_trial)
 
 
-class _NgramModels:
-    def __init__(self, folder: Path, manifest: Manifest) -> None:
-        self.targets = manifest.targets
-        self.vocabulary = Vocabulary.load(vocabulary_file(folder))
-        self.models = {
-            (saved.member.trial, fold): Linear.load(weights_file(folder, saved.member.trial, fold))
-            for saved in manifest.ngram_members
-            for fold in saved.folds
-        }
-
-    def answer(self, texts: Sequence[str]) -> list[tuple[tuple[int, int], Matrix]]:
-        features = self.vocabulary.features(texts)
-        return [(key, model.probabilities(self.targets, features)) for key, model in self.models.items()]
-
-
 class _Models:
     """Always in fp32: in half precision a text's label could depend on its batch and on the machine."""
 
     def __init__(self, folder: Path, manifest: Manifest) -> None:
-        groups: dict[tuple[Encoder, Window, int], list[SavedMember]] = defaultdict(list)
-        for saved in manifest.members:
-            encoder = Encoder.read(encoder_folder(folder, saved.encoder))
-            window = encoder.window(saved.recipe, is_paired(manifest.cleaning))
-            groups[encoder, window, encoder.split(saved.recipe).frozen].append(saved)
-        self._groups: list[_SharedTrunk | _NgramModels] = [
-            _SharedTrunk(folder, manifest, *shared, members) for shared, members in groups.items()
+        self._targets = manifest.targets
+        self._passes = [_SharedTrunk(folder, manifest, each) for each in encoder_passes(folder, manifest)]
+        self.tokenizers = [each.tokenizer for each in self._passes]
+        self._vocabulary = Vocabulary.load(vocabulary_file(folder)) if manifest.reads_ngrams else None
+        linear: list[LinearMember | NgramMember] = [*manifest.linear_members, *manifest.ngram_members]
+        self._linear = [
+            (
+                saved,
+                {fold: Linear.load(weights_file(folder, saved.member.trial, fold)) for fold in saved.folds},
+            )
+            for saved in linear
         ]
-        self.tokenizers = [group.tokenizer for group in self._groups if isinstance(group, _SharedTrunk)]
-        if manifest.ngram_members:
-            self._groups.append(_NgramModels(folder, manifest))
 
     def answer(self, texts: Sequence[str]) -> Answers:
+        answers: Answers = {}
+        vectors: dict[tuple[int, Features], Matrix] = {}
         with torch.no_grad():
-            return {model: matrix for group in self._groups for model, matrix in group.answer(texts)}
+            for each in self._passes:
+                each.answer(texts, answers, vectors)
+        ngrams = self._vocabulary.features(texts) if self._vocabulary else None
+        for saved, models in self._linear:
+            dense = (
+                np.hstack([vectors[each] for each in saved.features])
+                if isinstance(saved, LinearMember)
+                else None
+            )
+            for fold, model in models.items():
+                own = ngrams if reads_ngrams(saved.recipe) else None
+                answers[saved.member.trial, fold] = model.probabilities(self._targets, own, dense)
+        return answers
 
 
 class _SharedTrunk:
-    """The members that read the same tokens through the same trunk."""
-
-    def __init__(
-        self,
-        folder: Path,
-        manifest: Manifest,
-        encoder: Encoder,
-        window: Window,
-        depth: int,
-        members: list[SavedMember],
-    ) -> None:
-        self.folder, self.width = folder, manifest.targets.width
-        self.device = Hardware.detect().device
-        self.tokenizer = WindowTokenizer.of(encoder.load_tokenizer(), window)
-        self.trunk = backbone_of(encoder).lower(depth).eval().to(self.device) if depth else None
+    def __init__(self, folder: Path, manifest: Manifest, shared: EncoderPass) -> None:
+        self.folder, self.width, self.shared = folder, manifest.targets.width, shared
+        self.device, encoder = Hardware.detect().device, shared.encoder
+        self.tokenizer = WindowTokenizer.of(encoder.load_tokenizer(), shared.window)
+        self.trunk = None
+        if shared.depths:
+            self.trunk = Stages(encoder, shared.depths, normed=bool(shared.features)).eval().to(self.device)
         # A member's folds take turns in one network, so memory does not grow with their number.
         self.networks = [
             (saved, blank_network(saved.recipe, manifest.targets, encoder).eval().to(self.device))
-            for saved in members
+            for saved in shared.members
         ]
 
-    def answer(self, texts: Sequence[str]) -> Iterator[tuple[tuple[int, int], Matrix]]:
-        batches = list(self._batches(texts))
+    def answer(
+        self, texts: Sequence[str], answers: Answers, vectors: dict[tuple[int, Features], Matrix]
+    ) -> None:
+        """Adds its networks' answers, and the vectors that linear heads read."""
+        encoder, tokens = self.shared.encoder, Tokens.of(self.tokenizer, texts)
+        kept: dict[int, list[tuple[Indices, Batch]]] = {
+            encoder.depth_of(s.recipe): [] for s in self.shared.members
+        }
+        pooled = {
+            depth: np.empty((len(texts), encoder.width), np.float32) for depth in self.shared.pooled_depths
+        }
+        for rows in inference_batches(np.arange(len(texts)), tokens.lengths):
+            batch = tokens.batch(rows).to(self.device)
+            for depth, states in chain([(0, batch)], self.trunk(batch) if self.trunk else ()):
+                if depth in kept:
+                    kept[depth].append((rows, states))
+                if self.trunk and depth in pooled:
+                    pooled[depth][rows] = mean_of_tokens(self.trunk.normed(states), states.mask).cpu().numpy()
+        for features in self.shared.features:
+            vectors[self.shared.number, features] = np.hstack(
+                [unit_vectors(pooled[d]) for d in features.depths]
+            )
         for saved, network in self.networks:
             for fold in saved.folds:
                 network.load_state_dict(self._weights(saved, fold))
-                matrix = np.empty((len(texts), self.width), dtype=np.float32)
-                for rows, batch in batches:
+                matrix = answers[saved.member.trial, fold] = np.empty((len(texts), self.width), np.float32)
+                for rows, batch in kept[encoder.depth_of(saved.recipe)]:
                     matrix[rows] = network.probabilities(batch).cpu().numpy()
-                yield (saved.member.trial, fold), matrix
-
-    def _batches(self, texts: Sequence[str]) -> Iterator[tuple[Indices, Batch]]:
-        tokens = Tokens.of(self.tokenizer, texts)
-        for rows in inference_batches(np.arange(len(texts)), tokens.lengths):
-            batch = tokens.batch(rows).to(self.device)
-            yield rows, batch if self.trunk is None else Batch(self.trunk(batch), batch.mask)
 
     def _weights(self, saved: SavedMember, fold: int) -> dict[str, Tensor]:
         path = weights_file(self.folder, saved.member.trial, fold)

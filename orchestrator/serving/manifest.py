@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from orchestrator import plugins
+from orchestrator.corpus.cleaning import is_paired
 from orchestrator.errors import UserError
-from orchestrator.models.encoders import damaged_encoder_files
-from orchestrator.recipe import NgramRecipe, Recipe
+from orchestrator.models.encoders import Encoder, damaged_encoder_files
+from orchestrator.models.tokenization import Window
+from orchestrator.recipe import Features, LinearRecipe, NgramRecipe, Recipe, linear_recipe_of
 from orchestrator.rows import TrainingTable
 from orchestrator.storage.files import (
     REPLACE_MODEL,
@@ -23,7 +25,7 @@ from orchestrator.storage.files import (
 from orchestrator.targets import Targets
 from orchestrator.voting.selection import Member
 
-OLDEST_FORMAT, FORMAT = 2, 4
+OLDEST_FORMAT, FORMAT = 2, 5
 MANIFEST = "ensemble.json"
 SCORES = "scores.json"
 
@@ -60,19 +62,58 @@ class NgramMember:
 
 
 @dataclass(frozen=True)
+class LinearMember:
+    member: Member
+    recipe: LinearRecipe
+    # For each of the recipe's features, as a `SavedMember`'s.
+    encoders: tuple[int, ...]
+    folds: tuple[int, ...]
+
+    @property
+    def features(self) -> list[tuple[int, Features]]:
+        return list(zip(self.encoders, self.recipe.features, strict=True))
+
+    def to_json(self) -> dict[str, Any]:
+        return {**_member_to_json(self), "encoders": self.encoders}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "LinearMember":
+        encoders, folds = (tuple(map(int, stored[key])) for key in ("encoders", "folds"))
+        return cls(_member_from_json(stored), linear_recipe_of(stored["recipe"]), encoders, folds)
+
+
+AnyMember = SavedMember | LinearMember | NgramMember
+
+
+@dataclass(frozen=True)
 class Manifest:
     task: str
     targets: Targets
     cleaning: tuple[str, ...]
     text_columns: tuple[str, ...]
-    # Those with an encoder.
+    # Those with a network of their own on one encoder.
     members: tuple[SavedMember, ...]
     ngram_members: tuple[NgramMember, ...] = ()
     table: TrainingTable = TrainingTable()
+    linear_members: tuple[LinearMember, ...] = ()
 
     @property
-    def voters(self) -> tuple[SavedMember | NgramMember, ...]:
-        return (*self.members, *self.ngram_members)
+    def voters(self) -> tuple[AnyMember, ...]:
+        return (*self.members, *self.linear_members, *self.ngram_members)
+
+    @property
+    def reads_ngrams(self) -> bool:
+        return bool(self.ngram_members) or any(saved.recipe.tfidf for saved in self.linear_members)
+
+    @property
+    def readers(self) -> dict[int, list[Recipe | Features]]:
+        """What reads each encoder."""
+        found: dict[int, list[Recipe | Features]] = {}
+        for saved in self.members:
+            found.setdefault(saved.encoder, []).append(saved.recipe)
+        for encoder, features in (pair for each in self.linear_members for pair in each.features):
+            found.setdefault(encoder, []).append(features)
+        return found
 
     @property
     def models(self) -> list[tuple[int, int]]:
@@ -105,6 +146,7 @@ class Manifest:
             "cleaning": self.cleaning,
             "text_columns": self.text_columns,
             "members": [member.to_json() for member in self.members],
+            "linear_members": [member.to_json() for member in self.linear_members],
             "ngram_members": [_member_to_json(member) for member in self.ngram_members],
             "training_table": asdict(self.table),
         }
@@ -134,6 +176,7 @@ class Manifest:
                 tuple(map(SavedMember.from_json, stored["members"])),
                 tuple(map(NgramMember.from_json, stored["ngram_members"])),
                 TrainingTable.from_json(stored["training_table"] if stored["format"] > 2 else {}),
+                tuple(map(LinearMember.from_json, stored["linear_members"] if stored["format"] > 4 else ())),
             )
         if damaged := manifest.damaged_files(folder):
             raise UserError(f"{damage_of(damaged)} {REPLACE_MODEL}")
@@ -141,13 +184,46 @@ class Manifest:
 
     def damaged_files(self, folder: Path) -> list[Path]:
         files = [weights_file(folder, *model) for model in self.models]
-        files += [vocabulary_file(folder)] * bool(self.ngram_members)
+        files += [vocabulary_file(folder)] * self.reads_ngrams
         damaged = [file for file in files if not is_whole(file)]
         damaged += plugins.damaged_copies(self.code, code_folder(folder))
-        for encoder in sorted({saved.encoder for saved in self.members}):
-            recipes = [saved.recipe for saved in self.members if saved.encoder == encoder]
-            damaged += damaged_encoder_files(encoder_folder(folder, encoder), recipes)
+        for encoder, readers in sorted(self.readers.items()):
+            damaged += damaged_encoder_files(encoder_folder(folder, encoder), readers)
         return damaged
+
+
+@dataclass(frozen=True)
+class EncoderPass:
+    """All that reads the same tokens through one encoder, and so shares a pass of its trunk."""
+
+    number: int
+    encoder: Encoder
+    window: Window
+    members: list[SavedMember]
+    features: list[Features]
+
+    @property
+    def pooled_depths(self) -> list[int]:
+        return sorted({depth for each in self.features for depth in each.depths})
+
+    @property
+    def depths(self) -> list[int]:
+        return sorted({*self.pooled_depths, *(self.encoder.depth_of(s.recipe) for s in self.members)} - {0})
+
+
+def encoder_passes(folder: Path, manifest: Manifest) -> list[EncoderPass]:
+    passes: dict[tuple[int, Window], EncoderPass] = {}
+
+    def pass_of(number: int, reader: Recipe | Features) -> EncoderPass:
+        encoder = Encoder.read(encoder_folder(folder, number))
+        window = encoder.window(reader, is_paired(manifest.cleaning))
+        return passes.setdefault((number, window), EncoderPass(number, encoder, window, [], []))
+
+    for saved in manifest.members:
+        pass_of(saved.encoder, saved.recipe).members.append(saved)
+    for number, features in dict.fromkeys(pair for each in manifest.linear_members for pair in each.features):
+        pass_of(number, features).features.append(features)
+    return list(passes.values())
 
 
 def encoder_folder(folder: Path, encoder: int) -> Path:
@@ -163,21 +239,23 @@ def vocabulary_file(folder: Path) -> Path:
 
 
 def weights_file(folder: Path, trial: int, fold: int) -> Path:
-    """TF-IDF members have numbers below zero."""
+    """The TF-IDF members that `ensemble` fits, which are no trials, have numbers below zero."""
     name = f"trial-{trial}" if trial >= 0 else f"tfidf-{-trial}"
     return folder / "members" / f"{name}-fold-{fold}.safetensors"
 
 
-def _member_to_json(saved: SavedMember | NgramMember) -> dict[str, Any]:
+def _member_to_json(saved: AnyMember) -> dict[str, Any]:
     return {
         "trial": saved.member.trial,
         "recipe": saved.recipe.settings(),
         "folds": saved.folds,
         "columns": saved.member.columns,
+        "votes": saved.member.votes,
         "thresholds": saved.member.thresholds.tolist(),
     }
 
 
 def _member_from_json(stored: dict[str, Any]) -> Member:
     thresholds = np.array(stored["thresholds"], dtype=np.float32)
-    return Member(int(stored["trial"]), thresholds, tuple(stored["columns"]))
+    votes = tuple(map(int, stored.get("votes", ())))
+    return Member(int(stored["trial"]), thresholds, tuple(stored["columns"]), votes)

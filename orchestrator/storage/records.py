@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
-from orchestrator.recipe import Recipe
+from orchestrator.recipe import AnyRecipe, LinearRecipe, recipe_of
 from orchestrator.targets import Mask
 
 # Optuna's states. "waiting" is a trial that was interrupted, and is finished first by the next call.
@@ -38,10 +38,10 @@ class Sample:
 @dataclass(frozen=True)
 class Trial:
     number: int
-    recipe: Recipe
-    # The fetched encoder's folder name.
+    recipe: AnyRecipe
+    # The fetched encoders' folder names, with spaces between them.
     encoder: str
-    # The entry of the space's `start` that it came from, or the trial that it was promoted from, if any.
+    # The entry of the space's `start` that it came from, or the move and trial that led to it, if any.
     origin: str | None = None
     state: State = "running"
     # The out-of-fold score over the first fold, the first two, and so on.
@@ -49,10 +49,19 @@ class Trial:
     target_scores: dict[str, float] = field(default_factory=dict)
     collapsed_folds: tuple[int, ...] = ()
     error: str | None = None
-    # What it added to the vote of the best trials that were complete before it. It may be below zero.
+    # What it added to the vote of the trials that were complete before it.
     vote_gain: float = 0.0
     # False where the scores are from the rows that fitted the thresholds, as release 1 stored them.
     cross_fitted: bool = True
+
+    @property
+    def encoder_keys(self) -> dict[str, str]:
+        """Each encoder's folder name, by the name that the recipe has for it."""
+        return dict(zip(self.recipe.encoders, self.encoder.split(), strict=False))
+
+    @property
+    def is_audition(self) -> bool:
+        return isinstance(self.recipe, LinearRecipe) and self.recipe.audition is not None
 
     @property
     def folds_done(self) -> int:
@@ -98,7 +107,7 @@ class Trial:
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Trial":
         tuples = {name: tuple(stored[name]) for name in ("history", "collapsed_folds")}
-        return cls(**{"cross_fitted": False, **stored, **tuples, "recipe": Recipe.of(**stored["recipe"])})
+        return cls(**{"cross_fitted": False, **stored, **tuples, "recipe": recipe_of(stored["recipe"])})
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,7 @@ WEIGHTS = "model.safetensors"
 # What a fold keeps for good. Its weights may be dropped.
 RESULTS = ("probabilities.npy", "fold.json")
 # All that a fold is trained from.
-INPUTS = ("sweep.json", "folds.npy", "train.npz", "weak.npz")
+INPUTS = ("sweep.json", "folds.npy", "train.npz", "weak.npz", "spare.npz")
 SWEEP_AGAIN = "Run the task's `sweep` command again, which mends it; with --trials 1 it starts no new trial."
 # Without sweep.json, only the same budget takes the same sample of the rows.
 SAME_SWEEP_AGAIN = "Run that sweep's own `sweep` command again, with the same flags, or delete its folder."

@@ -73,13 +73,13 @@ class Survey:
         for task in workspace.tasks():
             if not workspace.is_sweeping(task):
                 spare[workspace.ray_folder(task)] = "leftovers"
-        used = set()
+        used = set[str]()
         for sweep in sweeps:
             spare |= dict.fromkeys(self._leftovers(sweep), "leftovers")
             for trial in sweep.trials():
-                used.add(trial.encoder)
+                used.update(keys := trial.encoder_keys.values())
                 # Without its encoder a trial cannot be trained again.
-                if workspace.encoder_folder(trial.encoder).exists():
+                if all(workspace.encoder_folder(key).exists() for key in keys):
                     spare |= dict.fromkeys(sweep.kept_weights(trial.number), "weights")
         # The trials of a sweep that cannot be opened may have used any encoder.
         if len(sweeps) < sum(len(workspace.sweep_folders(task)) for task in workspace.tasks()):

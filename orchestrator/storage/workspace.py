@@ -32,7 +32,7 @@ from orchestrator.storage.records import Design, Sample
 from orchestrator.storage.sweeps import SAME_SWEEP_AGAIN, SWEEP_AGAIN, Sweep
 from orchestrator.targets import Indices
 
-FORMAT = 3
+FORMAT = 4
 LAST_SWEEP, LAST_ENSEMBLE = "last-sweep.json", "last-ensemble.json"
 # These hold texts, or what they could be read back from. Format 1 let every user read them.
 TEXT_FILES = (

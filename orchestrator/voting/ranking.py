@@ -1,6 +1,6 @@
 """Ranking trials by their cross-fitted scores, on a whole task or on each target or label."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -51,6 +51,8 @@ class TrialScores:
     thresholds: Vector
     # Cross-fitted. Only the scoring units that the trial predicts.
     scores: dict[ScoringUnit, float]
+    # Trials of one family tend to make the same mistakes.
+    family: Hashable = None
 
 
 def selection_groups(targets: Targets, per: Per) -> list[list[ScoringUnit]]:
@@ -106,6 +108,19 @@ def rank(units: Sequence[ScoringUnit], all_scores: Sequence[TrialScores]) -> lis
         if (answered := [unit for unit in units if unit in trial_scores.scores])
     }
     return sorted(shortfalls, key=shortfalls.__getitem__)
+
+
+def shortlist(
+    units: Sequence[ScoringUnit], all_scores: Sequence[TrialScores], taken: Sequence[TrialScores], size: int
+) -> list[TrialScores]:
+    """The rivals for a place beside those `taken`: the very best, and then the best of each other family."""
+    ranked = [each for each in rank(units, all_scores) if each not in taken]
+    firsts: dict[Hashable, TrialScores] = {}
+    for each in (*taken, *ranked):
+        firsts.setdefault(each.family, each)
+    unlike = (each for each in ranked if firsts[each.family] is each)
+    chosen = list(dict.fromkeys([*ranked[: size // 2], *unlike, *ranked]))[:size]
+    return [each for each in ranked if each in chosen]
 
 
 def _label_weights(targets: Targets, truth: Matrix, rows: Mask | None) -> list[float]:

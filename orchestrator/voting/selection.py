@@ -1,9 +1,10 @@
 """Which trials vote, and how that choice scores on rows that had no part in it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
-from itertools import accumulate
+from itertools import repeat
 from operator import add
 
 import numpy as np
@@ -13,7 +14,7 @@ from orchestrator.metrics import metric_title
 from orchestrator.targets import Indices, Mask, Matrix, Targets
 from orchestrator.voting.cross_fitting import Tuner, key_of
 from orchestrator.voting.hierarchy import excluded_rows
-from orchestrator.voting.metrics import BY_LABEL, mean_score, score_targets
+from orchestrator.voting.metrics import BY_LABEL, mean_score, score_scale, score_targets
 from orchestrator.voting.ranking import (
     Per,
     ScoringUnit,
@@ -22,12 +23,16 @@ from orchestrator.voting.ranking import (
     rank,
     scores_of,
     selection_groups,
+    shortlist,
 )
-from orchestrator.voting.thresholds import Vector
+from orchestrator.voting.thresholds import Vector, decide
 from orchestrator.voting.votes import Ballot, Tally, Vote, hard_vote, soft_vote
 
 # Given hundreds of trials to pick from, a greedy search fits the noise in the labels.
 SHORTLIST = 12
+# Over the root of the rows, it is half the standard error of the gap between votes that differ on one in 16.
+CHANCE = 0.125
+MOST_VOTES = 3
 
 
 @dataclass(frozen=True)
@@ -36,12 +41,25 @@ class Member:
     thresholds: Vector
     # The columns on which it votes.
     columns: tuple[int, ...]
+    # How many votes each of its models has on each of them. Empty for one on all.
+    votes: tuple[int, ...] = ()
 
     def ballot(self, probabilities: Matrix) -> Ballot:
         """The ballot of one of this member's models: it abstains outside `columns`."""
-        own = np.full_like(probabilities, np.nan)
+        own, votes = np.full_like(probabilities, np.nan), np.ones(probabilities.shape[1], dtype=np.int32)
         own[:, list(self.columns)] = probabilities[:, list(self.columns)]
-        return Ballot(own, self.thresholds)
+        votes[list(self.columns)] = self.votes or 1
+        return Ballot(own, self.thresholds, votes)
+
+    @property
+    def most_votes(self) -> int:
+        return max(self.votes, default=1)
+
+    def single_votes(self) -> Iterator["Member"]:
+        """Members of one vote each that amount to this one."""
+        votes = list(zip(self.columns, self.votes or repeat(1), strict=False))
+        for cast in range(self.most_votes):
+            yield replace(self, columns=tuple(column for column, count in votes if count > cast), votes=())
 
 
 @dataclass(frozen=True)
@@ -79,6 +97,8 @@ class Selector:
     candidates: Mapping[int, Matrix]
     # Each row's part in cross-fitting, if the rows have folds.
     parts: Indices | None = None
+    # By trial number. The best of each family is weighed, though others score more.
+    families: Mapping[int, Hashable] = field(default_factory=dict)
     _tuners: dict[tuple[int, float | None], Tuner] = field(default_factory=dict)
     _all_scores: dict[tuple[Tuner, bytes], TrialScores] = field(default_factory=dict)
 
@@ -90,18 +110,31 @@ class Selector:
             self._tuners[key] = Tuner(self.targets, self.truth, self.candidates[trial], self.parts, threshold)
         return self._tuners[key]
 
+    def fit_thresholds(self, threshold: float | None, on_progress: Callable[[float], None]) -> None:
+        """Most of the work of choosing, done ahead so that its progress can be shown."""
+        every = np.ones(len(self.truth), dtype=bool)
+        others = [] if self.parts is None else [self.parts != part for part in np.unique(self.parts)]
+        for done, trial in enumerate(self.candidates, 1):
+            for rows in (every, *(each for each in others if each.any())):
+                self._scores(trial, threshold, rows)
+            on_progress(done / len(self.candidates))
+
     def members(self, rule: Rule, rows: Mask | None = None) -> tuple[Member, ...]:
         """The ensemble that `rule` makes, on `rows` alone if given."""
         rule.check(self.targets)
+        return self.selection(rule.threshold, rows).members(rule)
+
+    def selection(self, threshold: float | None, rows: Mask | None) -> "_Selection":
         seen = np.ones(len(self.truth), dtype=bool) if rows is None else rows
         # By number, so that the earlier trial wins a tie.
-        tuners = {trial: self.tuner(trial, rule.threshold) for trial in sorted(self.candidates)}
-        key = key_of(seen)
-        for trial, tuner in tuners.items():
-            if (tuner, key) not in self._all_scores:
-                self._all_scores[tuner, key] = scores_of(trial, tuner, seen)
-        all_scores = [self._all_scores[tuner, key] for tuner in tuners.values()]
-        return _Selection(self.targets, self.truth, tuners, seen, all_scores).members(rule)
+        tuners = {trial: self.tuner(trial, threshold) for trial in sorted(self.candidates)}
+        all_scores = [self._scores(trial, threshold, seen) for trial in tuners]
+        return _Selection(self.targets, self.truth, tuners, seen, all_scores)
+
+    def _scores(self, trial: int, threshold: float | None, rows: Mask) -> TrialScores:
+        if (key := (self.tuner(trial, threshold), key_of(rows))) not in self._all_scores:
+            self._all_scores[key] = replace(scores_of(trial, key[0], rows), family=self.families.get(trial))
+        return self._all_scores[key]
 
     def cross_fitted(self, systems: Sequence[tuple[Rule, bool]]) -> list[Matrix]:
         """For each (rule, soft), each part's decisions by an ensemble chosen and tuned on the other parts."""
@@ -175,29 +208,74 @@ class Step:
     decisions: Matrix
 
 
-def growth(
-    targets: Targets,
-    truth: Matrix,
-    candidates: Mapping[int, Matrix],
-    parts: Indices,
-    rule: Rule,
-    most_rows: int,
-) -> list[Step]:
+def growth(selector: Selector, rule: Rule, most_rows: int) -> list[Step]:
     """A step for each cap up to that of `rule`, which chooses once for the task.
 
     Members are picked on at most `most_rows` rows; thresholds are fitted on all that may be seen.
     """
-    selector = Selector(targets, truth, candidates, parts)
+    truth, parts = selector.truth, np.zeros(len(selector.truth)) if selector.parts is None else selector.parts
     whole = _ensembles(selector, np.ones(len(truth), dtype=bool), rule, most_rows)
     steps = [Step(cap, members, np.empty_like(truth)) for cap, members in enumerate(whole, 1)]
     for part in np.unique(parts):
         inside = np.flatnonzero(parts == part)
-        ensembles = _ensembles(selector, parts != part, rule, most_rows)
-        ballots = (member.ballot(candidates[member.trial][inside]) for member in ensembles[-1])
-        votes = _prefix_votes(targets, ballots)
-        for step, members in zip(steps, ensembles, strict=True):
-            step.decisions[inside] = votes[len(members) - 1]
+        for step, members in zip(steps, _ensembles(selector, parts != part, rule, most_rows), strict=True):
+            held = {member.trial: selector.candidates[member.trial][inside] for member in members}
+            step.decisions[inside] = vote_out_of_fold(selector.targets, members, held).decisions
     return steps
+
+
+class _Contest:
+    """The score of any vote among some entrants."""
+
+    def __init__(self, targets: Targets, truth: Matrix, ballots: Mapping[TrialScores, Ballot]) -> None:
+        self._targets, self._truth = targets, truth
+        own = (decide(targets, each.probabilities, each.thresholds) for each in ballots.values())
+        self._agreed = np.asfortranarray(next(own))
+        # Where all entrants agree, so does any vote of them, unless a tree overrules a class.
+        self._disputed = np.full(len(truth), any(target.under for target in targets))
+        self._disputed |= np.isnan(self._agreed).any(axis=1)
+        for decisions in own:
+            self._disputed |= (decisions != self._agreed).any(axis=1)
+        self._tallies = {
+            entrant: Tally.of(targets, each.take(self._disputed)) for entrant, each in ballots.items()
+        }
+        self._scores: dict[frozenset[tuple[TrialScores, int]], float] = {}
+        # A rare class's rows, not all rows, are what a score rests on.
+        telling = 2 * np.minimum((truth == 1).sum(axis=0), (truth == 0).sum(axis=0)).sum()
+        self.chance = CHANCE * score_scale(targets, truth) / max(1, min(len(truth), telling)) ** 0.5
+
+    def score(self, votes: Counter[TrialScores]) -> float:
+        if (key := frozenset(votes.items())) not in self._scores:
+            total = reduce(add, (self._tallies[entrant] * count for entrant, count in votes.items()))
+            self._agreed[self._disputed] = total.decisions(self._targets)
+            self._scores[key] = mean_score(score_targets(self._targets, self._truth, self._agreed, True))
+        return self._scores[key]
+
+    def winners(
+        self, needed: list[TrialScores], rivals: list[TrialScores], room: int
+    ) -> Counter[TrialScores]:
+        """`rivals` are the best first. One goes before a better one only by a gain that is beyond chance."""
+        votes = Counter(needed)
+        options = [(self.score(votes), votes)]
+        # A second voter often gains nothing where a third does, so a step down does not end the search.
+        for _ in range(min(room, len(rivals))):
+            larger = [votes + Counter([each]) for each in rivals if each not in votes]
+            bar = max(map(self.score, larger)) - self.chance
+            votes = next(each for each in larger if self.score(each) >= bar)
+            options.append(self._with_repeats(votes))
+        return max(options, key=lambda option: option[0])[1]
+
+    def _with_repeats(self, votes: Counter[TrialScores]) -> tuple[float, Counter[TrialScores]]:
+        """Members are chosen again, as long as each further vote gains more than chance would give."""
+        best = self.score(votes)
+        while len(votes) > 2:
+            larger = (votes + Counter([each]) for each, count in votes.items() if count < MOST_VOTES)
+            if (again := max(larger, key=self.score, default=None)) is None:
+                break
+            if self.score(again) <= self.score(votes) + self.chance:
+                break
+            best, votes = best + self.score(again) - self.score(votes) - self.chance, again
+        return best, votes
 
 
 @dataclass(frozen=True)
@@ -209,47 +287,37 @@ class _Selection:
     tuners: Mapping[int, Tuner]
     rows: Mask
     all_scores: Sequence[TrialScores]
+    # The latest, which the next cap is likely to ask for again.
+    _contests: dict[Hashable, _Contest] = field(default_factory=dict)
 
     def members(self, rule: Rule) -> tuple[Member, ...]:
         members: dict[int, Member] = {}
         for units in selection_groups(self.targets, rule.per):
-            for trial_scores in self._winners(units, rule, list(members.values())):
-                won = [column for each in units if each in trial_scores.scores for column in each.columns]
-                earlier = members[trial_scores.trial].columns if trial_scores.trial in members else ()
-                members[trial_scores.trial] = Member(
-                    trial_scores.trial, trial_scores.thresholds, (*earlier, *won)
+            for winner, votes in self._winners(units, rule, list(members.values())).items():
+                won = [column for each in units if each in winner.scores for column in each.columns]
+                own = members.get(winner.trial, Member(winner.trial, winner.thresholds, ()))
+                members[winner.trial] = replace(
+                    own, columns=(*own.columns, *won), votes=(*own.votes, *[votes] * len(won))
                 )
-        return tuple(members.values())
+        return tuple(replace(each, votes=()) if each.most_votes == 1 else each for each in members.values())
 
-    def _winners(self, units: list[ScoringUnit], rule: Rule, earlier: list[Member]) -> list[TrialScores]:
+    def _winners(self, units: list[ScoringUnit], rule: Rule, earlier: list[Member]) -> Counter[TrialScores]:
         needed = cover(units, self.all_scores)
         others = [trial_scores for trial_scores in rank(units, self.all_scores) if trial_scores not in needed]
         if rule.everyone:
-            return needed + others
+            return Counter(needed + others)
         room = max(0, (rule.top or rule.max_members) - len(needed))
         if rule.top is not None or not room or not others:
-            return needed + others[:room]
-
-        shortlist = others[: max(SHORTLIST - 1, room)]
-        targets, truth, tallies = self._narrow(units, needed + shortlist, earlier)
-
-        def score(tally: Tally) -> float:
-            return mean_score(score_targets(targets, truth, tally.decisions(targets), given_only=True))
-
-        total = reduce(add, (tallies[trial_scores] for trial_scores in needed))
-        added: list[TrialScores] = []
-        history = [score(total)]
-        # A second voter often gains nothing where a third does, so a step down does not end the search.
-        for _ in range(min(room, len(shortlist))):
-            scores = {each: score(total + tallies[each]) for each in shortlist if each not in added}
-            added.append(max(scores, key=scores.__getitem__))
-            history.append(scores[added[-1]])
-            total += tallies[added[-1]]
-        return needed + added[: int(np.argmax(history))]
+            return Counter(needed + others[:room])
+        rivals = shortlist(units, self.all_scores, needed, max(SHORTLIST - 1, room))
+        if (key := (*units, *needed, *rivals)) not in self._contests or earlier:
+            self._contests.clear()
+            self._contests[key] = _Contest(*self._narrow(units, needed + rivals, earlier))
+        return self._contests[key].winners(needed, rivals, room)
 
     def _narrow(
         self, units: list[ScoringUnit], entrants: list[TrialScores], earlier: list[Member]
-    ) -> tuple[Targets, Matrix, dict[TrialScores, Tally]]:
+    ) -> tuple[Targets, Matrix, dict[TrialScores, Ballot]]:
         """The targets, truth and ballots of a task that has only `units`."""
         asked = list(dict.fromkeys(unit.target for unit in units))
         names = {target.name for target in asked}
@@ -264,12 +332,12 @@ class _Selection:
         )
         columns = [column for unit in units for column in unit.columns]
         excluded = self._excluded(units[0], earlier)
-        targets, tallies = Targets(narrowed), {}
+        targets, ballots = Targets(narrowed), {}
         for trial_scores in entrants:
             ballot = self.tuners[trial_scores.trial].ballot(self.rows, columns)
             ballot.probabilities[excluded] -= 2  # below any threshold, and an abstention stays one
-            tallies[trial_scores] = Tally.of(targets, ballot)
-        return targets, np.asfortranarray(self.truth[:, columns][self.rows]), tallies
+            ballots[trial_scores] = ballot
+        return targets, np.asfortranarray(self.truth[:, columns][self.rows]), ballots
 
     def _excluded(self, unit: ScoringUnit, earlier: list[Member]) -> Indices:
         """The rows that the members already chosen for its ancestors deny a multi-label child."""
@@ -281,25 +349,12 @@ class _Selection:
 
 
 def _ensembles(selector: Selector, rows: Mask, rule: Rule, most_rows: int) -> list[tuple[Member, ...]]:
-    """What each cap chooses on `rows`. It is a prefix of the largest cap's choice, so one search does."""
-    targets, seen = selector.targets, np.zeros_like(rows)
+    """What each cap chooses on `rows`."""
+    seen = np.zeros_like(rows)
     seen[np.random.default_rng(0).permutation(np.flatnonzero(rows))[:most_rows]] = True
-    members = selector.members(rule, seen)
-    tuners = [selector.tuner(member.trial, rule.threshold) for member in members]
-    covered = [len(set(columns)) for columns in accumulate(member.columns for member in members)]
-    fewest = covered.index(covered[-1]) + 1
-    sizes = [min(max(cap, fewest), len(members)) for cap in range(1, (rule.top or rule.max_members) + 1)]
-    if rule.top is None:
-        truth, votes = selector.truth[seen], _prefix_votes(targets, (each.ballot(seen) for each in tuners))
-        scores = [mean_score(score_targets(targets, truth, vote, given_only=True)) for vote in votes]
-        sizes = [fewest + int(np.argmax(scores[fewest - 1 : size])) for size in sizes]
-    members = tuple(
-        replace(member, thresholds=tuner.thresholds(rows))
-        for member, tuner in zip(members, tuners, strict=True)
-    )
-    return [members[:size] for size in sizes]
-
-
-def _prefix_votes(targets: Targets, ballots: Iterable[Ballot]) -> list[Matrix]:
-    """The decisions of the first ballot, the first two, and so on."""
-    return [total.decisions(targets) for total in accumulate(Tally.of(targets, each) for each in ballots)]
+    selection, caps = selector.selection(rule.threshold, seen), range(1, (rule.top or rule.max_members) + 1)
+    chosen = (selection.members(replace(rule, max_members=cap, top=rule.top and cap)) for cap in caps)
+    return [
+        tuple(replace(each, thresholds=selection.tuners[each.trial].thresholds(rows)) for each in members)
+        for members in chosen
+    ]

@@ -21,6 +21,12 @@ class Ballot:
     probabilities: Matrix
     # Cross-fitted ones have a row for each row.
     thresholds: Vector
+    # How many times it counts, in all columns or in each.
+    votes: int | NDArray[np.int32] = 1
+
+    def take(self, rows: Mask) -> "Ballot":
+        thresholds = self.thresholds[rows] if self.thresholds.ndim > 1 else self.thresholds
+        return Ballot(self.probabilities[rows], thresholds, self.votes)
 
 
 @dataclass(frozen=True)
@@ -46,12 +52,16 @@ class Tally:
         probabilities = np.asfortranarray(ballot.probabilities, dtype=np.float32)
         decisions = decide(targets, probabilities, ballot.thresholds)
         cast = ~np.isnan(decisions)
-        return cls(
+        once = cls(
             cast.astype(np.int32),
             (decisions == 1).astype(np.int32),
             (np.where(cast, probabilities, 0) * FIXED_POINT_ONE).astype(np.int64),
             cast * (np.nan_to_num(ballot.thresholds) * FIXED_POINT_ONE).astype(np.int64),
         )
+        return once * ballot.votes
+
+    def __mul__(self, times: int | NDArray[np.int32]) -> "Tally":
+        return self if np.all(times == 1) else Tally(*(each * times for each in vars(self).values()))
 
     def __add__(self, other: "Tally") -> "Tally":
         return Tally(

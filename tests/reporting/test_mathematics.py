@@ -6,7 +6,7 @@ from orchestrator.reporting.settings import importance
 from orchestrator.voting.diagnostics import curve, disputes, label_curves
 from orchestrator.voting.intervals import Difference, interval, paired_draws, paired_test
 from orchestrator.voting.metrics import mean_score, score_targets
-from orchestrator.voting.selection import Rule, choose_members, cross_fitted_comparison, growth
+from orchestrator.voting.selection import Rule, Selector, choose_members, cross_fitted_comparison, growth
 from orchestrator.voting.thresholds import decide
 from orchestrator.voting.votes import Ballot
 from tests.voting.examples import (
@@ -110,7 +110,7 @@ def test_each_step_is_what_that_cap_would_choose_and_estimate(cap):
     candidates = {number: noisy(truth, generator, 0.6) * matrix(NAN, 1, 1) for number in range(1, 6)}
     candidates[0] = truth * matrix(1, NAN, NAN)
     rules = [Rule(**{cap: size}) for size in range(1, 6)]
-    steps = growth(FAMILY, truth, candidates, parts, rules[-1], most_rows=150)
+    steps = growth(Selector(FAMILY, truth, candidates, parts), rules[-1], most_rows=150)
     expected = cross_fitted_comparison(FAMILY, truth, candidates, parts, [(rule, False) for rule in rules])
     assert len(steps[0].members) == 2 < len(steps[-1].members)
     for step, rule, decisions in zip(steps, rules, expected, strict=True):
@@ -125,7 +125,7 @@ def test_more_members_of_noise_stay_at_chance(most_rows):
     generator = np.random.default_rng(0)
     truth = random_labels(BINARY_MACRO, generator, 400, rate=0.5)
     candidates = {number: noisy(truth, generator, 0) for number in range(30)}
-    steps = growth(BINARY_MACRO, truth, candidates, np.arange(400) % 3, Rule(5), most_rows)
+    steps = growth(Selector(BINARY_MACRO, truth, candidates, np.arange(400) % 3), Rule(5), most_rows)
     assert max(mean_score(score_targets(BINARY_MACRO, truth, step.decisions)) for step in steps) < 0.56
 
 

@@ -5,11 +5,11 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from orchestrator.search.promotion import is_promoted
 
 from orchestrator.errors import UserError
 from orchestrator.recipe import Recipe
 from orchestrator.search import promotion
-from orchestrator.search.promotion import is_promoted
 from orchestrator.search.scoring import Leaders
 from orchestrator.search.space_files import load_space
 from orchestrator.storage.records import Trial

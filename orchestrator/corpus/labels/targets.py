@@ -37,7 +37,7 @@ def build_targets(task: Task, train: Table | None) -> Targets:
         lacks = f"{task.path}: targets.{name}.when: " * (not task.from_flags) + f"{spec.parent} has no label"
         when = tuple(_label_called(label, built[str(spec.parent)].labels, lacks) for label in spec.when)
         target = Target(name, kind, labels, parent=spec.parent, when=when, auxiliary=spec.auxiliary)
-        built[name] = with_metric(task, target)
+        built[name] = with_metric(task, replace(target, descriptions=_descriptions(task, name, labels)))
     return Targets(tuple(built.values()))
 
 
@@ -122,6 +122,14 @@ def _kind(task: Task, name: str, labels: tuple[str, ...]) -> Kind:
             f"Without them it is scored by {'macro_f1' if spec.scored_by == 'f1' else spec.scored_by}."
         )
     return kind
+
+
+def _descriptions(task: Task, name: str, labels: tuple[str, ...]) -> tuple[str, ...]:
+    lacks, given = f"{task.path}: targets.{name}.descriptions: there is no label", task.spec.targets[name]
+    described = {_label_called(label, labels, lacks): text for label, text in given.descriptions.items()}
+    if len(described) < len(given.descriptions):
+        raise UserError(f"{task.path}: targets.{name}.descriptions: a label is described twice. Keep one.")
+    return tuple(described.get(label, "") for label in labels) if described else ()
 
 
 def _label_called(written: str, labels: tuple[str, ...], lacks: str) -> str:

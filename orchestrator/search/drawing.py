@@ -1,0 +1,91 @@
+"""The recipes that tune layers or a head: an earlier sweep's best, the space's `start`, and the sampler's."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from orchestrator.recipe import Recipe
+from orchestrator.search.outlook import Outlook, Proposal
+from orchestrator.search.space import Settings, Space
+from orchestrator.search.study import Study
+from orchestrator.storage.files import digest
+from orchestrator.storage.records import Trial
+
+# Tried when the sampler's proposal is a repeat or too slow for the time left.
+RANDOM_DRAWS = 300
+ARCHITECTURE = ("encoder", "tuned_layers", "trunk_share", "pooling")
+# A frozen encoder's score says only roughly how it will tune, so this many get the first `start`.
+TUNED_ENCODERS = 3
+# In standard errors behind the best tuned trial: an encoder further behind is drawn no more.
+CONTENDING = 2
+INHERITED = "earlier"
+
+
+class Drawing:
+    """`frozen` are the encoders that have a linear head's score, the best first."""
+
+    def __init__(self, space: Space, study: Study, inherited: Sequence[Recipe]) -> None:
+        self._space, self._study, self._inherited = space, study, inherited
+
+    def first(self, outlook: Outlook, number: int, frozen: Sequence[str]) -> Iterator[Proposal]:
+        """Those that are tried whatever they gain."""
+        yield from (Proposal(recipe, INHERITED) for recipe in self._inherited)
+        starts: Iterable[tuple[int, Settings]] = enumerate(self._space.start)
+        if self._space.linear:
+            named = [(index, start) for index, start in starts if "encoder" in start]
+            encoders = [*frozen[:TUNED_ENCODERS], *sorted(self._space.unsplittable)]
+            starts = named + [
+                (i, start | {"encoder": each}) for i, start in self._open[:1] for each in encoders
+            ]
+        yield from self._starts(outlook, number, starts)
+
+    def further(self, outlook: Outlook, number: int, frozen: Sequence[str]) -> Iterator[Proposal]:
+        encoders = self._contending(outlook, frozen) if self._space.linear else []
+        settled = [{"encoder": each} for each in encoders] or [{}]
+        if self._space.linear:
+            starts = ((index, start | each) for index, start in self._open for each in settled)
+            yield from self._starts(outlook, number, starts)
+        # The encoders take turns.
+        turn = number % len(settled)
+        for each in settled[turn:] + settled[:turn]:
+            yield Proposal(self._study.propose(number, each, outlook.trials))
+        # The first random recipe that fits would mostly be a cheap and poor one.
+        for architecture in _best_architectures(outlook.trials) if self._space.fit_budget else ():
+            yield Proposal(self._study.propose(number, architecture, outlook.trials))
+        yield from map(Proposal, self._study.at_random(number, RANDOM_DRAWS, settled))
+
+    @property
+    def _open(self) -> list[tuple[int, Settings]]:
+        """The entries of `start` that name no encoder."""
+        return [(index, start) for index, start in enumerate(self._space.start) if "encoder" not in start]
+
+    def _starts(
+        self, outlook: Outlook, number: int, starts: Iterable[tuple[int, Settings]]
+    ) -> Iterator[Proposal]:
+        used = {trial.origin for trial in outlook.trials}
+        for index, preferred in starts:
+            encoders = [] if self._space.linear else self._space.values("encoder")
+            if (origin := f"start-{index}-{digest(preferred, encoders)}") not in used:
+                yield Proposal(self._study.propose(number, preferred, outlook.trials), origin)
+
+    def _contending(self, outlook: Outlook, frozen: Sequence[str]) -> list[str]:
+        """The best first."""
+        best: dict[str, float] = {}
+        for recipe, score in _complete(outlook.trials):
+            best.setdefault(recipe.encoder, score)
+        bar = max(best.values(), default=0) - CONTENDING * outlook.vote.error
+        return [encoder for encoder, score in best.items() if score >= bar] or list(frozen[:1])
+
+
+def _complete(trials: Iterable[Trial]) -> Iterator[tuple[Recipe, float]]:
+    """The best first."""
+    for trial in sorted(
+        (each for each in trials if each.state == "complete"), key=lambda each: -each.history[-1]
+    ):
+        if isinstance(trial.recipe, Recipe):
+            yield trial.recipe, trial.history[-1]
+
+
+def _best_architectures(trials: Iterable[Trial]) -> Iterable[dict[str, Any]]:
+    """The fields that decide what a recipe costs, as the complete trials have them, the best first."""
+    found = (tuple(getattr(recipe, field) for field in ARCHITECTURE) for recipe, _ in _complete(trials))
+    return (dict(zip(ARCHITECTURE, each, strict=True)) for each in dict.fromkeys(found))

@@ -1,0 +1,274 @@
+"""Fitting a linear head on frozen vectors and TF-IDF. Its strength, and the labels' names' weight, are those
+with the least leave-one-out error, which ridge regression gives in closed form.
+
+Only a weight for each feature is kept, and no training row's vector.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy import sparse
+from scipy.optimize import minimize, nnls
+from torch import Tensor
+from torch.nn import functional
+
+from orchestrator.models.linear import CERTAIN, Linear, Sparse
+from orchestrator.recipe import LinearRecipe
+from orchestrator.storage.sweeps import Sweep
+from orchestrator.targets import Indices, Matrix, Target, Targets
+
+# The closed form's work grows with the cube of the rows.
+MOST_RIDGE_ROWS = 2200
+PROBED_ROWS, PROBED_COLUMNS = 1200, 100
+# With more, squared error lets neighbouring classes mask each other.
+MOST_RIDGE_CLASSES = 10
+PENALTIES = np.geomspace(0.03, 100, 8, dtype=np.float32)
+# Logistic regression's C is this times the root of its columns, over the best ridge penalty.
+LOGISTIC_C = 4
+# It stops correcting the names once the training rows are right, so it takes less of them than ridge does.
+LOGISTIC_NAMES = 0.3
+MOST_STEPS = 40
+# The features' main directions are damped, since they alone would set the size of a step.
+DAMPED_DIRECTIONS = 96
+# Beside 1 for each encoder.
+TFIDF_WEIGHT = 0.5
+
+
+@dataclass(frozen=True)
+class Block:
+    """One encoder's unit vectors at one depth."""
+
+    rows: Matrix
+    # Of the labels' names, with a row for each label of each scored target.
+    names: Matrix
+    weight: float
+
+
+@dataclass(frozen=True)
+class _Features:
+    dense: Matrix
+    # It may have no column.
+    ngrams: Sparse
+
+    def take(self, rows: Indices) -> "_Features":
+        return self if len(rows) == len(self.dense) else _Features(self.dense[rows], self.ngrams[rows])
+
+    def times(self, weights: Matrix) -> Matrix:
+        width = self.dense.shape[1]
+        return np.asarray(self.dense @ weights[:width] + self.ngrams @ weights[width:])
+
+    def transposed_times(self, values: Matrix) -> Matrix:
+        return np.concatenate([(values.T @ self.dense).T, self.ngrams.T @ values])
+
+
+def fit_head(
+    targets: Targets,
+    blocks: Sequence[Block],
+    ngrams: Sparse | None,
+    labels: Matrix,
+    on_progress: Callable[[float], None],
+) -> Linear:
+    """`labels` may be soft. The head reads the blocks' vectors side by side, and then any n-grams."""
+    total = sum(block.weight for block in blocks) + TFIDF_WEIGHT * (ngrams is not None)
+    dense = np.concatenate([block.rows for block in blocks], axis=1)
+    centre = dense.mean(axis=0)
+    dense -= centre
+    ends = np.cumsum([block.rows.shape[1] for block in blocks])
+    spans = [slice(end - block.rows.shape[1], end) for block, end in zip(blocks, ends, strict=True)]
+    ngrams = sparse.csr_matrix((len(labels), 0), dtype=np.float32) if ngrams is None else ngrams
+    scales = np.full(len(centre) + ngrams.shape[1], (TFIDF_WEIGHT / total) ** 0.5, dtype=np.float32)
+    for block, span in zip(blocks, spans, strict=True):
+        # A masked language model's vectors all point much the same way, so each block's spread is evened out.
+        spread = max(float(np.square(dense[:, span]).sum(axis=1).mean()), 1e-4)
+        scales[span] = (block.weight / total / spread) ** 0.5
+    dense *= scales[: len(centre)]
+    features = _Features(dense, ngrams * np.float32((TFIDF_WEIGHT / total) ** 0.5))
+
+    weights = np.zeros((len(scales), targets.width), dtype=np.float32)
+    bias, named = np.full(targets.width, np.nan, dtype=np.float32), 0
+    for done, target in enumerate(targets.scored):
+        columns, own = targets.columns(target), slice(named, named := named + len(target.labels))
+        names = [
+            (span, (block.names[own] - block.names[own].mean(axis=0))[-target.width :].T * scales[span, None])
+            for block, span in zip(blocks, spans, strict=True)
+        ]
+        rows = np.flatnonzero(~np.isnan(labels[:, columns]).all(axis=1))
+
+        def show(fraction: float, done: int = done) -> None:
+            on_progress((done + fraction) / len(targets.scored))
+
+        if len(rows) < 2:
+            bias[columns] = CERTAIN * (2 * np.nan_to_num(labels[rows, columns]).sum(axis=0) - 1)
+        else:
+            fitted = _fit_target(target, features.take(rows), labels[rows, columns], names, show)
+            weights[:, columns], bias[columns] = fitted
+    # Centred after the rounding, so that its error is not multiplied by what all vectors have in common.
+    weights = Linear.rounded(weights * scales[:, None])
+    return Linear(weights, bias - centre @ weights[: len(centre)])
+
+
+def _fit_target(
+    target: Target,
+    features: _Features,
+    labels: Matrix,
+    names: Sequence[tuple[slice, Matrix]],
+    on_progress: Callable[[float], None],
+) -> tuple[Matrix, Matrix]:
+    """`names` are, for each block, its features and the weights that score a text by the names alone."""
+    exclusive, rng = target.kind == "multiclass", np.random.default_rng(0)
+    closed_form = len(labels) <= MOST_RIDGE_ROWS and not (exclusive and target.width > MOST_RIDGE_CLASSES)
+    rows = np.arange(len(labels)) if closed_form else np.sort(evened_order(labels, rng)[:PROBED_ROWS])
+    probed, known = features.take(rows), ~np.isnan(labels[rows])
+    mean = np.nansum(labels[rows], axis=0) / np.maximum(known.sum(axis=0, dtype=np.float32), 1)
+    centred = np.where(known, labels[rows] - mean, np.float32(0))
+    ridge = _Ridge(probed)
+    on_progress(0.0)
+
+    some = rng.permutation(target.width)[:PROBED_COLUMNS]
+    by_names = [probed.dense[:, span] @ weights[:, some] for span, weights in names]
+    penalty, shares = ridge.best(centred[:, some], by_names)
+    prior = np.zeros((features.dense.shape[1] + features.ngrams.shape[1], target.width), dtype=np.float32)
+    for (span, weights), share in zip(names, shares, strict=True):
+        prior[span] = share * weights
+    duals, errors = ridge.solve(centred - probed.times(prior), penalty)
+    slope, shift = _calibration(centred - errors + mean, labels[rows], exclusive)
+    if closed_form:
+        weights = slope * (prior + probed.transposed_times(duals))
+        return weights, slope * (mean + duals.sum(axis=0)) + shift
+    c = LOGISTIC_C * target.width**0.5 / penalty
+    return _logistic(features, labels, exclusive, np.float32(LOGISTIC_NAMES * slope) * prior, c, on_progress)
+
+
+def rows_read(sweep: Sweep, recipe: LinearRecipe) -> Indices:
+    """In rising order, of the learnable rows and the labels' names after them."""
+    rows = np.arange(count := len(sweep.learnable))
+    if recipe.audition:
+        # One order for all sizes, so that a larger audition has a smaller one's rows.
+        order = evened_order(sweep.train.labels, np.random.default_rng(0))
+        rows = np.sort(order[sweep.train.labelled[order]][: recipe.audition])
+    return np.concatenate([rows, count + np.arange(sum(len(each.labels) for each in sweep.targets.scored))])
+
+
+def evened_order(labels: Matrix, rng: np.random.Generator) -> Indices:
+    """A random order in which rows of rare classes come early."""
+    members = np.column_stack([labels >= 0.5, (labels < 0.5).all(axis=1)])
+    sizes = np.where(members, members.sum(axis=0), len(labels)).min(axis=1)
+    return np.argsort(rng.exponential(size=len(labels)) * np.sqrt(sizes), kind="stable")
+
+
+class _Ridge:
+    """Ridge regression on these rows, for any labels and penalty, from one decomposition."""
+
+    def __init__(self, features: _Features) -> None:
+        # The constant is the bias's feature.
+        kernel = features.dense @ features.dense.T + (features.ngrams @ features.ngrams.T).toarray() + 1
+        values, vectors = torch.linalg.eigh(torch.from_numpy(kernel))
+        self._values, self._vectors = values.numpy().clip(min=0), vectors.numpy()
+        self._squares = np.square(self._vectors)
+
+    def solve(self, labels: Matrix, penalty: float) -> tuple[Matrix, Matrix]:
+        """Each row's coefficients, and its errors under the fit to all other rows."""
+        inverse = 1 / (self._values + np.float32(penalty))
+        duals = self._vectors @ (inverse[:, None] * (self._vectors.T @ labels))
+        return duals, duals / (self._squares @ inverse)[:, None]
+
+    def best(self, labels: Matrix, offsets: Sequence[Matrix]) -> tuple[float, Matrix]:
+        """The penalty, and how much of each offset to add to the fit. The errors are linear in the latter."""
+        options, stacked = [], np.concatenate([labels, *offsets], axis=1)
+        for penalty in PENALTIES.tolist():
+            errors = np.split(self.solve(stacked, penalty)[1], 1 + len(offsets), axis=1)
+            shares, left = nnls(np.column_stack([each.ravel() for each in errors[1:]]), errors[0].ravel())
+            options.append((left, penalty, shares.astype(np.float32)))
+        return min(options, key=lambda option: option[0])[1:]
+
+
+def _calibration(outputs: Matrix, labels: Matrix, exclusive: bool) -> tuple[float, float]:
+    """The slope and shift that make leave-one-out outputs into logits."""
+    given, loss = torch.from_numpy(outputs), _loss(labels, exclusive, balance=0)
+
+    def objective(values: Tensor) -> Tensor:
+        # The weak prior keeps the slope finite where the classes lie apart.
+        return loss(given * values[0].exp() + values[1]) + (values[0] - 2).square() / 2
+
+    found = _minimised(objective, torch.tensor([2.0, 0.0]))
+    return float(found[0].exp()), float(found[1])
+
+
+def _logistic(
+    features: _Features,
+    labels: Matrix,
+    exclusive: bool,
+    prior: Matrix,
+    c: float,
+    on_progress: Callable[[float], None],
+) -> tuple[Matrix, Matrix]:
+    """The weights are held back towards `prior`."""
+    rows, width = features.dense.shape
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        _, sizes, directions = torch.svd_lowrank(
+            torch.from_numpy(features.dense), min(DAMPED_DIRECTIONS, rows, width), niter=1
+        )
+    # Roughly the loss's curvature at the optimum, along each direction and along the bias.
+    typical = 0.1 / (labels.shape[1] ** 0.5)
+    curvature = typical * sizes.square() + 1 / c
+    damping, step = (curvature[-1] / curvature).sqrt()[:, None] - 1, float(curvature[-1] ** -0.5)
+    offsets, loss, calls = torch.from_numpy(features.times(prior)), _loss(labels, exclusive, 0.5), [0]
+
+    def weights_of(values: Tensor) -> tuple[Tensor, Tensor]:
+        dense = values[:width] + directions @ (damping * (directions.T @ values[:width]))
+        return step * torch.cat([dense, values[width:-1]]), values[-1] / (typical * rows) ** 0.5
+
+    def objective(values: Tensor) -> Tensor:
+        calls[0] += 1
+        on_progress(min(1.0, calls[0] / MOST_STEPS))
+        weights, bias = weights_of(values)
+        logits = _Product.apply(weights, features)
+        return loss(logits + bias + offsets) + weights.square().sum() / (2 * c)
+
+    start = torch.zeros(len(prior) + 1, labels.shape[1])
+    shares = (np.nansum(labels, axis=0) + 0.5) / (rows + 1)
+    start[-1] = torch.from_numpy(np.log(shares / (1 - shares)) / 2) * (typical * rows) ** 0.5
+    weights, bias = weights_of(_minimised(objective, start))
+    return weights.numpy() + prior, bias.numpy()
+
+
+class _Product(torch.autograd.Function):
+    """By scipy, whose sparse products are quicker than torch's."""
+
+    @staticmethod
+    def forward(context: torch.autograd.function.FunctionCtx, weights: Tensor, features: _Features) -> Tensor:
+        vars(context)["features"] = features
+        return torch.from_numpy(features.times(weights.detach().numpy()))
+
+    @staticmethod
+    def backward(context: torch.autograd.function.FunctionCtx, *gradients: Tensor) -> tuple[Tensor, None]:
+        return torch.from_numpy(vars(context)["features"].transposed_times(gradients[0].numpy())), None
+
+
+def _loss(labels: Matrix, exclusive: bool, balance: float) -> Callable[[Tensor], Tensor]:
+    """The sum over the rows. With a `balance` of 1 every class weighs the same."""
+    known, truth = torch.from_numpy(~np.isnan(labels)).float(), torch.from_numpy(np.nan_to_num(labels))
+    counts = truth.sum(dim=0).clamp(min=1)
+    if exclusive:
+        weights = (counts.mean() / counts) ** balance
+        return lambda logits: functional.cross_entropy(logits, truth, weights, reduction="sum")
+    weights = ((known.sum(dim=0) - counts).clamp(min=1) / counts) ** balance
+    return lambda logits: functional.binary_cross_entropy_with_logits(
+        logits, truth, known, pos_weight=weights, reduction="sum"
+    )
+
+
+def _minimised(objective: Callable[[Tensor], Tensor], start: Tensor) -> Tensor:
+    shape = start.shape
+
+    def value_and_gradient(flat: Matrix) -> tuple[float, Matrix]:
+        values = torch.from_numpy(flat).float().view(shape).requires_grad_()
+        value = objective(values)
+        return value.item(), torch.autograd.grad(value, values)[0].numpy().ravel()
+
+    options = {"maxfun": MOST_STEPS, "maxcor": 6, "ftol": 1e-4}
+    found = minimize(value_and_gradient, start.numpy().ravel(), jac=True, method="L-BFGS-B", options=options)
+    return torch.from_numpy(found.x).float().view(shape)
