@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 
 from orchestrator.execution import warm
 from orchestrator.models.linear import Linear, unit_vectors
@@ -29,7 +30,9 @@ def fit_fold(job: LinearJob, hardware: Hardware, on_progress: Callable[[float], 
         model, probabilities = warm.ngrams(job.sweep).fit(job.recipe, job.fold, on_progress)
         warm.ngrams(job.sweep).vocabulary_file()
     else:
-        model, probabilities = _head(job, job.recipe, sweep, hardware, on_progress)
+        # torch does the large products. Beside its threads, numpy's would make them five times slower.
+        with threadpool_limits(1, "blas"):
+            model, probabilities = _head(job, job.recipe, sweep, hardware, on_progress)
     cpu = replace(hardware, device=torch.device("cpu"), precision=torch.float32)
     report = FoldReport([], started, time.time() - started, str(cpu), hardware.location, 0)
     sweep.save_fold(job.trial, job.fold, report, probabilities, model.save)

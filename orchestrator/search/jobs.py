@@ -129,10 +129,11 @@ def fold_work(
 
 def linear_work(rows: int, width: int, columns: int, characters: int) -> float:
     """`characters` are those that TF-IDF reads, if the head does."""
-    probed = min(rows, 2000)
+    probed = rows if rows <= 2200 else 1200
     decomposition = 2 * probed**2 * (4 * probed + width)
     # With few columns a step waits for memory, not for arithmetic.
-    steps = 30 * 4 * (rows * width + 60 * characters) * (columns + 8) * (rows > probed or columns > 10)
+    cells = rows * width + 60 * characters if rows > probed else rows**2
+    steps = 30 * 4 * cells * (columns + 8)
     return JOB_SECONDS + (decomposition + steps) / REFERENCE_FLOPS
 
 

@@ -107,7 +107,7 @@ class TrunkPasses:
                 )
             self._refused.add(need.key)
             return
-        for job in passes.jobs:
+        for job in (each for each in passes.jobs if each.output not in self._started):
             self._started[job.output], self._keys[job.output] = job, need.tokens.keys[job.rows]
             self._own.add(job.output.parent)
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from scipy import sparse
-from scipy.optimize import minimize, nnls
+from scipy.optimize import nnls
 from torch import Tensor
 from torch.nn import functional
 
@@ -18,12 +18,11 @@ from orchestrator.models.linear import CERTAIN, Linear, Sparse
 from orchestrator.recipe import LinearRecipe
 from orchestrator.storage.sweeps import Sweep
 from orchestrator.targets import Indices, Matrix, Target, Targets
+from orchestrator.training.lbfgs import minimised
 
 # The closed form's work grows with the cube of the rows.
 MOST_RIDGE_ROWS = 2200
 PROBED_ROWS, PROBED_COLUMNS = 1200, 100
-# With more, squared error lets neighbouring classes mask each other.
-MOST_RIDGE_CLASSES = 10
 PENALTIES = np.geomspace(0.03, 100, 8, dtype=np.float32)
 # Logistic regression's C is this times the root of its columns, over the best ridge penalty.
 LOGISTIC_C = 4
@@ -57,10 +56,14 @@ class _Features:
 
     def times(self, weights: Matrix) -> Matrix:
         width = self.dense.shape[1]
-        return np.asarray(self.dense @ weights[:width] + self.ngrams @ weights[width:])
+        return np.asarray(_product(self.dense, weights[:width]) + self.ngrams @ weights[width:])
 
     def transposed_times(self, values: Matrix) -> Matrix:
-        return np.concatenate([(values.T @ self.dense).T, self.ngrams.T @ values])
+        return np.concatenate([_product(values.T, self.dense).T, self.ngrams.T @ values])
+
+
+def _product(left: Matrix, right: Matrix) -> Matrix:
+    return (torch.from_numpy(left) @ torch.from_numpy(right)).numpy()
 
 
 def fit_head(
@@ -118,8 +121,8 @@ def _fit_target(
 ) -> tuple[Matrix, Matrix]:
     """`names` are, for each block, its features and the weights that score a text by the names alone."""
     exclusive, rng = target.kind == "multiclass", np.random.default_rng(0)
-    closed_form = len(labels) <= MOST_RIDGE_ROWS and not (exclusive and target.width > MOST_RIDGE_CLASSES)
-    rows = np.arange(len(labels)) if closed_form else np.sort(evened_order(labels, rng)[:PROBED_ROWS])
+    few = len(labels) <= MOST_RIDGE_ROWS
+    rows = np.arange(len(labels)) if few else np.sort(evened_order(labels, rng)[:PROBED_ROWS])
     probed, known = features.take(rows), ~np.isnan(labels[rows])
     mean = np.nansum(labels[rows], axis=0) / np.maximum(known.sum(axis=0, dtype=np.float32), 1)
     centred = np.where(known, labels[rows] - mean, np.float32(0))
@@ -134,11 +137,21 @@ def _fit_target(
         prior[span] = share * weights
     duals, errors = ridge.solve(centred - probed.times(prior), penalty)
     slope, shift = _calibration(centred - errors + mean, labels[rows], exclusive)
-    if closed_form:
-        weights = slope * (prior + probed.transposed_times(duals))
-        return weights, slope * (mean + duals.sum(axis=0)) + shift
-    c = LOGISTIC_C * target.width**0.5 / penalty
-    return _logistic(features, labels, exclusive, np.float32(LOGISTIC_NAMES * slope) * prior, c, on_progress)
+    # Among exclusive classes, squared error lets neighbours mask each other.
+    if few and not exclusive:
+        return slope * (prior + probed.transposed_times(duals)), slope * (mean + duals.sum(axis=0)) + shift
+    prior *= LOGISTIC_NAMES * slope
+    offsets, c = features.times(prior), LOGISTIC_C * target.width**0.5 / penalty
+    if not few:
+        weights, bias = _logistic(features, labels, exclusive, offsets, c, on_progress)
+        return prior + weights, bias
+    # The weights lie in the span of the rows, which is far smaller than that of the features.
+    basis, to_duals = ridge.basis()
+    weights, bias = _logistic(
+        _Features(basis, features.ngrams[:, :0]), labels, exclusive, offsets, c, on_progress
+    )
+    duals = _product(to_duals, weights)
+    return prior + features.transposed_times(duals), bias + duals.sum(axis=0)
 
 
 def rows_read(sweep: Sweep, recipe: LinearRecipe) -> Indices:
@@ -163,7 +176,9 @@ class _Ridge:
 
     def __init__(self, features: _Features) -> None:
         # The constant is the bias's feature.
-        kernel = features.dense @ features.dense.T + (features.ngrams @ features.ngrams.T).toarray() + 1
+        kernel = (
+            _product(features.dense, features.dense.T) + (features.ngrams @ features.ngrams.T).toarray() + 1
+        )
         values, vectors = torch.linalg.eigh(torch.from_numpy(kernel))
         self._values, self._vectors = values.numpy().clip(min=0), vectors.numpy()
         self._squares = np.square(self._vectors)
@@ -171,8 +186,14 @@ class _Ridge:
     def solve(self, labels: Matrix, penalty: float) -> tuple[Matrix, Matrix]:
         """Each row's coefficients, and its errors under the fit to all other rows."""
         inverse = 1 / (self._values + np.float32(penalty))
-        duals = self._vectors @ (inverse[:, None] * (self._vectors.T @ labels))
+        duals = _product(self._vectors, inverse[:, None] * _product(self._vectors.T, labels))
         return duals, duals / (self._squares @ inverse)[:, None]
+
+    def basis(self) -> tuple[Matrix, Matrix]:
+        """Features with the same kernel, and the map from weights on them to the rows' coefficients."""
+        kept = self._values > 1e-3
+        roots = np.sqrt(self._values[kept])
+        return self._vectors[:, kept] * roots, self._vectors[:, kept] / roots
 
     def best(self, labels: Matrix, offsets: Sequence[Matrix]) -> tuple[float, Matrix]:
         """The penalty, and how much of each offset to add to the fit. The errors are linear in the latter."""
@@ -192,7 +213,7 @@ def _calibration(outputs: Matrix, labels: Matrix, exclusive: bool) -> tuple[floa
         # The weak prior keeps the slope finite where the classes lie apart.
         return loss(given * values[0].exp() + values[1]) + (values[0] - 2).square() / 2
 
-    found = _minimised(objective, torch.tensor([2.0, 0.0]))
+    found = minimised(objective, torch.tensor([2.0, 0.0]), MOST_STEPS)
     return float(found[0].exp()), float(found[1])
 
 
@@ -200,11 +221,11 @@ def _logistic(
     features: _Features,
     labels: Matrix,
     exclusive: bool,
-    prior: Matrix,
+    offsets: Matrix,
     c: float,
     on_progress: Callable[[float], None],
 ) -> tuple[Matrix, Matrix]:
-    """The weights are held back towards `prior`."""
+    """`offsets` are added to the logits."""
     rows, width = features.dense.shape
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
@@ -215,7 +236,7 @@ def _logistic(
     typical = 0.1 / (labels.shape[1] ** 0.5)
     curvature = typical * sizes.square() + 1 / c
     damping, step = (curvature[-1] / curvature).sqrt()[:, None] - 1, float(curvature[-1] ** -0.5)
-    offsets, loss, calls = torch.from_numpy(features.times(prior)), _loss(labels, exclusive, 0.5), [0]
+    added, loss, calls = torch.from_numpy(offsets), _loss(labels, exclusive, 0.5), [0]
 
     def weights_of(values: Tensor) -> tuple[Tensor, Tensor]:
         dense = values[:width] + directions @ (damping * (directions.T @ values[:width]))
@@ -226,13 +247,13 @@ def _logistic(
         on_progress(min(1.0, calls[0] / MOST_STEPS))
         weights, bias = weights_of(values)
         logits = _Product.apply(weights, features)
-        return loss(logits + bias + offsets) + weights.square().sum() / (2 * c)
+        return loss(logits + bias + added) + weights.square().sum() / (2 * c)
 
-    start = torch.zeros(len(prior) + 1, labels.shape[1])
+    start = torch.zeros(width + features.ngrams.shape[1] + 1, labels.shape[1])
     shares = (np.nansum(labels, axis=0) + 0.5) / (rows + 1)
     start[-1] = torch.from_numpy(np.log(shares / (1 - shares)) / 2) * (typical * rows) ** 0.5
-    weights, bias = weights_of(_minimised(objective, start))
-    return weights.numpy() + prior, bias.numpy()
+    weights, bias = weights_of(minimised(objective, start, MOST_STEPS))
+    return weights.numpy(), bias.numpy()
 
 
 class _Product(torch.autograd.Function):
@@ -259,16 +280,3 @@ def _loss(labels: Matrix, exclusive: bool, balance: float) -> Callable[[Tensor],
     return lambda logits: functional.binary_cross_entropy_with_logits(
         logits, truth, known, pos_weight=weights, reduction="sum"
     )
-
-
-def _minimised(objective: Callable[[Tensor], Tensor], start: Tensor) -> Tensor:
-    shape = start.shape
-
-    def value_and_gradient(flat: Matrix) -> tuple[float, Matrix]:
-        values = torch.from_numpy(flat).float().view(shape).requires_grad_()
-        value = objective(values)
-        return value.item(), torch.autograd.grad(value, values)[0].numpy().ravel()
-
-    options = {"maxfun": MOST_STEPS, "maxcor": 6, "ftol": 1e-4}
-    found = minimize(value_and_gradient, start.numpy().ravel(), jac=True, method="L-BFGS-B", options=options)
-    return torch.from_numpy(found.x).float().view(shape)

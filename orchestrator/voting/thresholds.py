@@ -14,6 +14,9 @@ from orchestrator.voting.threshold_search import HALF_WAY_ROWS, LARGEST_OFFSET, 
 # and undo a model's bias with next to nothing fitted, so they are safe on a few rows.
 _POWERS = ((0.5, 0), (1, -0.5))
 
+# The fitted offset of a class with fewer rows would be shrunk to next to nothing.
+_LEAST_ROWS = 5
+
 Vector = NDArray[np.float32]
 
 UNTUNED = 0.5
@@ -148,7 +151,7 @@ def _ascend(classes: Indices, probabilities: Matrix, support: Indices) -> Floats
     reach = np.minimum(len(classes), 2 * np.maximum(chosen, support) + 50)
     contended = {
         label: np.argpartition(behind[label], reach[label] - 1)[: reach[label]].copy()
-        for label in np.argsort(-support, kind="stable")[: np.count_nonzero(support)]
+        for label in np.argsort(-support, kind="stable")[: np.count_nonzero(support >= _LEAST_ROWS)]
     }
 
     def count(rows: Indices, sign: int) -> None:
@@ -163,6 +166,8 @@ def _ascend(classes: Indices, probabilities: Matrix, support: Indices) -> Floats
 
     for _ in range(ROUNDS):
         for label, rows in contended.items():
+            if hits[label] == chosen[label] == support[label]:
+                continue
             # `label` stands aside, and takes each row back where its offset is below the row's margin.
             held = rows[winners[rows] == label]
             others = logs[held] - offsets
