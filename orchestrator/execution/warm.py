@@ -10,6 +10,7 @@ import numpy as np
 from orchestrator.models.encoders import Encoder
 from orchestrator.models.tokens import Tokens
 from orchestrator.search.jobs import FeatureSource
+from orchestrator.storage.files import digest
 from orchestrator.storage.sweeps import Sweep
 from orchestrator.targets import Indices
 from orchestrator.training.devices import Hardware
@@ -56,5 +57,5 @@ def pooled(
         running = trunk(source.encoder, outputs, source.tokens, hardware)
         return running.pool_all(rows, on_progress, MicroBatcher(micro_batches))
 
-    arrays = _pooled.get((source, outputs, len(rows), hardware), compute)
+    arrays = _pooled.get((source, outputs, digest(rows.tobytes()), hardware), compute)
     return lambda some, depth, pooling: arrays[array_name(depth, pooling)][np.searchsorted(rows, some)]

@@ -99,11 +99,10 @@ class TrunkCache:
     def _survey(self) -> tuple[dict[Path, int], list[Path], int]:
         """Each trunk's bytes, stored or promised; those not in use, stalest first; the bytes yet to come."""
         workspace = self._workspace
-        leased = {
-            workspace.trunk_folder(key): size
-            for trunks in (self._taken, *(lease.trunks for lease in workspace.leases.live()))
-            for key, size in trunks.items()
-        }
+        leases = (self._taken, *(lease.trunks for lease in workspace.leases.live()))
+        # The largest counts: a command that only reads an unfinished trunk holds no more than is stored.
+        sizes = sorted((size, key) for trunks in leases for key, size in trunks.items())
+        leased = {workspace.trunk_folder(key): size for size, key in sizes}
         stored = {folder: _stored_bytes(folder) for folder in workspace.cached("trunks")}
         idle = sorted(stored.keys() - leased.keys(), key=lambda folder: folder.stat().st_mtime_ns)
         promised = sum(max(0, size - stored.get(folder, 0)) for folder, size in leased.items())

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +31,9 @@ from orchestrator.units import as_size
 HEADER_BYTES = 128
 # A pass goes on to other depths that the space may ask for, if it then takes at most this much longer.
 MOST_DEEPENING = 1.5
+# Of a pass's texts or the table's, whichever are fewer. Unrelated tables share a few, such as labels' names,
+# and those must not keep a large pass from making way.
+LEAST_SHARED = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +69,7 @@ class TrunkPasses:
     def __init__(self, workspace: Workspace, limit: int, tell: Callable[[str], None]) -> None:
         self._workspace, self._tell = workspace, tell
         self._cache = TrunkCache(workspace, limit)
-        # The passes that hold any of these texts.
+        # The passes that hold these texts.
         self._own: set[Path] = set()
         self._keys: dict[Path, Keys] = {}
         self._started: dict[Path, ChunkJob] = {}
@@ -75,8 +79,10 @@ class TrunkPasses:
 
     def notice(self, encoder: Encoder, tokens: Tokens) -> None:
         """So that the passes over these texts never make way for each other."""
-        holding = (each for each in self._chunks(encoder) if np.isin(self._keys[each], tokens.keys).any())
-        self._own |= {chunk.parent for chunk in holding}
+        for folder, chunks in groupby(self._chunks(encoder), lambda chunk: chunk.parent):
+            keys = np.concatenate([self._keys[chunk] for chunk in chunks])
+            if np.isin(keys, tokens.keys).sum() >= LEAST_SHARED * min(len(keys), len(tokens.keys)):
+                self._own.add(folder)
 
     def trim(self) -> None:
         self._cache.trim(self._own)
@@ -93,9 +99,8 @@ class TrunkPasses:
         with self._workspace.leases.frozen:
             self._cache.forget()
             passes = self._passes(need)
-            for folder in {chunk.parent for chunk in passes.chunks or ()} - {
-                passes.new and passes.new.folder
-            }:
+            read = {chunk.parent for chunk in passes.chunks or ()}
+            for folder in read - {passes.new and passes.new.folder}:
                 self._cache.hold(folder)
             refusal = self._cache.take(passes.new, self._own) if passes.new else None
         self._weighed.clear()
@@ -115,24 +120,25 @@ class TrunkPasses:
         return need.key in self._refused
 
     def _passes(self, need: Need) -> Passes:
+        # Another command may have stored a pass since.
+        self.notice(need.encoder, need.tokens)
         keys = need.tokens.keys[need.rows]
         missing, read = np.ones(len(keys), dtype=bool), []
         for chunk in self._chunks(need.encoder):
-            serves = need.outputs <= outputs_in(chunk.parent, need.encoder)
+            serves = chunk.parent in self._own and need.outputs <= outputs_in(chunk.parent, need.encoder)
             if serves and (found := missing & np.isin(keys, self._keys[chunk])).any():
                 missing &= ~found
                 read.append(chunk)
         jobs = tuple(self._started[chunk] for chunk in read if chunk in self._started)
         if not missing.any():
             return Passes(tuple(read), jobs)
-        own = self._own | {chunk.parent for chunk in read}
         extra = {each for each in need.foreseen if each.depth <= MOST_DEEPENING * need.depth}
         # Where room is short, the tokens' states go first: they take nearly all of it.
         for outputs in dict.fromkeys(
             need.outputs | more for more in (extra, {e for e in extra if e.pooled}, set())
         ):
             trunk, new = _new_pass(self._workspace, need, need.rows[missing], outputs)
-            if self._cache.would_hold(trunk, own):
+            if self._cache.would_hold(trunk, self._own):
                 return Passes((*read, *trunk.chunks), (*jobs, *new), trunk)
         return Passes(None, new=trunk)
 
@@ -145,7 +151,11 @@ class TrunkPasses:
                 remove(chunk)
                 continue
             if chunk not in self._keys:
-                self._keys[chunk] = stored_keys(chunk)
+                try:
+                    self._keys[chunk] = stored_keys(chunk)
+                except FileNotFoundError:
+                    # Another command has just evicted it.
+                    continue
             yield chunk
 
 

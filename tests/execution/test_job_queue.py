@@ -2,12 +2,11 @@ import asyncio
 from pathlib import Path
 
 from orchestrator.execution.job_queue import MICRO_BATCHES, Arrival, JobQueue
-from orchestrator.recipe import Recipe
 from orchestrator.search.jobs import FoldJob, Job, Throughput
 
 
 def job(name, kind="head"):
-    return Job(Path("absent") / name, kind, 1.0, Path(), Path())
+    return Job(Path("absent") / name, kind, 1.0)
 
 
 def test_the_earliest_trial_goes_first_and_a_shared_job_is_done_once():
@@ -34,7 +33,7 @@ def test_pruning_stops_a_trials_folds():
 
 
 def test_a_job_that_kills_its_worker_is_tried_in_smaller_micro_batches_and_at_last_fails():
-    deadly = FoldJob(Path("absent/deadly"), "head", 1.0, Path(), Path(), Path(), 0, Recipe(""), 0, None)
+    deadly = FoldJob(Path("absent/deadly"), "head", 1.0, Path(), 0, 0)
 
     async def deaths():
         job_queue, micro_batches = JobQueue(Throughput(1)), []

@@ -9,7 +9,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from orchestrator.exporting.graph import Fp32, Graph
 from orchestrator.exporting.tracing import place, trace
-from orchestrator.models.backbones import backbone_of, copy_encoder
+from orchestrator.models.backbones import Stages, backbone_of, copy_encoder
 from orchestrator.models.batch import Batch
 from orchestrator.models.encoders import Encoder
 from orchestrator.models.fetching import fetch_encoder, preview_encoder
@@ -20,13 +20,15 @@ from orchestrator.rows import pair_texts
 from orchestrator.storage.tensor_files import as_arrays
 from orchestrator.training.devices import Hardware
 from orchestrator.training.memory import MicroBatcher
-from orchestrator.training.trunk import LiveStates, PooledStates, Trunk, TrunkStates
+from orchestrator.training.trunk import LiveStates, Trunk
+from orchestrator.training.trunk_files import TrunkOutput, TrunkStates, read_pooled, write_chunk
 from tests.sweeping import FP32
 from tests.tiny_encoders import CONFIGS, LAYERS, OTHER_CONFIGS, WORDS, write_encoder
 
 KINDS = [kind for kind in CONFIGS | OTHER_CONFIGS if kind != "albert"]
 DECODERS = ("qwen3", "gpt2")
 TEXTS = [pair_texts([" ".join(WORDS[:n]), " ".join(WORDS[n : 2 * n + 1])]) for n in (9, 1, 4)]
+STATES = TrunkOutput(2, pooled=False)
 CLOSE = {"atol": 2e-5, "rtol": 1e-4}
 
 
@@ -50,10 +52,19 @@ def by_transformers(encoder, batch):
     """The user's own folder, with nothing of this package's between."""
     model = transformers.AutoModel.from_pretrained(encoder.name).eval()
     model = model.get_encoder() if model.config.is_encoder_decoder else model
+    return model, model(**model_inputs(model, batch)).last_hidden_state
+
+
+def model_inputs(model, batch):
     segments = {"token_type_ids": batch.segments} if getattr(model.config, "type_vocab_size", 0) > 1 else {}
-    return model, model(
-        input_ids=batch.inputs, attention_mask=batch.mask.long(), **segments
-    ).last_hidden_state
+    return {"input_ids": batch.inputs, "attention_mask": batch.mask.long(), **segments}
+
+
+def cache(chunk, encoder, tokens, *outputs):
+    rows = np.arange(len(TEXTS))
+    arrays = Trunk(encoder, outputs, tokens, FP32).run(rows, lambda _: None, MicroBatcher())
+    write_chunk(chunk, tokens, rows, arrays)
+    return [chunk]
 
 
 def backward(states, mask):
@@ -127,6 +138,25 @@ def test_a_deeper_trunk_goes_on_from_a_lower_one(encoder, batch):
     torch.testing.assert_close(onward[batch.mask], backbone.lower(2).eval()(batch)[batch.mask], **CLOSE)
 
 
+@torch.no_grad()
+def test_one_pass_gives_the_whole_models_states_at_every_depth(encoder, batch):
+    model, last = by_transformers(encoder, batch)
+    layers = next(m for m in model.modules() if isinstance(m, torch.nn.ModuleList) and len(m) == LAYERS)
+    wanted = []
+    # What the next layer is given, since a convolution may lie between the two.
+    for layer in layers[1:]:
+        layer.register_forward_pre_hook(
+            lambda _, given, named: wanted.append(given[0] if given else named["hidden_states"]),
+            with_kwargs=True,
+        )
+    model(**model_inputs(model, batch))
+    stages = Stages(encoder, [3, 1, 2], normed=True).eval()
+    found = dict(stages(batch))
+    for depth, states in zip((1, 2), wanted, strict=True):
+        torch.testing.assert_close(found[depth].inputs[batch.mask], states[batch.mask], **CLOSE)
+    torch.testing.assert_close(stages.normed(found[LAYERS])[batch.mask], last[batch.mask], **CLOSE)
+
+
 def test_a_saved_copy_holds_the_trunk_and_stored_weights_the_rest(encoder, batch, tmp_path):
     copy_encoder(encoder, tmp_path / "copy", depth=2)
     weights = backbone_of(encoder).upper(2, 1).state_dict()
@@ -143,29 +173,27 @@ def test_a_saved_copy_holds_the_trunk_and_stored_weights_the_rest(encoder, batch
 def test_the_cache_holds_what_the_whole_model_gives(encoder, tokens, batch, tmp_path):
     wanted, rows = by_transformers(encoder, batch)[1].detach(), np.arange(len(TEXTS))
     half = {"atol": 2e-2, "rtol": 0}
-    trunk = Trunk(encoder, 2, tokens, FP32)
-    trunk.write_chunk(0, tmp_path / "two", lambda _: None)
-    cached = TrunkStates(tmp_path / "two", tokens).batch(rows)
+    trunk = Trunk(encoder, [STATES], tokens, FP32)
+    chunks = cache(tmp_path / "chunk", encoder, tokens, STATES, TrunkOutput(LAYERS, pooled=True))
+    cached = TrunkStates(chunks, tokens, 2).batch(rows)
     found = backbone_of(encoder).upper(2, 1).eval()(cached)
     torch.testing.assert_close(found[batch.mask], wanted[batch.mask], **half)
     torch.testing.assert_close(LiveStates(trunk).batch(rows).inputs, cached.inputs, atol=1e-2, rtol=0)
 
-    Trunk(encoder, LAYERS, tokens, FP32).write_chunk(0, tmp_path / "all", lambda _: None)
     by_hand = {"first": lambda row: row[0], "last": lambda row: row[-1], "mean": lambda row: row.mean(0)}
     for name in encoder.cached_poolings:
         vectors = torch.stack(
             [by_hand[name](row[real]) for row, real in zip(wanted, batch.mask, strict=True)]
         )
-        torch.testing.assert_close(
-            PooledStates.read(tmp_path / "all", tokens, name).batch(rows).inputs, vectors, **half
-        )
+        np.testing.assert_allclose(read_pooled(chunks, tokens.keys, LAYERS, name), vectors, **half)
 
 
 def test_a_trunk_runs_under_autocast(encoder, tokens):
-    reduced = Trunk(encoder, 2, tokens, Hardware(torch.device("cpu"), torch.bfloat16))
+    outputs, rows = [TrunkOutput(2, pooled=True)], np.arange(len(TEXTS))
+    reduced = Trunk(encoder, outputs, tokens, Hardware(torch.device("cpu"), torch.bfloat16))
     found, wanted = (
-        trunk.pool_all(lambda _: None, MicroBatcher())["mean"]
-        for trunk in (reduced, Trunk(encoder, 2, tokens, FP32))
+        trunk.pool_all(rows, lambda _: None, MicroBatcher())["mean-2"]
+        for trunk in (reduced, Trunk(encoder, outputs, tokens, FP32))
     )
     np.testing.assert_allclose(found, wanted, atol=0.15)
 
@@ -214,8 +242,8 @@ def test_states_too_large_for_half_precision_are_cached_in_full(tmp_path):
     model.save_pretrained(source)
     encoder = fetch_encoder(source, tmp_path / "fetched")
     tokens = tokenize(encoder.load_tokenizer(), TEXTS, Window(32, paired=True))
-    Trunk(encoder, 2, tokens, FP32).write_chunk(0, tmp_path / "trunk", lambda _: None)
-    cached, batch = TrunkStates(tmp_path / "trunk", tokens).batch(np.arange(3)), tokens.batch(np.arange(3))
+    chunks = cache(tmp_path / "chunk", encoder, tokens, STATES)
+    cached, batch = TrunkStates(chunks, tokens, 2).batch(np.arange(3)), tokens.batch(np.arange(3))
     assert cached.inputs.abs().max() > 65_504
     found = backbone_of(encoder).upper(2, 1).eval()(cached)
     torch.testing.assert_close(found[batch.mask], by_transformers(encoder, batch)[1][batch.mask], **CLOSE)

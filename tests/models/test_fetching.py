@@ -251,7 +251,7 @@ def test_an_encoder_that_release_1_could_not_split_is_looked_at_again(tiny, tmp_
     # A sweep that release 1 began goes on with recipes like those that it has.
     space = load_space("table", [first.name])
     layers = [space.knowing({first.name: first}, old).first_recipe({}).tuned_layers for old in (False, True)]
-    assert layers == [0, "all"]
+    assert layers == [1, "all"]
 
 
 def test_offline_a_model_published_as_a_pickle_loads_from_its_cached_conversion(tmp_path, tiny, monkeypatch):

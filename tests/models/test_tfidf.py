@@ -1,9 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from orchestrator.models import tfidf
-from orchestrator.models.tfidf import Linear, Vocabulary
+from orchestrator.models.linear import Linear
+from orchestrator.models.tfidf import Vocabulary, fit_ngrams
 from orchestrator.recipe import NgramRecipe
 from tests.voting.examples import BINARY, CHAIN, LABELS, NAN, column, matrix
 
@@ -11,9 +14,9 @@ TEXTS = ["red apple", "Red cherry, red apple", "green leaf", "green grass", "blu
 RECIPES = [NgramRecipe(0.7, naive_bayes=True), NgramRecipe(3, naive_bayes=False)]
 
 
-def fitted(recipe, targets, texts, labels, entries=1e9):
+def fitted(recipe, targets, texts, labels, entries=None):
     vocabulary, features = Vocabulary.fit(texts, 1000)
-    model = Linear.fit(recipe, targets, features, labels, entries)
+    model = fit_ngrams(replace(recipe, most_entries=entries), targets, features, labels)
     return lambda *new: model.probabilities(targets, vocabulary.features(new))
 
 
@@ -62,7 +65,7 @@ def test_a_large_table_gives_character_ngrams_from_the_start_of_each_text(monkey
 
 def test_what_is_stored_gives_the_same_answers_and_holds_no_text(tmp_path):
     vocabulary, features = Vocabulary.fit(TEXTS, 1000)
-    model = Linear.fit(RECIPES[0], BINARY, features, column(1, 1, 0, 0, 0, 0), 1e9)
+    model = fit_ngrams(RECIPES[0], BINARY, features, column(1, 1, 0, 0, 0, 0))
     vocabulary.save(tmp_path / "vocabulary")
     model.save(tmp_path / "model")
     again = Vocabulary.load(tmp_path / "vocabulary").features(TEXTS)

@@ -114,11 +114,11 @@ def test_half_a_backward_pass_leaves_nothing_behind(new_fold, gradients, monkeyp
 
 def test_the_trunk_is_run_in_micro_batches(new_fold, monkeypatch):
     sizes = limit_rows(monkeypatch, Bert, 40)
-    # A length of its own, so that its trunk is not there yet.
-    in_micro_batches = trained(new_fold(max_tokens=31))
+    # A prefix of its own, so that its trunk is not there yet.
+    in_micro_batches = trained(new_fold(prefix="report "))
     assert sizes
     monkeypatch.undo()
-    assert_alike(in_micro_batches, trained(replace(new_fold(max_tokens=31), trunk=None)), 1e-3)
+    assert_alike(in_micro_batches, trained(replace(new_fold(prefix="report "), trunk=None)), 1e-3)
 
 
 def test_a_row_that_does_not_fit_fails_with_the_reason(new_fold, monkeypatch):

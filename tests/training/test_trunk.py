@@ -13,7 +13,7 @@ from orchestrator.models.network import pretrained_network
 from orchestrator.models.pooling import POOLINGS
 from orchestrator.recipe import Recipe
 from orchestrator.search.preparation import encoder_notes
-from orchestrator.training.trunk import PooledStates, TrunkStates
+from orchestrator.training.trunk_files import TrunkStates, read_pooled
 from orchestrator.voting.selection import Rule
 from tests.sweeping import LEARNS, do, plan, run_trials
 from tests.tiny_encoders import write_encoder
@@ -38,8 +38,11 @@ def uncached(folder, texts, layer):
 def test_the_cached_trunk_gives_the_uncached_outputs(
     tmp_path, tiny, made_up_data, monkeypatch, kind, frozen, tuned
 ):
-    monkeypatch.setattr("orchestrator.training.trunk.LEAST_CHUNK_ROWS", 50)
-    job_builder = plan(tmp_path, "pcl_sub1", made_up_data, {"encoder": tiny[kind]}).job_builder
+    monkeypatch.setattr("orchestrator.training.trunk.LEAST_CHUNK_TOKENS", 1)
+    monkeypatch.setattr("orchestrator.training.trunk.MOST_CHUNKS", 4)
+    # With a layer to tune, the pass keeps the tokens' states beside any pooled vectors.
+    parameters = {"encoder": tiny[kind], "tuned_layers": 1, "trunk_share": frozen / 3}
+    job_builder = plan(tmp_path, "pcl_sub1", made_up_data, parameters).job_builder
     recipe = Recipe(tiny[kind], tuned_layers=tuned, trunk_share=frozen / 3, pooling="mean")
     jobs = job_builder.jobs(0, recipe)
     do(jobs.chunks)
@@ -49,7 +52,7 @@ def test_the_cached_trunk_gives_the_uncached_outputs(
     expected = uncached(tiny[kind], [job_builder.sweep.train.texts[row] for row in rows], frozen + tuned)
     encoder = job_builder.encoders[tiny[kind]]
     network = pretrained_network(recipe, job_builder.sweep.targets, encoder).eval()
-    batch = TrunkStates(trunk, tokens).batch(rows)
+    batch = TrunkStates(trunk, tokens, frozen).batch(rows)
     mask = batch.mask
     assert not mask.all()
     with torch.no_grad():
@@ -62,9 +65,7 @@ def test_the_cached_trunk_gives_the_uncached_outputs(
         torch.testing.assert_close(first_only.towers[0](batch)[:, 0], wanted, **TOLERANCE)
     for name in encoder.cached_poolings if not tuned else ():
         wanted = torch.cat([POOLINGS[name](each, torch.ones(each.shape[:2])) for each in expected])
-        torch.testing.assert_close(
-            PooledStates.read(trunk, tokens, name).batch(rows).inputs, wanted, **TOLERANCE
-        )
+        np.testing.assert_allclose(read_pooled(trunk, tokens.keys[rows], frozen, name), wanted, **TOLERANCE)
 
 
 def test_trials_share_one_trunk_and_store_only_what_they_trained(tmp_path, tiny, made_up_data):
