@@ -1,6 +1,7 @@
 """Sweeps whose jobs run in the test's own process, and the commands as a user runs them."""
 
 import json
+import math
 import os
 import shutil
 import subprocess
@@ -49,7 +50,10 @@ def plan(folder, task, data, parameters, trials=None, folds=3, seed=0, weak=None
 def plan_space(root, task, data, space, trials=None, folds=5, seed=0, weak=None):
     workspace, corpus = Workspace(root), load_corpus(task, data, weak)
     with workspace.sweeping(corpus.name):
-        planner = prepare(workspace, corpus, assign_folds(corpus, folds, seed), seed, space, trials)
+        previous = workspace.current_sweep(corpus.name) if workspace.last_call(corpus.name) else None
+        planner = prepare(
+            workspace, corpus, assign_folds(corpus, folds, seed), seed, space, trials, previous=previous
+        )
     workspace.remember(
         corpus.name, LastCall(planner.sweep.folder.name, task, str(data), weak, corpus.text_columns[0], 0)
     )
@@ -70,13 +74,18 @@ def do(jobs):
             run_job(job, FP32, lambda share: None)
 
 
-def run_trials(planner):
-    while assignment := planner.next():
-        trial = assignment.trial
-        do(assignment.jobs.chunks)
-        while trial.state == "running":
-            do([assignment.jobs.folds[trial.folds_done]])
-            trial = planner.record(with_next_fold(planner.sweep, trial))
+def run_trial(planner, assignment):
+    trial = assignment.trial
+    do(assignment.jobs.chunks)
+    while trial.state == "running":
+        do([assignment.jobs.folds[trial.folds_done]])
+        trial = planner.record(with_next_fold(planner.sweep, trial))
+    return trial
+
+
+def run_trials(planner, seconds_left=math.inf):
+    while assignment := planner.next(seconds_left):
+        run_trial(planner, assignment)
     return planner
 
 

@@ -13,11 +13,11 @@ from orchestrator.training.ngrams import RECIPES
 
 ORIGIN = "linear"
 # Encoders are added while their passes end within this share of the budget.
-ENCODING_SHARE = 0.45
+ENCODING_SHARE = 0.6
 # Of the free time.
-TFIDF_SHARE, COMBINATION_SHARE, AUDITIONS_SHARE = 0.15, 0.25, 0.07
+TFIDF_SHARE, COMBINATION_SHARE, AUDITIONS_SHARE = 0.15, 0.25, 0.1
 # Fewer rows rank encoders by chance. A table must have three times an audition's rows to gain by it.
-AUDITION_ROWS = (2400, 1200, 600, 400)
+AUDITION_ROWS = (2400, 1200, 600, 300)
 # In standard errors of an audition's score. So near, the space's order decides; so far behind, none is run.
 TIED, OUTCLASSED = 1, 2
 # In standard errors: an encoder this far behind the best adds only noise to a head on several.
@@ -104,12 +104,12 @@ class LinearStage:
     def _audition(self, outlook: Outlook, waiting: list[LinearRecipe]) -> Proposal | None:
         """The first encoder, which is cached, auditions too: it is what the others must come near."""
         entrants = list(dict.fromkeys([*waiting, next(iter(self._alone.values()))]))
-        if (rows := _audition_rows(outlook)) is None:
-            sizes = [size for size in AUDITION_ROWS if 3 * size <= self._rows]
-            for rows in sizes:
-                seconds = sum(outlook.cost(replace(each, audition=rows)).whole for each in entrants)
-                if seconds <= AUDITIONS_SHARE * outlook.free:
-                    break
+
+        def is_affordable(rows: int) -> bool:
+            seconds = sum(outlook.cost(replace(each, audition=rows)).trunk for each in entrants)
+            return 3 * rows <= self._rows and seconds <= AUDITIONS_SHARE * outlook.free
+
+        rows = _audition_rows(outlook) or next(filter(is_affordable, AUDITION_ROWS), None)
         auditions = (Proposal(replace(each, audition=rows), ORIGIN) for each in entrants if rows)
         return outlook.first_fitting(auditions, COMBINATION_SHARE)
 
@@ -120,13 +120,16 @@ class LinearStage:
         )
         scores = {each: trial.history[-1] for each, trial in trials if trial and trial.finished}
         error = outlook.vote.error * (self._rows / (rows or self._rows)) ** 0.5
-        # Those that had no audition are taken on trust, after the others.
         bar = max(scores.values(), default=0) - OUTCLASSED * error
         left = [each for each in waiting if scores.get(each, -math.inf) >= bar]
         while left:
             best = max(scores[each] for each in left)
             yield left.pop(next(i for i, each in enumerate(left) if scores[each] >= best - TIED * error))
-        yield from (each for each in waiting if each not in scores)
+        # With no audition to go by, those that need the fewest rows are the safest.
+        needs = {each.encoder: each.least_rows for each in self._space.linear}
+        yield from sorted(
+            (each for each in waiting if each not in scores), key=lambda r: needs[r.encoders[0]]
+        )
 
     def _combination(self, outlook: Outlook) -> Proposal | None:
         if self.is_pending(outlook) or not (scores := self.scores(outlook)):

@@ -6,10 +6,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from orchestrator.recipe import AnyRecipe
+from orchestrator.recipe import AnyRecipe, Recipe
 from orchestrator.search.jobs import LARGEST_TRUNK_SHARE
 from orchestrator.search.scoring import StandingVote
 from orchestrator.storage.records import Trial
+
+# Linear heads need little time after their pass.
+LARGEST_LINEAR_TRUNK_SHARE = 0.75
 
 
 class Proposal(NamedTuple):
@@ -51,7 +54,8 @@ class Outlook:
         if self.free == math.inf:
             return True
         whole, trunk = self.cost(recipe)
-        return whole <= share * self.free and trunk <= LARGEST_TRUNK_SHARE * self.free
+        most = LARGEST_TRUNK_SHARE if isinstance(recipe, Recipe) else LARGEST_LINEAR_TRUNK_SHARE
+        return whole <= share * self.free and trunk <= most * self.free
 
     def first_fitting(
         self, proposals: Iterable[Proposal], share: float | Callable[[AnyRecipe], float]

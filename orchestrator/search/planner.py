@@ -26,6 +26,7 @@ from orchestrator.storage.records import Trial
 LARGEST_SHARE = 0.65
 # Less after linear heads, whose score is in hand, so that the time is spread over several attempts.
 LARGEST_SHARE_AFTER_HEADS = 0.4
+LAST_SHARE = 0.9
 # A head alone is worth trying only while it is cheap: on a large table a tuned layer does far better.
 LARGEST_HEAD_SHARE = 0.15
 # This many failures in a row stop the sweep: before any trial has worked, and after.
@@ -238,6 +239,10 @@ class Planner:
         # With no budget there is nothing to share out.
         if outlook.free < math.inf:
             found |= {"encoder": self._linear.further_encoder(outlook), **self._allocator.derived(outlook)}
+        if self.space.linear and not any(found.values()):
+            # As the last trial, it may have nearly all that is left.
+            last = (each for each in list(outlook.too_slow) if isinstance(each.recipe, Recipe))
+            found["draw"] = outlook.first_fitting(last, LAST_SHARE)
         options = {move: proposal for move, proposal in found.items() if proposal}
         self.ending = "too_slow" if outlook.too_slow else "exhausted"
         if (options.keys() <= {"draw"} and not self.space.linear) or outlook.free == math.inf:

@@ -40,7 +40,7 @@ def job(tmp_path_factory, tiny, with_database):
             name="my tickets",
             workspace=workspace,
             model=tiny["bert"],
-            trials=1,
+            trials=3,
             folds=3,
             register="triage",
         )
@@ -52,7 +52,9 @@ def test_a_part_is_held_out_and_tfidf_is_named_as_the_better(job, here):
     assert scores["task"] == "my_tickets" and not scores["encoder_beats_tfidf"]
     assert [scores["heldout"]["test"][name]["score"] for name in ("queue", "tags")] == [1, 1]
     assert scores["members"][0]["recipe"]["encoder"] == "tfidf"
-    assert len(json.loads(here("status", "--json", "--workspace", job.workspace).stdout)["trials"]) == 1
+    trials = json.loads(here("status", "--json", "--workspace", job.workspace).stdout)["trials"]
+    assert [each["recipe"].get("head") for each in trials] == ["linear", None, "mtl"]
+    assert scores["members"][0]["trial"] == 1
     assert here("ensemble", "--workspace", job.workspace).stdout.startswith("No encoder beats TF-IDF")
     assert "No encoder beats TF-IDF" in job.model.report.read_text(encoding="utf-8")
 

@@ -102,10 +102,24 @@ with reaping(pathlib.Path({str(tmp_path)!r})):
 def test_a_budget_too_short_for_a_trial_says_what_would_do(tmp_path, tiny, made_up_data, with_database):
     parameters = LEARNS | {"encoder": tiny["bert"], "epochs": 10_000, "rows_per_epoch": 10_000}
     arguments = arguments_for(with_database(tmp_path), made_up_data, parameters)
-    with Watched("sweep", *arguments, "--time-budget", "35s", env=ONE_CORE) as sweep:
+    with Watched("sweep", *arguments, "--time-budget", "35s", "--workers", 1, env=ONE_CORE) as sweep:
         assert sweep.finish() == 2, sweep.output
         assert "ended before one whole trial" in sweep.output and "--time-budget " in sweep.output
         assert not sweep.left_behind()
+
+
+def test_a_short_budget_starts_no_ray_and_goes_on_past_a_failure(tmp_path, tiny, made_up_data, with_database):
+    parameters = LEARNS | {"encoder": tiny["bert"], "epochs": 1, "learning_rate": [1e31, 0.01]}
+    others = {"linear": [{"encoder": tiny["bert"]}], "start": [{"learning_rate": 1e31}]}
+    arguments = ("--space", write_space(tmp_path, parameters, **others), "--data", made_up_data, "--folds", 2)
+    workspace = with_database(tmp_path / "runs")
+    done = command(
+        "sweep", "pcl_sub1", *arguments, "--trials", 3, "--time-budget", "90s", "--workspace", workspace
+    )
+    assert "starts no Ray" in done.stdout and "lower the learning rate" in done.stdout
+    trials = Workspace(workspace).latest_sweep(None)[0].trials()
+    assert [trial.state for trial in trials] == ["complete", "complete", "fail", "complete"]
+    assert {trial.score > 0.7 for trial in trials[:2]} == {True}
 
 
 def test_when_every_trial_fails_the_sweep_stops_with_the_cause(tmp_path, tiny, made_up_data, with_database):

@@ -44,9 +44,11 @@ def test_no_searched_space_gives_another_language_to_an_english_encoder(name, te
     original = load_space(name, [])
     space, [note] = for_language(original, texts, tokenizer_of)
     named = {start["encoder"] for start in space.start if "encoder" in start}
-    assert named <= set(space.values("encoder")) == set(original.multilingual.values())
+    assert named <= set(space.values("encoder")) == set(original.multilingual.values()) - {None}
     conditions = [case.when.get("encoder", ()) for cases in space.parameters.values() for case in cases]
-    assert {encoder for each in conditions for encoder in each} <= set(space.values("encoder"))
+    left_out = {own for own, other in original.multilingual.items() if other is None}
+    assert {encoder for each in conditions for encoder in each} <= {*space.values("encoder"), *left_out}
+    assert space.linear and {each.encoder for each in space.linear} <= set(space.values("encoder"))
     assert "multilingual" in note
 
 
@@ -198,10 +200,34 @@ def test_a_recipe_that_does_not_fit_gives_way_to_one_like_the_best(table, tiny, 
     parameters |= {"epochs": [1, 10_000], "dropout": {"low": 0, "high": 0.5}}
     space = load_space(write_space(tmp_path, parameters, fit_budget=True), [])
     planner = prepare(workspace, corpus, assign_folds(corpus, 3, 0), 0, space, None)
-    best = planner.record(replace(planner.next().trial, state="complete", history=(0.9,) * 3)).recipe
+    best = (first := planner.next().trial).recipe
+    planner.active.clear()
+    planner.trials[0] = replace(first, state="complete", history=(0.9,) * 3)
     propose = planner.study.propose
     monkeypatch.setattr(
-        planner.study, "propose", lambda n, shape: propose(n, shape | {"epochs": 1 if shape else 10_000})
+        planner.study, "propose", lambda n, shape, _: propose(n, shape | {"epochs": 1 if shape else 10_000})
     )
     following = [planner.next(seconds_left=1000).trial.recipe for _ in range(4)]
     assert {(each.tuned_layers, each.pooling) for each in following} == {(best.tuned_layers, best.pooling)}
+
+
+def test_few_rows_or_few_trials_fetch_fewer_encoders_and_draw_short_epochs(table, tiny, tmp_path):
+    workspace, corpus, _ = table
+    names = [tiny[kind] for kind in ("bert", "roberta", "deberta")]
+    linear = [{"encoder": name, "least_rows": least} for name, least in zip(names, (0, 100, 0), strict=True)]
+    parameters = {"encoder": names, "tuned_layers": 1, "rows_per_epoch": ["all", 4000]}
+    space = load_space(write_space(tmp_path, parameters, linear=linear, fit_budget=True), [])
+
+    def adapted(rows, trials=None):
+        request = SweepRequest(3, 0, WorkerResources(1, 1, 0, 1), trials=trials)
+        return adapt(workspace, replace(corpus, train=corpus.train.take(range(rows))), space, request, None)[
+            0
+        ]
+
+    few = adapted(33)
+    assert few.values("encoder") == names[::2] and few.values("rows_per_epoch") == [6 * 22]
+    assert [adapted(200, trials).values("encoder") for trials in (2, 8, None)] == [
+        names[:1],
+        names[:2],
+        names,
+    ]

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import optuna
@@ -6,15 +7,17 @@ import pytest
 
 from orchestrator.corpus.load import load_corpus
 from orchestrator.errors import UserError
-from orchestrator.recipe import Recipe
-from orchestrator.search.planner import MOST_LOSSES, should_prune
+from orchestrator.recipe import NgramRecipe, Recipe
+from orchestrator.search.jobs import ChunkJob, Throughput
+from orchestrator.search.planner import MOST_LOSSES
 from orchestrator.search.preparation import resume_notes
+from orchestrator.search.pruning import should_prune
 from orchestrator.search.scoring import with_next_fold
 from orchestrator.search.study import Study
 from orchestrator.storage.records import Trial
 from orchestrator.storage.workspace import Workspace, sqlite_url
 from tests.corpus.layouts import edit_line, write_pcl
-from tests.sweeping import do, plan, run_trials
+from tests.sweeping import do, plan, run_trial, run_trials
 
 
 @pytest.fixture
@@ -43,12 +46,12 @@ def test_poor_trials_are_pruned_and_optuna_records_all(tmp_path, made_up_data, h
 def test_a_trial_is_compared_with_others_on_the_same_folds():
     peers = [Trial(n, Recipe(""), "", state="complete", history=(0.9, 0.5, 0.9, 0.9, 0.9)) for n in range(4)]
 
-    def pruned(*history, others=peers, hurried=False):
-        return should_prune(Trial(9, Recipe(""), "", history=history), others, 5, hurried)
+    def pruned(*history, others=peers, error=None):
+        return should_prune(Trial(9, Recipe(""), "", history=history), others, 5, error)
 
     assert pruned(0.9, 0.4) and not pruned(0.1, 0.6)
     assert not pruned(0.1) and not pruned(0.1, 0.1, 0.1, 0.1, 0.1) and not pruned(0.1, 0.1, others=peers[:3])
-    assert [pruned(0.9, score, others=peers[:1], hurried=True) for score in (0.4, 0.45)] == [True, False]
+    assert [pruned(0.9, score, others=peers[:1], error=0.015) for score in (0.4, 0.45)] == [True, False]
 
 
 def test_a_sweep_in_two_calls_equals_one_and_keeps_its_folds(tmp_path, made_up_data, heads):
@@ -94,7 +97,8 @@ def test_changed_data_never_mixes_with_old_trials(tmp_path, heads):
     edit_line(data / "dontpatronizeme_pcl.tsv", line, lambda text: text.replace(" at the ", " on the "))
     new = run_trials(plan(tmp_path, "pcl_sub1", data, heads, trials=1)).sweep
     assert new.folder != old.folder and len(old.trials()) == len(new.trials()) == 1
-    assert len(list(tmp_path.glob("runs/cache/trunks/*"))) == 2
+    assert sorted(len(np.load(each)) for each in tmp_path.glob("runs/cache/trunks/*/*/keys.npy"))[0] == 1
+    assert [(trial.recipe, trial.origin) for trial in new.trials()] == [(old.trials()[0].recipe, "earlier")]
 
 
 def test_a_recipe_that_would_outlast_the_budget_gives_way(tmp_path, made_up_data, heads):
@@ -106,7 +110,7 @@ def test_a_recipe_that_would_outlast_the_budget_gives_way(tmp_path, made_up_data
 
 def test_a_trunk_that_would_leave_no_time_for_trials_gives_way(tmp_path, made_up_data, heads, monkeypatch):
     monkeypatch.setattr(
-        "orchestrator.search.job_builder.chunk_work", lambda encoder, layers, tokens: 100 * layers
+        "orchestrator.search.trunk_passes.chunk_work", lambda encoder, layers, tokens: 100 * layers
     )
     parameters = heads | {"trunk_share": [0.34, 1]}
     planner = plan(tmp_path, "pcl_sub1", made_up_data, parameters, start=[{"trunk_share": 1}])
@@ -146,6 +150,7 @@ def test_no_recipe_is_proposed_twice_however_often_the_sweep_starts(tmp_path, ma
     for _ in range(4):
         planner = plan(tmp_path, "pcl_sub1", made_up_data, heads | {"learning_rate": [0.01, 0.02]})
         if assignment := planner.next():
+            do([*assignment.jobs.chunks, assignment.jobs.folds[0]])
             planner.record(replace(assignment.trial, state="pruned", history=(0.1,)))
     assert sorted(trial.recipe.learning_rate for trial in planner.sweep.trials()) == [0.01, 0.02]
 
@@ -203,8 +208,39 @@ def test_a_listed_system_that_leaves_something_out_is_refused_at_once(
         plan(tmp_path, task, made_up_data, {"encoder": "never/fetched"}, recipes=[{"only": only}])
 
 
-def test_a_hurried_search_prunes_by_the_metrics_own_span_and_never_without_a_peer():
+def test_a_hurried_search_prunes_by_the_standard_error_and_never_without_a_peer():
     trial = Trial(1, Recipe(""), "", history=(-2.0, -2.0))
     best = Trial(0, Recipe(""), "", state="complete", history=(-1.5,) * 5)
-    assert not should_prune(trial, [], 5, hurried=True)
-    assert [should_prune(trial, [best], 5, True, scale) for scale in (1, 10)] == [True, False]
+    assert not should_prune(trial, [], 5, error=0.01)
+    assert [should_prune(trial, [best], 5, error) for error in (0.1, 0.11)] == [True, False]
+
+
+def test_a_trial_is_not_pruned_for_being_unlike_the_leaders_nor_is_a_linear_head():
+    leaders = [Trial(n, Recipe("large"), "", state="complete", history=(0.6,) * 5) for n in range(4)]
+
+    def pruned(recipe):
+        return should_prune(Trial(9, recipe, "", history=(0.59, 0.59)), leaders, 5, 0.01, by_family=True)
+
+    assert pruned(Recipe("large")) and not pruned(Recipe("small")) and not pruned(NgramRecipe(1, False))
+
+
+def test_what_would_not_end_in_time_is_not_started_once_a_trial_is_whole(tmp_path, made_up_data, heads):
+    def planned():
+        return plan(tmp_path, "pcl_sub1", made_up_data, heads)
+
+    planner = planned()
+    run_trial(planner, planner.next(seconds_left=0.01))
+    assert planner.next(seconds_left=0.01) is None and planner.ending == "too_slow"
+    waiting = planner.next().trial
+    assert planned().next(seconds_left=0.01) is None
+    assert planned().next(seconds_left=100).trial.number == waiting.number
+
+
+def test_each_encoder_has_a_throughput_of_its_own():
+    def job(encoder):
+        return ChunkJob(Path(), "trunk", 10.0, Path(encoder), Path(), np.arange(1), frozenset())
+
+    throughput = Throughput(assumed=1)
+    throughput.observe(job("narrow"), 40)
+    throughput.observe(job("wide"), 10)
+    assert [throughput.worker_seconds([job(each)]) for each in ("narrow", "wide", "new")] == [40, 10, 25]

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from orchestrator.bundled_files import bundled_folder
@@ -36,6 +38,25 @@ def test_a_mistake_is_named(tmp_path, parameters, message):
         load_space(write_space(tmp_path, {"encoder": "any", **parameters}), [])
 
 
+@pytest.mark.parametrize(
+    ("others", "message"),
+    [
+        ({"linear": [{"encoder": "other"}]}, "linear: 'other' is outside `parameters.encoder`"),
+        ({"linear": [{"encoder": "any", "depth": 1}]}, "Did you mean 'depths'"),
+        ({"linear": [{"encoder": "any", "depths": [8]}]}, "less than or equal to 1"),
+        ({"linear": [{"encoder": "any"}] * 2}, "named twice"),
+        ({"linear": [{"encoder": "any"}], "recipes": [{"epochs": 1}]}, "linear: a space that lists"),
+    ],
+)
+def test_a_mistake_in_linear_is_named(tmp_path, others, message):
+    with pytest.raises(UserError, match=message):
+        load_space(write_space(tmp_path, {"encoder": "any"}, **others), [])
+
+
+def test_table_and_cpu_are_one_space():
+    assert replace(load_space("table", []), name="cpu") == load_space("cpu", [])
+
+
 def test_a_typo_at_the_top_level(tmp_path):
     with pytest.raises(UserError, match="Did you mean 'threshold'"):
         load_space(write_space(tmp_path, {"encoder": "any"}, treshold=0.5), [])
@@ -54,7 +75,10 @@ def test_the_default_follows_the_hardware_and_says_so(gpu, name):
 
 def test_the_gpu_default_fine_tunes_both_encoders_in_full():
     space = load_space("gpu", [])
-    assert space.values("encoder") == ["FacebookAI/roberta-base", "microsoft/deberta-v3-base"]
+    assert [each["encoder"] for each in space.start] == [
+        "FacebookAI/roberta-base",
+        "microsoft/deberta-v3-base",
+    ]
     assert space.values("tuned_layers") == ["all"]
 
 
@@ -62,7 +86,7 @@ def test_the_cpu_default_explores_every_part_of_a_recipe(tmp_path):
     space = load_space("cpu", [])
     recipes = recipes_of(space, tmp_path)
     for field in (
-        *("encoder", "tuned_layers", "pooling", "head", "loss", "alpha", "gamma", "soft_labels"),
+        *("encoder", "pooling", "head", "loss", "alpha", "gamma", "soft_labels"),
         *("auxiliary", "sampler", "rows_per_epoch", "epochs", "learning_rate"),
     ):
         assert len({recipe.settings().get(field) for recipe in recipes} - {None}) > 1, field
