@@ -13,7 +13,7 @@ from orchestrator.models.linear import Linear
 from orchestrator.models.tfidf import Vocabulary
 from orchestrator.recipe import AnyRecipe, NgramRecipe
 from orchestrator.serving.manifest import vocabulary_file, weights_file
-from orchestrator.storage.files import atomic, digest, is_whole, remove
+from orchestrator.storage.files import DamagedError, atomic, digest, is_whole, remove
 from orchestrator.storage.records import Trial
 from orchestrator.storage.sweeps import Sweep, damage_notes
 from orchestrator.targets import Matrix
@@ -81,7 +81,7 @@ def tfidf_candidates(sweep: Sweep, meter: Meter = no_meter) -> list[Candidate]:
 
 
 def tfidf_answers(sweep: Sweep, candidate: Candidate, texts: Sequence[str]) -> list[Matrix]:
-    """Each fold model's probabilities."""
+    """Each fold model's probabilities. One whose weights are gone is fitted again."""
     ngrams, number, answers = Ngrams(sweep), candidate.number, []
     vocabulary = Vocabulary.load(
         ngrams.vocabulary_file() if number >= 0 else vocabulary_file(tfidf_folder(sweep))
@@ -93,9 +93,11 @@ def tfidf_answers(sweep: Sweep, candidate: Candidate, texts: Sequence[str]) -> l
             if number >= 0
             else weights_file(tfidf_folder(sweep), number, fold)
         )
-        if is_whole(path) or not isinstance(candidate.recipe, NgramRecipe):
+        # Not looked for first, as a running sweep may drop them at any moment.
+        try:
             model = Linear.load(path)
-        else:
+        except DamagedError:
+            assert isinstance(candidate.recipe, NgramRecipe)
             model, _ = ngrams.fit(candidate.recipe, fold, lambda fraction: None)
         answers.append(model.probabilities(sweep.targets, features))
     return answers

@@ -84,7 +84,9 @@ def score_split(
         for model, matrix in some.items():
             answers.setdefault(model, np.empty_like(rows.labels))[indices] = matrix
         advance(len(indices))
-    by_tfidf = tfidf_answers(sweep, choice.baseline, rows.texts)
+    # A member has answered already, and the sweep may have dropped the weights that the ensemble holds.
+    by_tfidf = [matrix for (number, _), matrix in answers.items() if number == choice.baseline.number]
+    by_tfidf = by_tfidf or tfidf_answers(sweep, choice.baseline, rows.texts)
     decisions = {
         "hard_vote": hard_vote(targets, ballots(choice.members, answers)).decisions,
         "soft_vote": soft_vote(targets, ballots(choice.members, answers)).decisions,

@@ -35,7 +35,8 @@ def write_report(path: Path, sweep: Sweep, result: Result) -> None:
         result=result,
         targets=targets,
         choice=choice,
-        states=Counter(trial.state for trial in trials),
+        # An audition is stored as pruned, though it lost to nothing.
+        states=Counter("audition" if each.is_audition and each.finished else each.state for each in trials),
         evidence=evidence,
         label_tables={each.split: label_tables(targets, each) for each in evidence},
         panels=threshold_panels(targets, choice),
