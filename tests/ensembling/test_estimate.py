@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from orchestrator.ensembling.choice import BASELINE, choose, tfidf_verdict
-from orchestrator.recipe import Recipe
+from orchestrator.ensembling.choice import choose, tfidf_verdict
+from orchestrator.recipe import NgramRecipe, Recipe
 from orchestrator.rows import Corpus, Rows
 from orchestrator.search.scoring import with_next_fold
 from orchestrator.storage.records import Design, FoldReport, Trial
@@ -39,8 +39,8 @@ def begin(root, labels, texts, validated, targets=BINARY_MACRO):
     return Workspace(root).begin_sweep(corpus, design, np.arange(ROWS) % FOLDS, None)
 
 
-def add_trial(sweep, number, probabilities):
-    trial = Trial(number, Recipe("a/b"), "")
+def add_trial(sweep, number, probabilities, recipe=None):
+    trial = Trial(number, recipe or Recipe("a/b"), "")
     for fold in range(sweep.design.validated_folds):
         own = probabilities[sweep.folds == fold]
         sweep.save_fold(number, fold, FoldReport([], 0, 0, "", "", 0), own, lambda path: path.touch())
@@ -59,12 +59,15 @@ def test_no_label_has_a_say_in_the_decision_on_its_own_row(tmp_path, validated):
     labels = random_labels(BINARY_MACRO, generator, ROWS, rate=0.5)
     # More trials than the shortlist holds.
     trials = [noisy(labels, generator, signal=0) for _ in range(16)]
-    texts = words(generator)
+    texts, tfidf = words(generator), [noisy(labels, generator, signal=0) for _ in range(2)]
 
     def chosen(name, given):
         sweep = begin(tmp_path / name, given, texts, validated)
         for number, probabilities in enumerate(trials):
             add_trial(sweep, number, probabilities)
+        # Stored like the others, as a fitted model's answers on other folds rest on the flipped labels.
+        for number, probabilities in enumerate(tfidf, len(trials)):
+            add_trial(sweep, number, probabilities, NgramRecipe(number, False))
         return choose(sweep, Rule(), with_tfidf=False)
 
     before = chosen("before", labels)
@@ -88,15 +91,16 @@ def test_tfidf_members_have_not_learnt_the_rows_that_they_are_scored_on(tmp_path
     assert choice.estimates["hard_vote"]["spam"].score == pytest.approx(0.5, abs=0.15)
 
 
-@pytest.mark.parametrize(("targets", "rivals"), [(BINARY_MACRO, [-1, -2]), (BINARY, [])])
+@pytest.mark.parametrize(("targets", "rivals"), [(BINARY_MACRO, [-1, -2]), (BINARY, [-1])])
 def test_the_best_of_many_trials_of_noise_seldom_beats_tfidf(targets, rivals):
     wins, single = 0, Rule(top=1)
     for seed in range(12):
         generator = np.random.default_rng(seed)
-        labels, baseline = (random_labels(targets, generator, ROWS, rate=0.5) for _ in range(2))
+        labels = random_labels(targets, generator, ROWS, rate=0.5)
         models = {number: noisy(labels, generator, signal=0) for number in (*range(12), *rivals)}
-        field = Selector(targets, labels, models | {BASELINE: baseline}, np.arange(ROWS) % 3)
-        if verdict := tfidf_verdict(field, single):
+        field = Selector(targets, labels, models, np.arange(ROWS) % 3)
+        [by_tfidf] = field.among(rivals).cross_fitted([(single, False)])
+        if verdict := tfidf_verdict(field.among(range(12)), by_tfidf, single):
             [decisions] = field.among(range(12)).cross_fitted([(single, False)])
             encoder, rival = map(float, re.findall(r"\d\.\d+", verdict)[:2])
             assert encoder == round(mean_score(score_targets(targets, labels, decisions)), 3)

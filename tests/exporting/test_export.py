@@ -17,10 +17,11 @@ from orchestrator.exporting.destination import staged
 from orchestrator.exporting.ensemble import ExportedEnsemble, open_session
 from orchestrator.exporting.graph import Graph, Int8
 from orchestrator.exporting.writing import write_export
-from orchestrator.recipe import Recipe
+from orchestrator.recipe import Features, LinearRecipe, NgramRecipe, Recipe
 from orchestrator.rows import pair_texts
 from orchestrator.serving.ensemble import Ensemble
 from tests.serving.ensembles import PAIRS, TEXTS, write_ensemble
+from tests.tiny_encoders import write_encoder
 
 MANUAL = Path(__file__).parents[2] / "docs" / "serving.md"
 
@@ -203,3 +204,26 @@ def test_pairs_are_read_alike_by_the_ensemble_and_its_export(tmp_path, tiny):
     np.testing.assert_array_equal(shares, original.vote(names["texts"]).shares)
     with pytest.raises(UserError, match="Item 0 has 1 text, and the model reads a, b"):
         original.predict(["one text,\nin two lines"])
+
+
+@pytest.mark.parametrize("paired", [False, True], ids=["texts", "pairs"])
+def test_linear_members_and_members_of_several_votes_vote_as_they_did(tmp_path, tiny, paired):
+    # It has a final norm, through which every depth is read.
+    generic = write_encoder(tmp_path / "modernbert", "modernbert")
+    features = Features(tiny["bert"], (1, 3), max_tokens=20), Features(generic, (1, 2), max_tokens=20)
+    recipes = [
+        LinearRecipe(features, tfidf=True),
+        LinearRecipe(features[1:]),
+        Recipe(tiny["bert"], 1, pooling="mean", max_tokens=20, truncation="head_and_tail"),
+        NgramRecipe(1, False),
+    ]
+    columns, texts = (("a", "b"), PAIRS) if paired else (("text",), TEXTS)
+    votes = {1: (2,) * 7, 2: (1, 3, 1, 1, 1, 2, 2)}
+    saved = write_ensemble(tmp_path / "saved", recipes, columns, paired, votes)
+    original, export = Ensemble(saved), ExportedEnsemble(exported(saved, tmp_path / "export"))
+    assert [each.member.votes for each in original.manifest.linear_members] == list(votes.values())
+    expected = original.predict(texts)
+    assert set(expected["rude"]) == {"0", "1"} and expected["aim"].nunique() == 3
+    pd.testing.assert_frame_equal(export.predict(texts), expected)
+    # The network and the head on its encoder share their tokens.
+    assert len(export.manifest.token_inputs) == 2

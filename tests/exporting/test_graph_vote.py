@@ -50,8 +50,10 @@ ELECTORATES = {
     "even": [(EVERY, EVERY)] * 4,
     "odd": [(EVERY, EVERY)] * 5,
     "specialists": [(EVERY, (1, 5)), (EVERY[1:], (2, 3, 4, 5)), ((6,), (6,)), (EVERY[1:], EVERY[1:7])],
+    "several votes": [(EVERY, EVERY)] * 3,
     "nobody for a parent": [(EVERY, (1, 5, 6, 7)), ((1,), EVERY)],
 }
+VOTES = {("several votes", 0): (1, 3, 2, 2, 2, 1, 1, 1, 2), ("several votes", 2): (2,) * 9}
 
 
 # Specialists answer single labels of `ways`, which nobody can where it is multi-class.
@@ -72,7 +74,8 @@ def test_the_graph_votes_and_gates_as_numpy_does(tmp_path, electorate, coarse, t
     with (tmp_path / "weights").open("wb") as weights:
         graph = Graph(weights)
         for number, (predicted, voted) in enumerate(ELECTORATES[electorate]):
-            member, matrix = Member(number, drawn(9), voted), np.full((3000, 9), np.nan, dtype=np.float32)
+            member = Member(number, drawn(9), voted, VOTES.get((electorate, number), ()))
+            matrix = np.full((3000, 9), np.nan, dtype=np.float32)
             matrix[:, predicted] = drawn(3000, len(predicted))
             # A model that overflows on a text abstains there.
             matrix[rng.random(3000) < 0.05] = np.nan

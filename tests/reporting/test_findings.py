@@ -25,7 +25,8 @@ def test_a_trunk_is_counted_once_and_tuned_layers_for_each_fold():
     trunk, tuned = 3 * 1200 * 10, 5 * (1200 * 10 + 100)
     assert ensemble_work([work(tuned_layers=1)]) == trunk + tuned
     assert ensemble_work([work(tuned_layers=1), work(tuned_layers=1, epochs=9)]) == trunk + 2 * tuned
-    assert ensemble_work([work(tuned_layers=1), work(tuned_layers=0)]) == trunk + tuned + 4 * 1200 * 10 + 500
+    # The deeper trunk goes on from the other.
+    assert ensemble_work([work(tuned_layers=1), work(tuned_layers=0)]) == trunk + tuned + 1200 * 10 + 500
 
 
 def test_full_models_first_tokens_and_separate_towers_are_counted():

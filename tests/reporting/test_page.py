@@ -36,10 +36,12 @@ def odd(tmp_path_factory):
     rows = rows_of(targets, 140)
     believed = rows.labels.copy()
     rows.labels[0], believed[0] = np.eye(7)[0], 3 * np.eye(7)[4] - 1
+    # TF-IDF cannot read half of a surrogate pair, which the readers replace.
+    chosen = result_of(swept(folder / "plain", targets, rows, signals=(3,), believed=believed))
     rows = replace(rows, ids=("<s>007", *rows.ids[1:]), texts=("<iframe>\ud800" + "x" * 999, *rows.texts[1:]))
     sweep = swept(folder, targets, rows, signals=(3,), believed=believed)
     heldout = {"<em>": perfect_split(targets, rows.labels)}
-    result = replace(result_of(sweep), task="</title><form>", heldout=heldout)
+    result = replace(chosen, task="</title><form>", heldout=heldout)
     return result, report(folder, sweep, result)
 
 
@@ -158,7 +160,7 @@ def test_a_thousand_classes_get_every_row_but_few_pictures(tmp_path, monkeypatch
     monkeypatch.setattr("orchestrator.reporting.sizes.MOST_CELLS", 150_000)
     targets = Targets((Target("queue", "multiclass", tuple(f"q{n}" for n in range(1000))),))
     rows = rows_of(targets, 180)
-    # The baseline gives up at once on texts with no words.
+    # TF-IDF gives up at once on texts with no words.
     rows = replace(rows, texts=("",) * 180)
     page = report(tmp_path, swept(tmp_path, targets, rows, design=replace(DESIGN, threshold=0.5)))
     assert len(page.rows("labels")) == 1000 + 15 and "The commonest mix-ups" in page.words("labels")

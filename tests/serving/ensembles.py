@@ -7,12 +7,14 @@ import torch
 from safetensors.torch import save_file
 
 from orchestrator.models.fetching import fetch_encoder
+from orchestrator.models.linear import Linear
 from orchestrator.models.network import pretrained_network
-from orchestrator.models.tfidf import Linear, Vocabulary
-from orchestrator.recipe import NgramRecipe
+from orchestrator.models.tfidf import Vocabulary
+from orchestrator.recipe import LinearRecipe, NgramRecipe
 from orchestrator.rows import Corpus, Rows, pair_texts
 from orchestrator.serving.ensemble import Ensemble
 from orchestrator.serving.manifest import (
+    LinearMember,
     Manifest,
     NgramMember,
     SavedMember,
@@ -44,21 +46,32 @@ PAIRS = list(zip(TEXTS, reversed(TEXTS), strict=True))
 FOLDS = (0, 1)
 
 
-def write_ensemble(folder, recipes, text_columns=("text",), paired=False):
+def write_ensemble(folder, recipes, text_columns=("text",), paired=False, votes=None):
+    """`votes` are by a member's number, which counts from 1."""
     torch.manual_seed(0)
-    members, ngram_members = [], []
+    members, ngram_members, linear_members = [], [], []
+    encoders = list(dict.fromkeys(name for recipe in recipes for name in recipe.encoders))
     (folder / "members").mkdir(parents=True)
     for number, recipe in enumerate(recipes, 1):
         member = Member(number, np.full(TARGETS.width, 0.5, np.float32), tuple(range(TARGETS.width)))
+        member = replace(member, votes=(votes or {}).get(number, ()))
         if isinstance(recipe, NgramRecipe):
             ngram_members.append(NgramMember(replace(member, trial=-number), recipe, FOLDS))
             _write_linear(folder, -number)
+        elif isinstance(recipe, LinearRecipe):
+            numbers = tuple(map(encoders.index, recipe.encoders))
+            linear_members.append(LinearMember(member, recipe, numbers, FOLDS))
+            width = sum(
+                fetch_encoder(each.encoder, encoder_folder(folder, encoder)).width * len(each.depths)
+                for encoder, each in linear_members[-1].features
+            )
+            _write_linear(folder, number, width, recipe.tfidf)
         else:
-            encoder = [each.encoder for each in recipes].index(recipe.encoder)
-            members.append(SavedMember(member, recipe, encoder, FOLDS))
+            members.append(SavedMember(member, recipe, encoders.index(recipe.encoder), FOLDS))
             _write_networks(folder, members[-1])
     cleaning = (*["by_column"] * paired, "emoji_to_words", "collapse_mentions")
     manifest = Manifest("tickets", TARGETS, cleaning, text_columns, tuple(members), tuple(ngram_members))
+    manifest = replace(manifest, linear_members=tuple(linear_members))
     manifest.write(folder)
     [(_, answers)] = Ensemble(folder).answers(list(map(pair_texts, PAIRS)) if paired else TEXTS)
     for saved in manifest.voters:
@@ -78,14 +91,15 @@ def _write_networks(folder, saved):
         save_file(own, weights_file(folder, saved.member.trial, fold))
 
 
-def _write_linear(folder, number):
+def _write_linear(folder, number, width=0, tfidf=True):
     # Twice, so that n-grams of the odd texts are kept too.
     vocabulary, features = Vocabulary.fit(TEXTS * 2, most=5000)
-    vocabulary.save(vocabulary_file(folder))
-    rng = np.random.default_rng(-number)
+    if tfidf:
+        vocabulary.save(vocabulary_file(folder))
+    rng = np.random.default_rng(abs(number))
     for fold in FOLDS:
         bias = np.array([np.nan, *rng.normal(0, 0.1, TARGETS.width - 1)], dtype=np.float32)
-        weights = rng.normal(0, 2, (features.shape[1], TARGETS.width)).astype(np.float32)
+        weights = rng.normal(0, 2, (width + features.shape[1] * tfidf, TARGETS.width)).astype(np.float32)
         Linear(weights, bias).save(weights_file(folder, number, fold))
 
 

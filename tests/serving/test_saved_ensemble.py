@@ -9,8 +9,9 @@ import pytest
 from orchestrator import UserError, load_ensemble
 from orchestrator.ensembling.choice import choose
 from orchestrator.ensembling.saving import save
-from orchestrator.models.bert import Bert
+from orchestrator.models.bert import Bert, Layer
 from orchestrator.voting.selection import Rule
+from tests.serving.ensembles import TEXTS
 from tests.sweeping import LEARNS, plan, run_trials
 
 
@@ -48,14 +49,22 @@ def test_the_chosen_thresholds_are_those_loaded(saved):
 
 def test_members_with_one_trunk_share_a_pass(saved, monkeypatch):
     depths, forward = [], Bert.forward
+    layers, through_layer = [], Layer.forward
 
     def counted(self, batch):
         depths.append(len(self.model.encoder.layer))
         return forward(self, batch)
 
+    def counted_layer(self, *arguments):
+        layers.append(self)
+        return through_layer(self, *arguments)
+
     monkeypatch.setattr(Bert, "forward", counted)
+    monkeypatch.setattr(Layer, "forward", counted_layer)
     load_ensemble(saved[1]).predict(["awful weather"])
-    assert sorted(depths) == [1, 2] + [3] * 3
+    assert sorted(depths) == [1] + [3] * 3
+    # The deeper trunk goes on from the other. Each fold then has three towers, a layer and a whole model.
+    assert len(layers) == 2 + 3 * (3 + 1 + 3)
 
 
 def test_predict_keeps_rows_and_gates_children(saved):
@@ -87,8 +96,8 @@ def test_a_later_format_and_a_missing_model_are_named(saved, tmp_path):
     (copy / "members" / "trial-2-fold-1.safetensors").unlink()
     with pytest.raises(UserError, match=r"trial-2-fold-1\.safetensors is missing"):
         load_ensemble(copy)
-    (copy / "ensemble.json").write_text(json.dumps({"format": 5}))
-    with pytest.raises(UserError, match=r"format 5.*Upgrade"):
+    (copy / "ensemble.json").write_text(json.dumps({"format": 6}))
+    with pytest.raises(UserError, match=r"format 6.*Upgrade"):
         load_ensemble(copy)
     (copy / "ensemble.json").write_text(json.dumps({"format": 1}))
     with pytest.raises(UserError, match=r"format 1.*`ensemble` again"):
@@ -127,3 +136,15 @@ def test_a_deleted_cache_is_named_and_the_sweep_restores_it(tmp_path, tiny, made
         save(*saving)
     plan(*arguments)
     assert load_ensemble(save(*saving)).predict(["pity"])["pcl"].notna().all()
+
+
+def test_an_ensemble_of_format_4_gives_the_same_labels(mixed, tmp_path):
+    path = shutil.copytree(mixed, tmp_path / "copy") / "ensemble.json"
+    stored = json.loads(path.read_text())
+    del stored["linear_members"]
+    for member in (*stored["members"], *stored["ngram_members"]):
+        del member["votes"]
+    path.write_text(json.dumps(stored | {"format": 4}))
+    pd.testing.assert_frame_equal(
+        load_ensemble(path.parent).predict(TEXTS), load_ensemble(mixed).predict(TEXTS)
+    )

@@ -52,7 +52,7 @@ def test_tfidf_stands_where_all_trials_collapse(swept):
     [trial] = sweep.trials()
     try:
         sweep.save_trial(replace(trial, collapsed_folds=(0, 1, 2)))
-        assert "one answer" in choose(sweep, Rule()).verdict
+        assert "none has a complete trial that tells the rows apart" in choose(sweep, Rule()).verdict
         with pytest.raises(UserError, match="has collapsed"):
             choose(sweep, Rule(), with_tfidf=False)
     finally:

@@ -23,7 +23,10 @@ ENCODER = ("encoder.json", "config.json", "tokenizer.json", "tokenizer_config.js
 KINDS = {
     "tickets": {
         "runs": ("workspace.json", "mlflow.db"),
-        "runs/cache": ("tokens/*", "trunks/*/*/states.npy", *(f"encoders/*/{name}" for name in ENCODER)),
+        "runs/cache": (
+            *("tokens/*", "trunks/*/*/states-*.npy", "trunks/*/*/keys.npy"),
+            *(f"encoders/*/{name}" for name in ENCODER),
+        ),
         TASK: ("last-sweep.json", "last-ensemble.json", "limits.json", "task.yaml", "reports/*"),
         SWEEP: (
             *("sweep.json", "call.json", "task.yaml", "optuna.db"),
@@ -34,7 +37,7 @@ KINDS = {
         "export": ("export.json", "model.onnx", "model.onnx.data", "tokenizers/*"),
     },
     "words": {
-        SWEEP: ("tfidf/baseline*/*", "tfidf/*/[12].npy", "tfidf/*/*.safetensors", "tfidf/*/members/*"),
+        SWEEP: ("tfidf/*/[12].npy", "tfidf/*/*.safetensors", "tfidf/*/members/*"),
         SAVED: ("tfidf.safetensors", "members/*"),
     },
 }

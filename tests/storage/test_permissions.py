@@ -83,7 +83,7 @@ def test_a_workspace_of_format_1_is_made_private_by_the_first_command_that_write
         path.chmod(0o644)
     with Workspace(old).working("tickets"):
         assert modes(old, *TEXTS) == {0o600}
-    assert '"format": 3' in (old / "workspace.json").read_text()
+    assert '"format": 4' in (old / "workspace.json").read_text()
 
 
 @contextmanager

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -5,6 +7,8 @@ from numpy.testing import assert_array_equal
 from orchestrator.errors import UserError
 from orchestrator.voting.metrics import mean_score, score_targets
 from orchestrator.voting.selection import (
+    SHORTLIST,
+    Member,
     Rule,
     Selector,
     choose_members,
@@ -12,7 +16,18 @@ from orchestrator.voting.selection import (
     cross_fitted_decisions,
     vote_out_of_fold,
 )
-from tests.voting.examples import BINARY, BINARY_MACRO, CHAIN, FAMILY, NAN, column, noisy, random_labels
+from tests.voting.examples import (
+    BINARY,
+    BINARY_MACRO,
+    CHAIN,
+    FAMILY,
+    LABELS,
+    NAN,
+    column,
+    halves,
+    noisy,
+    random_labels,
+)
 
 TRUTH = column(*[1] * 6, *[0] * 6)
 
@@ -162,3 +177,54 @@ def test_one_part_is_enough_only_where_nothing_is_chosen():
     assert_array_equal(decisions, TRUTH)
     with pytest.raises(ValueError, match="two parts"):
         cross_fitted_decisions(BINARY, TRUTH, CANDIDATES, parts, Rule())
+
+
+def field_of(seed, rows, *signals):
+    generator = np.random.default_rng(seed)
+    truth = random_labels(BINARY_MACRO, generator, rows, rate=0.5)
+    return truth, {number: noisy(truth, generator, signal) for number, signal in enumerate(signals)}
+
+
+def test_a_strong_member_outvotes_weak_ones_where_rows_are_many():
+    truth, candidates = field_of(0, 20_000, 1.2, *[0.55] * 4)
+    strong, *weak = members = choose_members(BINARY_MACRO, truth, candidates, Rule())
+    assert strong.trial == 0 and strong.most_votes > 1 and {each.most_votes for each in weak} == {1}
+
+    def score(members):
+        decisions = vote_out_of_fold(BINARY_MACRO, members, candidates).decisions
+        return mean_score(score_targets(BINARY_MACRO, truth, decisions))
+
+    assert score(members) > max(score([strong]), score([replace(strong, votes=()), *weak])) + 0.005
+
+
+def test_chance_seldom_gives_a_member_another_vote_where_rows_are_few(monkeypatch):
+    def repeated():
+        fields = (field_of(seed, 150, *[0.7] * 5) for seed in range(10))
+        chosen = (choose_members(BINARY_MACRO, *field, Rule()) for field in fields)
+        return sum(any(member.votes for member in members) for members in chosen)
+
+    guarded = repeated()
+    monkeypatch.setattr("orchestrator.voting.selection.CHANCE", 0)
+    assert guarded <= 2 and repeated() >= 5
+
+
+def test_several_votes_count_as_so_many_members_with_one():
+    _, candidates = field_of(0, 200, 1, 1, 1)
+    candidates = {number: np.tile(each, 3) for number, each in candidates.items()}
+    members = [Member(number, halves(LABELS), (0, 1, 2)) for number in candidates]
+    members[0] = replace(members[0], columns=(2, 0), votes=(3, 2))
+    singles = [each for member in members for each in member.single_votes()]
+    assert [each.columns for each in singles[:3]] == [(2, 0), (2, 0), (2,)]
+    for soft in (False, True):
+        whole, split = (vote_out_of_fold(LABELS, each, candidates, soft) for each in (members, singles))
+        assert_array_equal(whole.decisions, split.decisions)
+        assert_array_equal(whole.shares, split.shares)
+
+
+def test_the_best_of_an_unlike_family_is_weighed_though_many_score_more():
+    truth, candidates = field_of(0, 3000, *[1] * SHORTLIST, 0.9, 0.8)
+    # These make the same mistakes.
+    candidates |= dict.fromkeys(range(SHORTLIST), candidates[0])
+    families = dict.fromkeys(candidates, "alike") | dict.fromkeys((SHORTLIST, SHORTLIST + 1), "unlike")
+    assert trials(Selector(BINARY_MACRO, truth, candidates).members(Rule())) == [0]
+    assert trials(Selector(BINARY_MACRO, truth, candidates, None, families).members(Rule())) == [0, SHORTLIST]
