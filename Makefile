@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 
 .PHONY: install demo test lint
-.PHONY: results-papers results-methods results-student results-tasks results-tables results-onnx results-claims
+.PHONY: results-suite results-papers results-methods results-student results-tasks results-tables results-onnx results-claims
 
 install: $(INSTALLED)
 
@@ -39,6 +39,9 @@ results-tasks: $(RUNS)/30m/pcl_sub1.json $(RUNS)/30m/pcl_sub2.json $(RUNS)/30m/o
 results-tables: $(RUNS)/turkish.json $(RUNS)/danish.json $(RUNS)/goemotions.json
 results-student: $(RUNS)/student
 results-onnx: $(RUNS)/onnx $(RUNS)/onnx-int8
+
+results-suite: $(INSTALLED)
+	$(BIN)/python -m benchmarks.suite --data $(DATA) --runs $(RUNS)/suite
 
 results-methods: $(INSTALLED)
 	$(BIN)/python -m benchmarks.methods --data $(DATA) --workspace $(RUNS)/methods --trials 6
