@@ -27,7 +27,7 @@ ENDINGS = {
     "exhausted": "The search space has no recipe left to try.",
     "too_slow": "No further trial would end in the time left. The same command carries on.",
     "stalled": "The sweep ends early: more search has stopped raising the vote's score. More labelled rows "
-    "are likelier to help than more time. To search on all the same, give --trials.",
+    "are likelier to help than more time. To search on all the same, give --trials too.",
 }
 
 

@@ -107,9 +107,15 @@ def adapt(
         ]
     notes += about_language
     may_choose = len(space.values("encoder")) > 1 and not (space.recipes or space.encoders_given)
+    used = {
+        name
+        for sweep in _alike(workspace, corpus, request)
+        for t in sweep.trials()
+        for name in t.recipe.encoders
+    }
     if may_choose:
         space = space.without_encoders(_not_needed(workspace, corpus, space, request))
-        space = space.without_encoders(_beyond_reach(corpus, space, request))
+        space = space.without_encoders(_beyond_reach(corpus, space, request, used))
     if not space.fit_budget and not (may_choose and request.seconds < math.inf):
         return space, None, notes
 
@@ -117,6 +123,11 @@ def adapt(
     look = preview_encoder if may_choose else fetch_encoder
     space, encoders = available(space, lambda name: look(name, encoder_source(workspace, name)), notes.append)
     space = space.knowing(encoders, corpus.as_format_1)
+    if may_choose and corpus.as_format_1:
+        # Such a sweep would tune them whole, where the space meant them to be frozen.
+        space = space.without_encoders(
+            sorted({each.encoder for each in space.linear} & space.unsplittable - used)
+        )
     window = Window(max(space.values("max_tokens") or [Recipe.max_tokens]), paired=is_paired(corpus.cleaning))
     tokens = tokenize(tokenizer_of(space.values("encoder")[0]), texts, window)
     mean_tokens = float(tokens.lengths.mean())
@@ -183,13 +194,13 @@ def _not_needed(workspace: Workspace, corpus: Corpus, space: Space, request: Swe
     return unfetched if request.trials <= min(begun, default=0) else []
 
 
-def _beyond_reach(corpus: Corpus, space: Space, request: SweepRequest) -> list[str]:
+def _beyond_reach(corpus: Corpus, space: Space, request: SweepRequest, used: set[str]) -> list[str]:
     """The encoders of `linear` that need more rows, or that so few trials would never come to."""
     later, rows = space.linear[1:], corpus.train.labelled.sum()
     reached = [each for each in later if each.least_rows <= rows]
     # Half of the trials are linear, and three of those are the first encoder, TF-IDF and all together.
     reached = reached[: None if request.trials is None else max(0, -(-request.trials // 2) - 3)]
-    named = {start.get("encoder") for start in space.start}
+    named = {start.get("encoder") for start in space.start} | used
     return [each.encoder for each in later if each not in reached and each.encoder not in named]
 
 

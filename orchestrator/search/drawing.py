@@ -32,10 +32,14 @@ class Drawing:
         starts: Iterable[tuple[int, Settings]] = enumerate(self._space.start)
         if self._space.linear:
             named = [(index, start) for index, start in starts if "encoder" in start]
-            encoders = [*frozen[:TUNED_ENCODERS], *sorted(self._space.unsplittable)]
-            starts = named + [
-                (i, start | {"encoder": each}) for i, start in self._open[:1] for each in encoders
-            ]
+            given = self._space.values("encoder") if self._space.encoders_given else []
+            encoders = dict.fromkeys([*frozen[:TUNED_ENCODERS], *sorted(self._space.unsplittable), *given])
+            if given:
+                # Each that the user names is tuned, in place of those that the space does.
+                named, first = [], list(enumerate(self._space.start))[:1] or [(0, {})]
+            else:
+                first = self._open[:1]
+            starts = named + [(i, start | {"encoder": each}) for i, start in first for each in encoders]
         yield from self._starts(outlook, number, starts)
 
     def further(self, outlook: Outlook, number: int, frozen: Sequence[str]) -> Iterator[Proposal]:
@@ -73,7 +77,12 @@ class Drawing:
         for recipe, score in _complete(outlook.trials):
             best.setdefault(recipe.encoder, score)
         bar = max(best.values(), default=0) - CONTENDING * outlook.vote.error
-        return [encoder for encoder, score in best.items() if score >= bar] or list(frozen[:1])
+        tuning = (
+            t.recipe.encoder for t in outlook.trials if t.state == "running" and isinstance(t.recipe, Recipe)
+        )
+        return [name for name, score in best.items() if score >= bar] or list(
+            dict.fromkeys([*frozen[:1], *tuning])
+        )
 
 
 def _complete(trials: Iterable[Trial]) -> Iterator[tuple[Recipe, float]]:

@@ -66,6 +66,7 @@ class JobBuilder:
         self._texts_key = digest(self._texts)
         self._names = [text for target in sweep.targets.scored for text in target.label_texts]
         self._tokens: dict[Path, Tokens] = {}
+        self._training_rows: dict[object, int] = {}
 
     def tokens(self, recipe: Recipe | Features) -> tuple[Path, Tokens]:
         """For a linear head, the labels' names follow the rows."""
@@ -174,15 +175,17 @@ class JobBuilder:
     def _tuning_work(self, recipe: Recipe, live: bool) -> float:
         sweep, encoder = self.sweep, self.encoders[recipe.encoder]
         outputs, split = outputs_of(recipe, sweep.targets), encoder.split(recipe)
+        # The planner weighs hundreds of proposals for each trial that it starts.
+        if (key := (recipe.only, recipe.auxiliary, recipe.rows)) not in self._training_rows:
+            rows = usable_rows(recipe, sweep.targets, sweep.learnable.labels, sweep.training_rows(0))
+            self._training_rows[key] = len(rows)
         return fold_work(
             recipe,
             encoder=encoder,
             split=split,
             towers=tower_count(recipe, outputs),
             heads=len(outputs),
-            training_rows=len(
-                usable_rows(recipe, sweep.targets, sweep.learnable.labels, sweep.training_rows(0))
-            ),
+            training_rows=self._training_rows[key],
             validation_rows=len(sweep.validation_rows(0)),
             mean_tokens=float(self.tokens(recipe)[1].lengths.mean()),
             live_layers=split.frozen * live,

@@ -29,7 +29,7 @@ class LinearStage:
         self._space, self._rows = space, rows
         self._alone = {each.encoder: LinearRecipe((each,)) for each in space.features(encoders)}
         # A number of trials is shared with the recipes that are tuned.
-        self._most = math.inf if wanted is None else -(-wanted // 2)
+        self._most = math.inf if wanted is None else (wanted + bool(self._alone)) // 2
 
     def next(self, outlook: Outlook) -> Proposal | None:
         if not self._space.linear or sum(t.origin == ORIGIN for t in outlook.trials) >= self._most:
@@ -40,7 +40,12 @@ class LinearStage:
             or self._tfidf(outlook, RECIPES[0])
             or self._opening_encoder(outlook)
             or self._combination(outlook)
-            or self._tfidf(outlook, RECIPES[1])
+            # Where trials are counted, the last place is kept for the head on all encoders.
+            or (
+                None
+                if self._most < math.inf and self.is_pending(outlook)
+                else self._tfidf(outlook, RECIPES[1])
+            )
         )
 
     def is_pending(self, outlook: Outlook) -> bool:
@@ -86,7 +91,7 @@ class LinearStage:
         # Until the first encoder has run, this machine's speed is a guess.
         if not self.scores(outlook) and self.is_pending(outlook):
             return None
-        if audition := self._audition(outlook, waiting):
+        if self._most == math.inf and (audition := self._audition(outlook, waiting)):
             return audition
         if self.is_pending(outlook):
             return None
@@ -118,7 +123,9 @@ class LinearStage:
         trials = (
             (each, outlook.tried.get(replace(each, audition=rows))) for each in self._alone.values() if rows
         )
-        scores = {each: trial.history[-1] for each, trial in trials if trial and trial.finished}
+        scores = {
+            each: trial.history[-1] for each, trial in trials if trial and trial.finished and trial.history
+        }
         error = outlook.vote.error * (self._rows / (rows or self._rows)) ** 0.5
         bar = max(scores.values(), default=0) - OUTCLASSED * error
         left = [each for each in waiting if scores.get(each, -math.inf) >= bar]

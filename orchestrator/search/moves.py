@@ -108,7 +108,11 @@ class Allocator:
 
 def _parents(outlook: Outlook) -> list[Trial]:
     """The tuned trials that are in the vote, and the best one. If all were pruned, the best of those."""
-    tuned = [trial for trial in outlook.trials if trial.finished and isinstance(trial.recipe, Recipe)]
+    tuned = [
+        trial
+        for trial in outlook.trials
+        if trial.finished and trial.history and isinstance(trial.recipe, Recipe)
+    ]
     if len(tuned) < SETTLING_TRIALS:
         return []
     ranked = sorted(tuned, key=lambda trial: (not trial.usable, -trial.history[-1]))

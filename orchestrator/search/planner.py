@@ -71,6 +71,7 @@ class Planner:
         # Why no trial was started when one was last asked for.
         self.ending: Ending | None = None
         self._budget: float | None = None
+        self._has_started = False
         # What each trial has taken of the clock, or is expected to, and its trunk's part in that.
         self._costs: dict[int, Cost] = {}
         self._linear = LinearStage(space, job_builder.encoders, len(self.sweep.train), wanted)
@@ -104,19 +105,21 @@ class Planner:
         outlook = Outlook(
             own, self.vote, self._budget, seconds_left - taken, partial(self._cost, number, taken)
         )
-        # With no whole trial to show, the quickest is begun all the same, for the next call to finish.
-        must = not self.active and not any(each.state == "complete" for each in self.trials.values())
-        self.ending = None
-        resumed = (
-            each for each in self._earlier(first=True) if must or self._can_finish(each, taken, outlook)
-        )
-        trial = next(resumed, None) or self._new(outlook, number, must)
+        # Until an encoder has a whole trial, the quickest is begun all the same, for a later call to finish.
+        shown = any(each.state == "complete" and each.recipe.encoders for each in self.trials.values())
+        self.ending, must = None, not (self.active or shown)
+        earlier = self._earlier(first=True)
+        trial = next((each for each in earlier if must or self._can_finish(each, taken, outlook)), None)
+        trial = trial or self._new(outlook, number, must)
         if trial is None and self.ending == "exhausted":
-            trial = next(
-                (each for each in self._earlier(first=False) if self._can_finish(each, taken, outlook)), None
-            )
+            failed = self._earlier(first=False)
+            trial = next((each for each in failed if self._can_finish(each, taken, outlook)), None)
+        # A call that has nothing else to do takes an interrupted trial some way further.
+        if trial is None and not self._has_started:
+            trial = next((each for each in earlier if each.state == "waiting"), None)
         if trial is None:
             return None
+        self._has_started = True
         self.ending, self._costs[trial.number] = None, self._cost(trial.number, taken, trial.recipe)
         self.active[trial.number] = self.job_builder.start(trial.number, trial.recipe)
         return Assignment(self._save(replace(trial, state="running", error=None)), self.active[trial.number])
@@ -209,6 +212,9 @@ class Planner:
             return False
         if not isinstance(trial.recipe, Recipe):
             return bool(self.space.linear)
+        # The built-in spaces that began a sweep of release 1 drew other recipes than today's.
+        if self.sweep.format == 1 and self.space.linear and not trial.recipe.plugins:
+            return True
         if (move := move_of(trial)) in DERIVED:
             return move in moves_of(self.space)
         return (
@@ -266,7 +272,10 @@ class Planner:
 
     def _cost(self, number: int, taken: float, recipe: AnyRecipe) -> Cost:
         jobs, active = self.job_builder.jobs(number, recipe), self.active.values()
-        return Cost(*(self.seconds_for([*active, each]) - taken for each in (jobs, replace(jobs, folds=()))))
+        whole, trunk = (self.seconds_for([*active, each]) - taken for each in (jobs, replace(jobs, folds=())))
+        # One that would end in the shadow of a long job still takes workers from the others.
+        own = self.throughput.worker_seconds(job for job in jobs.folds if not job.output.exists())
+        return Cost(max(whole, own / self.resources.workers), trunk)
 
     def _cost_so_far(self, trial: Trial) -> Cost:
         if trial.number not in self._costs:

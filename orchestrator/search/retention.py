@@ -18,7 +18,7 @@ class Retention:
     def __init__(self, sweep: Sweep, limit: int, tell: Callable[[str], None]) -> None:
         self._sweep, self._limit, self._tell = sweep, limit, tell
         [self._units] = selection_groups(sweep.targets, "task")
-        # The likeliest member first. A trial that falls out cannot return, as its rivals only grow stronger.
+        # The likeliest member first. One that falls out seldom returns, and `ensemble` then trains it again.
         self._contenders: list[TrialScores] = []
         self._judged: set[int] = set()
         self._told = False

@@ -89,7 +89,7 @@ class Space:
     start: tuple[Settings, ...] = ()
     # What a promotion changes in a recipe, from the cheapest to the most expensive.
     promote: tuple[Settings, ...] = ()
-    # If there are any, a search begins with TF-IDF and linear heads. The first always runs.
+    # If there are any, a search begins with TF-IDF and linear heads. The first needs no audition.
     linear: tuple[LinearEntry, ...] = ()
     # If there are any, these are the only trials, and all of them vote.
     recipes: tuple[Settings, ...] = ()

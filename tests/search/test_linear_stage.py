@@ -10,7 +10,7 @@ from orchestrator.search.moves import move_of
 from orchestrator.search.outlook import Cost, Outlook
 from orchestrator.search.space_files import load_space
 from orchestrator.storage.records import Trial
-from tests.sweeping import LEARNS, plan, run_trial, run_trials, write_space
+from tests.sweeping import LEARNS, plan, plan_space, run_trial, run_trials, write_space
 
 # Each encoder's pass over the whole table, in seconds.
 PASSES = {"small": 20, "masked": 300, "sentence": 350, "middling": 120}
@@ -119,3 +119,11 @@ def test_an_audition_computes_its_rows_alone_and_never_votes(planned, monkeypatc
     assert audition.is_audition and audition.state == "pruned" and audition.score > 0.5 and trial.usable
     rows = [sum(len(job.rows) for job in each.jobs.chunks) for each in (runs[0][0], sampled, whole)]
     assert rows[1] <= 42 and rows[2] == rows[0]
+
+
+def test_every_model_that_the_user_names_is_tried_even_in_few_trials(tmp_path, tiny, made_up_data):
+    names = [tiny["bert"], tiny["roberta"]]
+    planner = plan_space(tmp_path, "pcl_sub1", made_up_data, load_space("gpu", names), 4, folds=2)
+    for _ in range(2):
+        run_trial(planner, planner.next())
+    assert {planner.next().trial.recipe.encoders[0] for _ in range(2)} == set(names)

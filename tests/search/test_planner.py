@@ -232,8 +232,22 @@ def test_what_would_not_end_in_time_is_not_started_once_a_trial_is_whole(tmp_pat
     run_trial(planner, planner.next(seconds_left=0.01))
     assert planner.next(seconds_left=0.01) is None and planner.ending == "too_slow"
     waiting = planner.next().trial
-    assert planned().next(seconds_left=0.01) is None
     assert planned().next(seconds_left=100).trial.number == waiting.number
+    # It is taken further only by a call that has done nothing else.
+    assert planned().next(seconds_left=0.01).trial.number == waiting.number
+    busy = plan(tmp_path, "pcl_sub1", made_up_data, heads)
+    busy.active[9] = busy.job_builder.jobs(9, replace(waiting.recipe, epochs=1))
+    busy._has_started = True
+    assert busy.next(seconds_left=0.01) is None
+
+
+def test_a_trial_in_the_shadow_of_a_long_one_still_has_a_cost(tmp_path, made_up_data, heads):
+    planner = plan(
+        tmp_path, "pcl_sub1", made_up_data, heads | {"epochs": [1, 10_000]}, start=[{"epochs": 10_000}]
+    )
+    planner.resources = replace(planner.resources, workers=64)
+    quick = replace(planner.next().trial.recipe, epochs=1)
+    assert planner._cost(1, planner.seconds_for(planner.active.values()), quick).whole > 0
 
 
 def test_each_encoder_has_a_throughput_of_its_own():
