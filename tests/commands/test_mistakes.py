@@ -76,7 +76,7 @@ def test_a_sweep_with_no_whole_trial(here, tmp_path, tiny, made_up_data):
 
 
 def test_a_workspace_of_a_later_release(here, tmp_path):
-    (tmp_path / "workspace.json").write_text('{"format": 4}')
+    (tmp_path / "workspace.json").write_text('{"format": 99}')
     assert "Upgrade" in here("status", "--workspace", tmp_path, expect=2).stderr
 
 
