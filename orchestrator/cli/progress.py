@@ -61,9 +61,10 @@ class SweepProgress:
         if trial.state in ("running", "waiting"):
             return
         outcome = trial.error or f"score {as_score(trial.score)}"
+        beside = " (compare with auditions alone)" if trial.is_audition else self._best()
         self._say(
             f"{self._clock()} trial {trial.number} {state_of(trial)}, {trial.folds_done}/{self.folds} folds, "
-            f"{outcome}{self._best()}: {trial.recipe.brief()}"
+            f"{outcome}{beside}: {trial.recipe.brief()}"
         )
 
     def on_activity(self, activity: Activity) -> None:

@@ -233,6 +233,9 @@ def _tags(trial: Trial) -> dict[str, str]:
 def _metrics(trial: Trial, reports: list[FoldReport], folds_recorded: int) -> list[Point]:
     if folds_recorded == (done := trial.folds_done):
         return []
+    if trial.is_audition:
+        # Its sample has more of the rare labels, so under `score` it would head a sorted list of trials.
+        return [("audition_score", trial.history[fold], fold + 1) for fold in range(folds_recorded, done)]
     return [
         *(("score", trial.history[fold], fold + 1) for fold in range(folds_recorded, done)),
         *((f"score.{mlflow_name(name)}", score, done) for name, score in trial.target_scores.items()),

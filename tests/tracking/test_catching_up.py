@@ -6,6 +6,7 @@ from itertools import count
 
 import numpy as np
 
+from orchestrator.recipe import Features, LinearRecipe
 from orchestrator.rows import Corpus
 from orchestrator.tracking.background import recording
 from orchestrator.tracking.experiment import Experiment
@@ -16,6 +17,16 @@ from tests.tracking.made_up import killed_after, store_trial
 from tests.tracking.servers import assert_complete_record, runs_of
 
 WRITES = {"create_run", "log_batch", "update_run_info", "set_tag", "delete_tag", "delete_run"}
+
+
+def test_an_auditions_score_is_kept_apart_from_those_of_trials(local):
+    workspace, sweep = local
+    trial = store_trial(sweep, 0, "pruned")
+    sweep.save_trial(replace(trial, recipe=LinearRecipe((Features("tiny", (1,)),), audition=300)))
+    for _ in range(2):
+        fill_in(workspace, sweep)
+    [run] = Experiment(workspace, sweep).runs("tags.kind = 'trial'")
+    assert run.data.metrics == {"audition_score": 0.6}
 
 
 def test_a_kill_after_any_write_is_made_good(local):
