@@ -107,13 +107,10 @@ def adapt(
         ]
     notes += about_language
     may_choose = len(space.values("encoder")) > 1 and not (space.recipes or space.encoders_given)
-    used = {
-        name
-        for sweep in _alike(workspace, corpus, request)
-        for t in sweep.trials()
-        for name in t.recipe.encoders
-    }
+    used: set[str] = set()
     if may_choose:
+        alike = _alike(workspace, corpus, request)
+        used = {name for sweep in alike for trial in sweep.trials() for name in trial.recipe.encoders}
         space = space.without_encoders(_not_needed(workspace, corpus, space, request))
         space = space.without_encoders(_beyond_reach(corpus, space, request, used))
     if not space.fit_budget and not (may_choose and request.seconds < math.inf):
