@@ -27,6 +27,7 @@ import numpy as np
 import torch
 
 from benchmarks.pcl_rows import read_split
+from benchmarks.random_encoders import MAX_TOKENS, random_encoder, random_rows
 from orchestrator.models.encoders import Encoder
 from orchestrator.models.fetching import fetch_encoder
 from orchestrator.models.network import pretrained_network
@@ -36,22 +37,18 @@ from orchestrator.recipe import Recipe
 from orchestrator.targets import Target, Targets
 from orchestrator.training.checkpoints import Checkpoint
 from orchestrator.training.devices import Hardware, dedicate_to_training
-from orchestrator.training.fit import Examples, fit
+from orchestrator.training.fit import fit
 from orchestrator.training.memory import MicroBatcher
+from orchestrator.training.steps import Examples
 
 MODELS = {"minilm": "sentence-transformers/all-MiniLM-L6-v2", "roberta": "FacebookAI/roberta-base"}
-# Each one's type, layers, width and vocabulary, for random weights.
-SHAPES = {"minilm": ("bert", 6, 384, 30522), "roberta": ("roberta", 12, 768, 50265)}
-BATCH, WARM_ROWS, MAX_TOKENS, LEARNING_RATE = 16, 48, 256, 5e-5
-# The log-normal law closest to PCL's lengths in tokens.
-MEDIAN_LENGTH, LENGTH_SPREAD = 49, 0.53
+BATCH, WARM_ROWS, LEARNING_RATE = 16, 48, 5e-5
 ROWS = {"cpu": 800, "cuda": 8000}
 # Given a number of rows, it makes ready the pass that is timed.
 Train = Callable[[int], Callable[[], object]]
 
 
 def ours(encoder: Encoder, tokens: Tokens, labels: np.ndarray, hardware: Hardware) -> Train:
-    dedicate_to_training(torch.get_num_threads())
     recipe = Recipe(encoder.name, epochs=1, batch_size=BATCH, learning_rate=LEARNING_RATE)
     network = pretrained_network(recipe, Targets((Target("pcl", "binary", ("0", "1")),)), encoder)
 
@@ -139,6 +136,8 @@ def compete(folder: Path, contender: str, precision: str, threads: int) -> None:
     torch.set_num_threads(threads)
     # As in a worker, so that the peer does not pay for a kernel for each shape either.
     torch.backends.cuda.enable_cudnn_sdp(False)
+    if contender == "ours":
+        dedicate_to_training(threads)
     hardware = Hardware(Hardware.detect().device, getattr(torch, precision))
     tokens, labels = Tokens.load(folder / "tokens.npz"), np.load(folder / "labels.npy")
     train = CONTENDERS[contender](Encoder.read(folder / "encoder"), tokens, labels, hardware)
@@ -154,33 +153,17 @@ def prepare(folder: Path, model: str, data: Path | None, rows: int) -> tuple[Enc
         tokens = tokenize(encoder.load_tokenizer(), [split.texts[row] for row in chosen], Window(MAX_TOKENS))
         labels = np.array(split.labels)[chosen]
     else:
-        encoder = fetch_encoder(random_encoder(folder / "random", *SHAPES[model]), folder / "encoder")
-        lengths = rng.lognormal(np.log(MEDIAN_LENGTH), LENGTH_SPREAD, rows).astype(int).clip(3, MAX_TOKENS)
-        # As in real text, a few words are most of the tokens.
-        ids = np.exp(rng.uniform(np.log(3), np.log(SHAPES[model][-1]), lengths.sum())).astype(np.int32)
-        tokens, labels = Tokens(ids, lengths, 1, 0), rng.integers(2, size=rows)
+        encoder, (tokens, labels) = random_encoder(model, folder), random_rows(rows)
     tokens.save(folder / "tokens.npz")
     np.save(folder / "labels.npy", labels)
     return encoder, tokens
 
 
-def random_encoder(folder: Path, kind: str, layers: int, width: int, words: int) -> str:
-    import transformers
-    from tokenizers import Tokenizer, models
-
-    sizes = {"num_hidden_layers": layers, "hidden_size": width, "intermediate_size": 4 * width}
-    config = transformers.AutoConfig.for_model(kind, vocab_size=words, pad_token_id=1, **sizes)
-    transformers.AutoModel.from_config(config).save_pretrained(folder)
-    vocabulary = Tokenizer(models.WordLevel({"unknown": 0, "pad": 1, "word": 2}, "unknown"))
-    transformers.PreTrainedTokenizerFast(tokenizer_object=vocabulary, pad_token="pad").save_pretrained(folder)
-    return str(folder)
-
-
 def useful_flops(encoder: Encoder, tokens: Tokens, whole_layers: int) -> float:
     """Of the matrix products, forward and backward, for real tokens alone."""
     width = encoder.width
-    layer = 12 * width**2 * len(tokens.ids) + 2 * width * float((tokens.lengths**2).sum())
-    at_first_token = 12 * width**2 * len(tokens.lengths)
+    layer = encoder.layer_weights * len(tokens.ids) + 2 * width * float((tokens.lengths**2).sum())
+    at_first_token = encoder.layer_weights * len(tokens.lengths)
     return 6 * (whole_layers * layer + (encoder.layers - whole_layers) * at_first_token)
 
 

@@ -33,8 +33,9 @@ from orchestrator.storage.workspace import Workspace
 from orchestrator.targets import Target, Targets
 from orchestrator.training.checkpoints import DivergedError
 from orchestrator.training.devices import Hardware
-from orchestrator.training.fit import Examples, fit, predict, workable
+from orchestrator.training.fit import fit, predict, workable
 from orchestrator.training.memory import MicroBatcher, TooLargeError, explaining_memory
+from orchestrator.training.steps import Examples
 from orchestrator.voting.cross_fitting import fit_thresholds
 from orchestrator.voting.selection import Member
 from orchestrator.voting.thresholds import Vector, is_collapsed

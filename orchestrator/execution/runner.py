@@ -21,8 +21,9 @@ from orchestrator.storage.records import FoldReport
 from orchestrator.storage.tensor_files import as_arrays, write_arrays
 from orchestrator.training.checkpoints import Checkpoint
 from orchestrator.training.devices import Hardware
-from orchestrator.training.fit import Examples, Inputs, fit, predict, workable
+from orchestrator.training.fit import fit, predict, workable
 from orchestrator.training.memory import MicroBatcher, explaining_memory
+from orchestrator.training.steps import Examples, Inputs
 from orchestrator.training.trunk import LiveStates, PooledStates
 from orchestrator.training.trunk_files import TrunkOutput, TrunkStates, write_chunk
 

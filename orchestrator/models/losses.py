@@ -5,18 +5,31 @@ column, or for each row of a multi-class target, and the labelled ones are avera
 batch returns a scalar.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated
 
 import torch
-from annotated_types import Ge, Gt, Lt
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 # Keeps the gradient of x^γ finite for γ < 1, where it is infinitely steep at zero, and a logarithm finite.
 FLOOR = 1e-12
+
+
+class _Bounds:
+    """Stands for an `annotated_types.Interval`, a package that training does without."""
+
+    __is_annotated_types_grouped_metadata__ = True
+
+    def __init__(self, **bounds: float) -> None:
+        self._bounds = bounds
+
+    def __iter__(self) -> Iterator[object]:
+        from annotated_types import Interval
+
+        return iter(Interval(**self._bounds))
 
 
 @dataclass(frozen=True)
@@ -49,7 +62,10 @@ def plain(batch: LossInput) -> Tensor:
 
 
 def focal(
-    batch: LossInput, *, alpha: Annotated[float, Gt(0), Lt(1)] = 0.25, gamma: Annotated[float, Ge(0)] = 2.0
+    batch: LossInput,
+    *,
+    alpha: Annotated[float, _Bounds(gt=0, lt=1)] = 0.25,
+    gamma: Annotated[float, _Bounds(ge=0)] = 2.0,
 ) -> Tensor:
     """Lin et al., 2017. α weighs positives against negatives, so a multi-class target has no use for it."""
     if batch.exclusive:
@@ -64,7 +80,7 @@ def weighted(batch: LossInput) -> Tensor:
     return _cross_entropy(batch, (positives.mean() if batch.exclusive else negatives) / positives, 1.0)
 
 
-def dice(batch: LossInput, *, smooth: Annotated[float, Gt(0)] = 1.0) -> Tensor:
+def dice(batch: LossInput, *, smooth: Annotated[float, _Bounds(gt=0)] = 1.0) -> Tensor:
     """Li et al., 2020: one minus each label's smoothed Dice coefficient, row by row."""
     p, y = batch.log_p.exp(), batch.labels
     return 1 - (2 * p * y + smooth) / (p * p + y * y + smooth)
@@ -73,9 +89,9 @@ def dice(batch: LossInput, *, smooth: Annotated[float, Gt(0)] = 1.0) -> Tensor:
 def asymmetric(
     batch: LossInput,
     *,
-    gamma_positive: Annotated[float, Ge(0)] = 0.0,
-    gamma_negative: Annotated[float, Ge(0)] = 4.0,
-    margin: Annotated[float, Ge(0), Lt(1)] = 0.05,
+    gamma_positive: Annotated[float, _Bounds(ge=0)] = 0.0,
+    gamma_negative: Annotated[float, _Bounds(ge=0)] = 4.0,
+    margin: Annotated[float, _Bounds(ge=0, lt=1)] = 0.05,
 ) -> Tensor:
     """Ridnik et al., 2021: easy negatives fade fast, and those below `margin` count for nothing."""
     shifted = (batch.log_not_p.exp() + margin).clamp(FLOOR, 1).log() if margin else batch.log_not_p

@@ -13,7 +13,8 @@ Sampler = Callable[[Matrix, Sequence[HeadOutput], Recipe, int, np.random.Generat
 
 # Sorting within a window, not a whole epoch, keeps a batch's company random from epoch to epoch.
 BATCHES_PER_WINDOW = 50
-TOKENS_PER_INFERENCE_BATCH = 2048
+# A CPU is fastest while a batch stays in its cache, and a GPU needs more to be kept busy.
+TOKENS_PER_INFERENCE_BATCH = {"cpu": 2048, "cuda": 16384}
 
 
 def shuffle(
@@ -43,12 +44,12 @@ def training_batches(drawn: Indices, lengths: Indices, size: int, rng: np.random
     return [batches[index] for index in rng.permutation(len(batches))]
 
 
-def inference_batches(rows: Indices, lengths: Indices) -> list[Indices]:
+def inference_batches(rows: Indices, lengths: Indices, device: str = "cpu") -> list[Indices]:
     """The rows from the longest down, so that too little memory shows at once."""
     ordered = rows[np.argsort(-lengths[rows], kind="stable")]
     batches = []
     while len(ordered):
-        size = max(1, TOKENS_PER_INFERENCE_BATCH // int(lengths[ordered[0]]))
+        size = max(1, TOKENS_PER_INFERENCE_BATCH[device] // int(lengths[ordered[0]]))
         batches.append(ordered[:size])
         ordered = ordered[size:]
     return batches

@@ -77,7 +77,7 @@ class Trunk:
                         vectors = self.rounded(states.inputs).cpu()[mask]
                         arrays[array_name(output.depth, STATES)][places] = vectors.numpy()
 
-        batches = inference_batches(np.arange(len(rows)), lengths)
+        batches = inference_batches(np.arange(len(rows)), lengths, self.hardware.device.type)
         for done, batch in enumerate(batches, 1):
             batcher.run(lengths[batch], partial(fill, batch))
             on_progress(done / len(batches))

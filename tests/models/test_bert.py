@@ -1,5 +1,7 @@
 """The encoder that is written out here, against transformers' own."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -16,8 +18,8 @@ from orchestrator.recipe import Recipe
 from orchestrator.storage.files import read_json, write_json
 from orchestrator.targets import Target, Targets
 from orchestrator.training.devices import Hardware
-from orchestrator.training.fit import Examples, Gradients
 from orchestrator.training.memory import MicroBatcher
+from orchestrator.training.steps import Examples, Steps
 
 # Id 1 is padding, which a text may also hold.
 TOKENS = Tokens(np.array([0, 5, 9, 1, 7, 2, 0, 2, 0, 8, 8, 2], np.int32), np.array([6, 2, 4]), 1, 0)
@@ -87,9 +89,11 @@ def test_a_batch_reads_nothing_back_from_its_device(encoder, pooling):
     )
     network = pretrained_network(recipe, Targets((Target("a", "binary", ("no", "yes")),)), encoder)
     examples = Examples(TOKENS, np.array([[0], [1], [np.nan]], np.float32), None, np.arange(3))
-    scaler = torch.amp.GradScaler("cpu", enabled=False)
-    gradients = Gradients(network.to("meta").train(), recipe, examples, hardware, scaler, MicroBatcher())
-    assert gradients.compute(np.arange(3)).is_meta and network.head.last[0].weight.grad.is_meta
+    state = SimpleNamespace(
+        network=network.to("meta").train(), scaler=torch.amp.GradScaler("cpu", enabled=False)
+    )
+    loss = Steps(state, recipe, examples, hardware, MicroBatcher())._add_up(np.arange(3), [slice(None)])
+    assert loss.is_meta and network.head.last[0].weight.grad.is_meta
 
 
 @pytest.mark.parametrize("count", [100_000, dropout.DRAWS + 1])

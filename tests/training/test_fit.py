@@ -16,8 +16,9 @@ from orchestrator.models.tokens import tokenize
 from orchestrator.recipe import Recipe
 from orchestrator.training.checkpoints import Checkpoint, DivergedError
 from orchestrator.training.devices import Hardware
-from orchestrator.training.fit import Examples, fit, predict
+from orchestrator.training.fit import fit, predict
 from orchestrator.training.memory import MicroBatcher
+from orchestrator.training.steps import Examples
 from tests.sweeping import FP32, LEARNS, plan
 from tests.tiny_encoders import write_encoder
 

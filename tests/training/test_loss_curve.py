@@ -17,8 +17,9 @@ from orchestrator.storage.files import read_json, write_json
 from orchestrator.targets import Target, Targets
 from orchestrator.training.checkpoints import Checkpoint
 from orchestrator.training.devices import Hardware
-from orchestrator.training.fit import Examples, fit
+from orchestrator.training.fit import fit
 from orchestrator.training.memory import MicroBatcher
+from orchestrator.training.steps import Examples
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 ROWS = 90

@@ -9,7 +9,7 @@ from orchestrator.execution.runner import run_job
 from orchestrator.models.bert import Bert
 from orchestrator.models.dropout import Dropout
 from orchestrator.models.network import Network
-from orchestrator.training import fit
+from orchestrator.training import steps
 from orchestrator.training.devices import Hardware
 from orchestrator.training.memory import MicroBatcher, TooLargeError
 from tests.sweeping import FP32
@@ -50,13 +50,13 @@ def limit_rows(monkeypatch, module, most):
 def gradients(monkeypatch):
     """Each step's gradient before clipping, which would hide a wrong scale. Dropout is off."""
     monkeypatch.setattr(Dropout, "forward", lambda self, inputs: inputs)
-    update, seen = fit._update, []
+    update, seen = steps._update, []
 
-    def spy(state, step):
+    def spy(state):
         seen.append(torch.cat([p.grad.flatten() for p in state.network.parameters() if p.grad is not None]))
-        update(state, step)
+        update(state)
 
-    monkeypatch.setattr(fit, "_update", spy)
+    monkeypatch.setattr(steps, "_update", spy)
     return seen
 
 

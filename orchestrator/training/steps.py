@@ -1,0 +1,125 @@
+"""One step of training: a batch's gradient, and the update."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Protocol, cast
+
+import torch
+from torch import Tensor
+
+from orchestrator.models.batch import Batch
+from orchestrator.recipe import Recipe
+from orchestrator.targets import Indices, Matrix
+from orchestrator.training.checkpoints import TrainingState
+from orchestrator.training.devices import Hardware
+from orchestrator.training.graphs import StepGraphs
+from orchestrator.training.memory import MicroBatcher, is_out_of_memory
+
+GRADIENT_NORM = 1.0
+
+
+class Inputs(Protocol):
+    """Token ids or a trunk's output, by row."""
+
+    @property
+    def lengths(self) -> Indices: ...
+
+    def batch(self, rows: Indices) -> Batch: ...
+
+
+@dataclass(frozen=True)
+class Examples:
+    inputs: Inputs
+    labels: Matrix
+    soft_labels: Matrix | None
+    # The rows to train on. No label outside them is read.
+    rows: Indices
+
+
+class Steps:
+    """A step is replayed from a CUDA graph where it can be, and runs in micro-batches where it must."""
+
+    def __init__(
+        self,
+        state: TrainingState,
+        recipe: Recipe,
+        examples: Examples,
+        hardware: Hardware,
+        batcher: MicroBatcher,
+    ) -> None:
+        self._state, self._hardware, self._batcher = state, hardware, batcher
+        self._network, self._inputs = state.network, examples.inputs
+        soft = examples.soft_labels if recipe.soft_labels else None
+        self._truth = examples.labels if soft is None else soft
+        self._losses = self._network.losses(
+            recipe, torch.from_numpy(examples.labels[examples.rows]), hardware.device
+        )
+        self._graphs = StepGraphs(self._whole_step, int(self._inputs.lengths.max()))
+        # A graph would freeze whatever a plug-in decides in Python, such as a weight that changes with time.
+        if hardware.device.type != "cuda" or recipe.plugins:
+            self._graphs.close()
+
+    def take(self, number: int, rows: Indices) -> Tensor:
+        """Returns the loss, which the next step may overwrite."""
+        self._state.optimizer.schedule(number)
+        lengths = self._inputs.lengths[rows]
+        if self._batcher.keeps_whole(lengths) and (replayed := self._replay(rows)) is not None:
+            return replayed
+        loss = self._batcher.run(lengths, partial(self._add_up, rows))
+        _update(self._state)
+        return loss
+
+    def close(self) -> None:
+        self._graphs.close()
+
+    def _replay(self, rows: Indices) -> Tensor | None:
+        try:
+            if self._graphs.is_open:
+                return self._graphs.replay(self._batch(rows), self._labels(rows))
+        except Exception as error:
+            if not is_out_of_memory(error):
+                raise
+            self._graphs.close()
+        return None
+
+    def _whole_step(self, batch: Batch, labels: Tensor) -> Tensor:
+        self._network.zero_grad()
+        loss = self._backward(batch, labels, slice(None))
+        _update(self._state)
+        return loss
+
+    def _add_up(self, rows: Indices, micro_batches: list[slice]) -> Tensor:
+        """Returns the loss, and leaves its scaled gradient on the network."""
+        # Here, since an attempt that ran out of memory leaves part of a gradient behind.
+        self._network.zero_grad()
+        if len(micro_batches) > 1:
+            self._graphs.close()
+        labels = self._labels(rows)
+        return torch.stack(
+            [self._backward(self._batch(rows[cut]), labels, cut) for cut in micro_batches]
+        ).sum()
+
+    def _backward(self, batch: Batch, labels: Tensor, micro_batch: slice) -> Tensor:
+        with self._hardware.autocast():
+            logits = self._network(batch)
+        parts = zip(self._losses, logits, self._network.outputs, strict=True)
+        total = torch.stack(
+            [loss(some, labels[:, output.columns], micro_batch) for loss, some, output in parts]
+        ).sum()
+        self._state.scaler.scale(total).backward()
+        return total.detach()
+
+    def _batch(self, rows: Indices) -> Batch:
+        return self._inputs.batch(rows).map(self._hardware.send)
+
+    def _labels(self, rows: Indices) -> Tensor:
+        return self._hardware.send(torch.from_numpy(self._truth[rows]))
+
+
+def _update(state: TrainingState) -> None:
+    optimizer = cast(torch.optim.Optimizer, state.optimizer)
+    state.scaler.unscale_(optimizer)
+    torch.nn.utils.clip_grad_norm_(state.network.parameters(), GRADIENT_NORM, foreach=True)
+    state.scaler.step(optimizer)
+    state.scaler.update()
+    state.network.zero_grad()
