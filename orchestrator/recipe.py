@@ -10,6 +10,8 @@ from orchestrator.plugins import is_plugin, unpinned
 # Which part of a text that is too long is read.
 Truncation = Literal["head", "head_and_tail"]
 SYMBOLS = {"alpha": "α", "gamma": "γ"}
+# A linear head's closed form takes the cube of its rows. Of a larger table it probes a sample.
+MOST_RIDGE_ROWS, PROBED_ROWS = 2200, 1200
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,7 @@ def as_score(score: float | None) -> str:
 
 
 def state_of(trial: Trial) -> str:
-    if trial.is_audition and trial.finished:
-        return "audition"
-    return "collapsed" if trial.collapsed and trial.state == "complete" else trial.state
+    return "collapsed" if trial.collapsed and trial.state == "complete" else trial.outcome
 
 
 def ranked(trials: Sequence[Trial]) -> list[Trial]:

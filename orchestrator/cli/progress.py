@@ -110,9 +110,7 @@ class SweepProgress:
         return f"{self._clock()} trials: {self._counts()}{goal}{self._best()}; {self.doing or 'scoring'}"
 
     def _counts(self) -> str:
-        states = Counter(
-            "audition" if state_of(t) == "audition" else t.state for t in list(self.planner.trials.values())
-        )
+        states = Counter(t.outcome for t in list(self.planner.trials.values()))
         words = {"complete": "complete", "pruned": "pruned", "audition": "auditioned", "fail": "failed"}
         return ", ".join(f"{states[s]} {word}" for s, word in words.items() if states[s] or s == "complete")
 

@@ -35,8 +35,7 @@ def write_report(path: Path, sweep: Sweep, result: Result) -> None:
         result=result,
         targets=targets,
         choice=choice,
-        # An audition is stored as pruned, though it lost to nothing.
-        states=Counter("audition" if each.is_audition and each.finished else each.state for each in trials),
+        states=Counter(each.outcome for each in trials),
         evidence=evidence,
         label_tables={each.split: label_tables(targets, each) for each in evidence},
         panels=threshold_panels(targets, choice),

@@ -1,6 +1,6 @@
 """The recipes that tune layers or a head: an earlier sweep's best, the space's `start`, and the sampler's."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from orchestrator.recipe import Recipe
@@ -13,27 +13,28 @@ from orchestrator.storage.records import Trial
 # Tried when the sampler's proposal is a repeat or too slow for the time left.
 RANDOM_DRAWS = 300
 ARCHITECTURE = ("encoder", "tuned_layers", "trunk_share", "pooling")
-# A frozen encoder's score says only roughly how it will tune, so this many get the first `start`.
-TUNED_ENCODERS = 3
-# In standard errors behind the best tuned trial: an encoder further behind is drawn no more.
-CONTENDING = 2
+# A frozen encoder's score says only roughly how it will tune, so the best two get the first `start`.
+# So does a third that is within this many standard errors of the best.
+NEAR_THE_BEST = 2
 INHERITED = "earlier"
 
 
 class Drawing:
-    """`frozen` are the encoders that have a linear head's score, the best first."""
+    """`frozen` are the scores of the encoders' linear heads, the best first."""
 
     def __init__(self, space: Space, study: Study, inherited: Sequence[Recipe]) -> None:
         self._space, self._study, self._inherited = space, study, inherited
 
-    def first(self, outlook: Outlook, number: int, frozen: Sequence[str]) -> Iterator[Proposal]:
+    def first(self, outlook: Outlook, number: int, frozen: Mapping[str, float]) -> Iterator[Proposal]:
         """Those that are tried whatever they gain."""
         yield from (Proposal(recipe, INHERITED) for recipe in self._inherited)
         starts: Iterable[tuple[int, Settings]] = enumerate(self._space.start)
         if self._space.linear:
             named = [(index, start) for index, start in starts if "encoder" in start]
             given = self._space.values("encoder") if self._space.encoders_given else []
-            encoders = dict.fromkeys([*frozen[:TUNED_ENCODERS], *sorted(self._space.unsplittable), *given])
+            encoders = dict.fromkeys(
+                [*_worth_tuning(outlook, frozen), *sorted(self._space.unsplittable), *given]
+            )
             if given:
                 # Each that the user names is tuned, in place of those that the space does.
                 named, first = [], list(enumerate(self._space.start))[:1] or [(0, {})]
@@ -42,7 +43,7 @@ class Drawing:
             starts = named + [(i, start | {"encoder": each}) for i, start in first for each in encoders]
         yield from self._starts(outlook, number, starts)
 
-    def further(self, outlook: Outlook, number: int, frozen: Sequence[str]) -> Iterator[Proposal]:
+    def further(self, outlook: Outlook, number: int, frozen: Mapping[str, float]) -> Iterator[Proposal]:
         encoders = self._contending(outlook, frozen) if self._space.linear else []
         settled = [{"encoder": each} for each in encoders] or [{}]
         if self._space.linear:
@@ -71,18 +72,21 @@ class Drawing:
             if (origin := f"start-{index}-{digest(preferred, encoders)}") not in used:
                 yield Proposal(self._study.propose(number, preferred, outlook.trials), origin)
 
-    def _contending(self, outlook: Outlook, frozen: Sequence[str]) -> list[str]:
+    def _contending(self, outlook: Outlook, frozen: Mapping[str, float]) -> list[str]:
         """The best first."""
-        best: dict[str, float] = {}
-        for recipe, score in _complete(outlook.trials):
-            best.setdefault(recipe.encoder, score)
-        bar = max(best.values(), default=0) - CONTENDING * outlook.vote.error
+        scored = (t.recipe.encoder for t in outlook.contenders if isinstance(t.recipe, Recipe))
         tuning = (
             t.recipe.encoder for t in outlook.trials if t.state == "running" and isinstance(t.recipe, Recipe)
         )
-        return [name for name, score in best.items() if score >= bar] or list(
-            dict.fromkeys([*frozen[:1], *tuning])
-        )
+        return list(dict.fromkeys(scored) or dict.fromkeys([*list(frozen)[:1], *tuning]))
+
+
+def _worth_tuning(outlook: Outlook, frozen: Mapping[str, float]) -> list[str]:
+    names = list(frozen)
+    near = (
+        name for name in names[2:3] if frozen[name] >= frozen[names[0]] - NEAR_THE_BEST * outlook.vote.error
+    )
+    return [*names[:2], *near]
 
 
 def _complete(trials: Iterable[Trial]) -> Iterator[tuple[Recipe, float]]:

@@ -93,8 +93,9 @@ class JobBuilder:
 
     def start(self, number: int, recipe: AnyRecipe) -> TrialJobs:
         """The jobs of a trial that will run. Room is made for its trunks, and held."""
-        known = {need.key for need in self._needs(recipe) if self._passes.was_refused(need)}
-        for need in self._needs(recipe):
+        needs = self._needs(recipe)
+        known = {need.key for need in needs if self._passes.was_refused(need)}
+        for need in needs:
             self._passes.start(need)
         return self._jobs(number, recipe, lambda need: need.key in known)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from orchestrator.models.encoders import Encoder, Split
-from orchestrator.recipe import LinearRecipe, NgramRecipe, Recipe
+from orchestrator.recipe import MOST_RIDGE_ROWS, PROBED_ROWS, LinearRecipe, NgramRecipe, Recipe
 from orchestrator.targets import Indices
 
 if TYPE_CHECKING:
@@ -129,7 +129,7 @@ def fold_work(
 
 def linear_work(rows: int, width: int, columns: int, characters: int) -> float:
     """`characters` are those that TF-IDF reads, if the head does."""
-    probed = rows if rows <= 2200 else 1200
+    probed = rows if rows <= MOST_RIDGE_ROWS else PROBED_ROWS
     decomposition = 2 * probed**2 * (4 * probed + width)
     # With few columns a step waits for memory, not for arithmetic.
     cells = rows * width + 60 * characters if rows > probed else rows**2

@@ -64,7 +64,8 @@ class Allocator:
         So moves that gain nothing get about equal time, and a costly one waits until cheap ones have had it.
         """
         gains, spent = Counter[Move | None](), Counter[Move | None]()
-        for trial in outlook.trials:
+        firsts = _first_tuned(outlook.trials)
+        for trial in (each for each in outlook.trials if each.number not in firsts):
             gains[move_of(trial)] += max(trial.vote_gain, 0)  # type: ignore[assignment]
             spent[move_of(trial)] += seconds.get(trial.number, 0)  # type: ignore[assignment]
 
@@ -89,6 +90,8 @@ class Allocator:
     def _changes(self, move: Move, parents: list[Trial], outlook: Outlook) -> Iterator[Proposal]:
         """The parent that has had the fewest turns goes first."""
         turns = Counter(trial.origin for trial in outlook.trials)
+        # A recipe that was pruned may be mended by more training, but not by another seed.
+        parents = [parent for parent in parents if parent.usable or move != "reseeded"]
         for parent in sorted(parents, key=lambda each: turns[f"{move}-{each.number}"]):
             if isinstance(parent.recipe, Recipe) and (recipe := self._changed(move, parent.recipe, outlook)):
                 yield Proposal(recipe, f"{move}-{parent.number}")
@@ -106,8 +109,15 @@ class Allocator:
         return next((each for each in larger if self._work_of(each) > self._work_of(recipe)), None)
 
 
+def _first_tuned(trials: list[Trial]) -> set[int]:
+    """Each encoder's. It gains by being the first, which says nothing of what a further draw would."""
+    return set(
+        {t.recipe.encoder: t.number for t in reversed(trials) if isinstance(t.recipe, Recipe)}.values()
+    )
+
+
 def _parents(outlook: Outlook) -> list[Trial]:
-    """The tuned trials that are in the vote, and the best one. If all were pruned, the best of those."""
+    """The best tuned trial, and those in the vote that are near it. If all were pruned, the best of those."""
     tuned = [
         trial
         for trial in outlook.trials
@@ -116,6 +126,5 @@ def _parents(outlook: Outlook) -> list[Trial]:
     if len(tuned) < SETTLING_TRIALS:
         return []
     ranked = sorted(tuned, key=lambda trial: (not trial.usable, -trial.history[-1]))
-    return [trial for trial in ranked if trial is ranked[0] or trial.number in outlook.vote.members][
-        :MOST_PARENTS
-    ]
+    voting = (t for t in outlook.contenders if t is not ranked[0] and t.number in outlook.vote.members)
+    return [ranked[0], *voting][:MOST_PARENTS]

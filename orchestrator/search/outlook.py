@@ -13,6 +13,8 @@ from orchestrator.storage.records import Trial
 
 # Linear heads need little time after their pass.
 LARGEST_LINEAR_TRUNK_SHARE = 0.75
+# In standard errors. Two trials share their rows, so the error of their difference is less than either's own.
+CONTENDING = 1
 
 
 class Proposal(NamedTuple):
@@ -43,6 +45,13 @@ class Outlook:
     @cached_property
     def tried(self) -> dict[AnyRecipe, Trial]:
         return {trial.recipe: trial for trial in self.trials}
+
+    @cached_property
+    def contenders(self) -> list[Trial]:
+        """The complete tuned trials that are near the best of them, the best first."""
+        tuned = (each for each in self.trials if each.state == "complete" and isinstance(each.recipe, Recipe))
+        ranked = sorted(tuned, key=lambda each: -each.history[-1])
+        return [t for t in ranked if t.history[-1] >= ranked[0].history[-1] - CONTENDING * self.vote.error]
 
     def cost(self, recipe: AnyRecipe) -> Cost:
         if recipe not in self._costs:

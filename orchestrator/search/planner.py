@@ -237,7 +237,7 @@ class Planner:
         return Trial(number, proposal.recipe, self.job_builder.encoder_keys(proposal.recipe), proposal.origin)
 
     def _move(self, outlook: Outlook, number: int) -> Proposal | None:
-        frozen = list(self._linear.scores(outlook))
+        frozen = self._linear.scores(outlook)
         if first := outlook.first_fitting(self._drawing.first(outlook, number, frozen), self._largest_share):
             return first
         drawn = outlook.first_fitting(self._drawing.further(outlook, number, frozen), self._largest_share)

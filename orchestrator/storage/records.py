@@ -64,6 +64,11 @@ class Trial:
         return isinstance(self.recipe, LinearRecipe) and self.recipe.audition is not None
 
     @property
+    def outcome(self) -> str:
+        """Its state as users are told it: an audition is stored as pruned, though it lost to nothing."""
+        return "audition" if self.is_audition and self.finished else self.state
+
+    @property
     def folds_done(self) -> int:
         return len(self.history)
 

@@ -15,14 +15,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from orchestrator.models.linear import CERTAIN, Linear, Sparse
-from orchestrator.recipe import LinearRecipe
+from orchestrator.recipe import MOST_RIDGE_ROWS, PROBED_ROWS, LinearRecipe
 from orchestrator.storage.sweeps import Sweep
 from orchestrator.targets import Indices, Matrix, Target, Targets
 from orchestrator.training.lbfgs import minimised
 
-# The closed form's work grows with the cube of the rows.
-MOST_RIDGE_ROWS = 2200
-PROBED_ROWS, PROBED_COLUMNS = 1200, 100
+PROBED_COLUMNS = 100
 PENALTIES = np.geomspace(0.03, 100, 8, dtype=np.float32)
 # Logistic regression's C is this times the root of its columns, over the best ridge penalty.
 LOGISTIC_C = 4

@@ -153,17 +153,6 @@ class Selector:
         return results
 
 
-def choose_members(
-    targets: Targets,
-    truth: Matrix,
-    candidates: Mapping[int, Matrix],
-    rule: Rule,
-    parts: Indices | None = None,
-) -> tuple[Member, ...]:
-    """The ensemble that `rule` makes of `candidates`: out-of-fold probabilities by trial number."""
-    return Selector(targets, truth, candidates, parts).members(rule)
-
-
 def vote_out_of_fold(
     targets: Targets, members: Sequence[Member], candidates: Mapping[int, Matrix], soft: bool = False
 ) -> Vote:

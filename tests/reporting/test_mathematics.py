@@ -6,7 +6,7 @@ from orchestrator.reporting.settings import importance
 from orchestrator.voting.diagnostics import curve, disputes, label_curves
 from orchestrator.voting.intervals import Difference, interval, paired_draws, paired_test
 from orchestrator.voting.metrics import mean_score, score_targets
-from orchestrator.voting.selection import Rule, Selector, choose_members, cross_fitted_comparison, growth
+from orchestrator.voting.selection import Rule, Selector, cross_fitted_comparison, growth
 from orchestrator.voting.thresholds import decide
 from orchestrator.voting.votes import Ballot
 from tests.voting.examples import (
@@ -16,6 +16,7 @@ from tests.voting.examples import (
     CLASSES,
     FAMILY,
     NAN,
+    choose_members,
     column,
     halves,
     matrix,

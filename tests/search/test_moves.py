@@ -8,7 +8,8 @@ import pytest
 
 from orchestrator.errors import UserError
 from orchestrator.recipe import Recipe
-from orchestrator.search import moves
+from orchestrator.search import drawing, moves
+from orchestrator.search.drawing import Drawing
 from orchestrator.search.moves import Allocator, move_of
 from orchestrator.search.outlook import Cost, Outlook, Proposal
 from orchestrator.search.scoring import StandingVote
@@ -171,3 +172,37 @@ def test_a_trial_that_mends_the_leaders_mistakes_gains_more_than_a_copy_of_it():
     assert [trial.vote_gain for trial in trials] == pytest.approx([0, 0, 0.2])
     assert trials[2].objective == pytest.approx(1)
     assert set(vote.members) == set(StandingVote(sweep, trials).members) == {0, 2}
+
+
+def tuned(number, encoder, score, state="complete"):
+    return Trial(number, Recipe(encoder, epochs=number + 1), "", None, state, (score,))
+
+
+def outlook_of(trials):
+    vote = SimpleNamespace(error=0.01, members={trial.number for trial in trials})
+    return Outlook(trials, vote, 1e3, 1e3, lambda recipe: Cost(1, 0))
+
+
+@pytest.mark.parametrize(("score", "encoders"), [(0.535, {"strong", "cheap"}), (0.525, {"strong"})])
+def test_an_encoder_that_is_behind_is_neither_drawn_nor_reseeded_though_it_votes(score, encoders):
+    outlook = outlook_of([tuned(0, "strong", 0.54), tuned(1, "cheap", score), tuned(2, "cheap", 0.5)])
+    assert set(Drawing(None, None, [])._contending(outlook, {"cheap": 0.5, "strong": 0.4})) == encoders
+    assert {parent.recipe.encoder for parent in moves._parents(outlook)} == encoders
+
+
+@pytest.mark.parametrize(("third", "count"), [(0.485, 3), (0.475, 2)])
+def test_a_third_encoder_is_tuned_only_if_its_linear_head_is_near_the_best(third, count):
+    frozen = {"a": 0.5, "b": 0.49, "c": third, "d": third}
+    assert drawing._worth_tuning(outlook_of([]), frozen) == list("abc")[:count]
+
+
+def test_a_pruned_recipe_is_trained_for_longer_but_not_reseeded():
+    outlook = outlook_of([tuned(number, "any", number / 10, "pruned") for number in range(3)])
+    found = Allocator(SimpleNamespace(linear=True, promote=()), None).derived(outlook)
+    assert found["reseeded"] is None and found["longer"].origin == "longer-2"
+
+
+def test_the_gain_of_an_encoders_first_tuned_trial_earns_no_further_draws():
+    trials = [made(1, None, gain=0.5), *(made(n, None) for n in range(2, 6))]
+    options = {move: Proposal(Recipe(move), move) for move in ("draw", "promoted")}
+    assert Allocator(None, None).choose(outlook_of(trials), options, {2: 1}).origin == "promoted"

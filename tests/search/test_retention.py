@@ -8,8 +8,8 @@ from orchestrator.search.scoring import with_next_fold
 from orchestrator.storage.records import Design, FoldReport, Trial
 from orchestrator.storage.sweeps import Sweep
 from orchestrator.storage.workspace import Workspace
-from orchestrator.voting.selection import SHORTLIST, Rule, choose_members
-from tests.voting.examples import BINARY, LABELS
+from orchestrator.voting.selection import SHORTLIST, Rule
+from tests.voting.examples import BINARY, LABELS, choose_members
 
 WEIGHTS = 100
 

@@ -5,6 +5,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 
 from orchestrator.targets import Target, Targets
+from orchestrator.voting.selection import Selector
 
 NAN = np.nan
 
@@ -51,3 +52,7 @@ def noisy(truth, generator, signal=1.0):
     """Probabilities that lean towards `truth`; with no signal, pure noise."""
     logits = signal * (2 * truth - 1) + generator.normal(size=truth.shape)
     return (1 / (1 + np.exp(-logits))).astype(np.float32)
+
+
+def choose_members(targets, truth, candidates, rule, parts=None):
+    return Selector(targets, truth, candidates, parts).members(rule)

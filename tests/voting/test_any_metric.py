@@ -18,7 +18,7 @@ from orchestrator.voting.hierarchy import end_to_end
 from orchestrator.voting.intervals import bootstrap_intervals, draws_of_size, paired_draws
 from orchestrator.voting.metrics import mean_score, outcomes, score_scale, score_targets
 from orchestrator.voting.ranking import TrialScores, cover, scores_of, selection_groups
-from orchestrator.voting.selection import Rule, choose_members
+from orchestrator.voting.selection import Rule
 from orchestrator.voting.thresholds import decide
 from tests.voting.examples import (
     BINARY,
@@ -27,6 +27,7 @@ from tests.voting.examples import (
     FAMILY,
     LABELS,
     NAN,
+    choose_members,
     column,
     halves,
     matrix,
