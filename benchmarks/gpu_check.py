@@ -48,9 +48,9 @@ MODELS = ("roberta", "deberta-v3", "modernbert")
 TARGETS = Targets((Target("cue", "binary", ("0", "1")),))
 FOLDS, COMPARED_ROWS, LEAST_ACCURACY = 4, 32, 0.9
 # By device.
-FOLD_ROWS, LONG_ROWS = {"cuda": 1600, "cpu": 160}, {"cuda": 512, "cpu": 64}
+FOLD_ROWS, LONG_ROWS = {"cuda": 1600, "cpu": 160}, {"cuda": 512, "cpu": 256}
 TIMED_ROWS, WARM_ROWS = {"cuda": 8000, "cpu": 64}, {"cuda": 800, "cpu": 16}
-SPARE_BYTES = {"cuda": 8 * 2**30, "cpu": 2**26}
+SPARE_BYTES = {"cuda": 8 * 2**30, "cpu": 160 * 2**20}
 LEARNING_RATE = {"cuda": 3e-5, "cpu": 3e-3}
 # The largest difference in a probability from the CPU's. Prediction is in fp32, and validation in half.
 FP32_GAP, HALF_GAP = 1e-4, 0.05
@@ -102,12 +102,19 @@ class Check:
     def memory(self) -> str:
         rows = LONG_ROWS[self.device]
         job = self._job(replace(self.recipe, epochs=1, batch_size=rows), rows, MAX_TOKENS)
+        caught, recognise = list[bool](), memory.is_out_of_memory
+
+        # A mock would keep each error, and with it the failed attempt's tensors.
+        def note(error: BaseException) -> bool:
+            caught.append(recognise(error))
+            return caught[-1]
+
         with (
-            patch.object(memory, "is_out_of_memory", wraps=memory.is_out_of_memory) as caught,
+            patch.object(memory, "is_out_of_memory", note),
             _leaving(SPARE_BYTES[self.device], self.hardware.device),
         ):
             self._run(job)
-        return _require(caught.called, f"ran out {caught.call_count} times, and finished in smaller batches")
+        return _require(caught, f"ran out {len(caught)} times, and finished in smaller batches")
 
     def agree(self) -> str:
         sweep, network = Sweep(self.whole.sweep), blank_network(self.recipe, TARGETS, self.encoder)

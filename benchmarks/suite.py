@@ -7,6 +7,7 @@ DIR/suite/TABLE has train.csv and test.csv. What has been measured is kept in --
 
 import argparse
 import json
+import shutil
 import subprocess
 import sys
 from collections.abc import Callable
@@ -102,6 +103,8 @@ def baselines(folder: Path, table: Table) -> dict[str, float]:
 
 
 def product(folder: Path, table: Table, workspace: Path) -> Any:
+    # What an interrupted run left would be a head start.
+    shutil.rmtree(workspace, ignore_errors=True)
     flags = [
         *(f"--text={column}" for column in table.texts),
         "--label=label",

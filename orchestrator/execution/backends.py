@@ -107,7 +107,10 @@ class LocalRay:
             else FP32_CORE_SPEED,
         )
         self._in_process = budget <= LONGEST_IN_PROCESS and request == ResourceRequest() and not gpus
-        self.resources()
+        if self.resources().gpus_each:
+            from orchestrator.execution.gpu_speed import measure_gpu
+
+            self._machine = replace(self._machine, gpu_speed=measure_gpu())
 
     def resources(self, jobs: int | None = None) -> WorkerResources:
         if self._in_process:

@@ -11,6 +11,7 @@ BYTES_PER_CPU_WORKER = 4 * 2**30
 # On a cluster, cores that a GPU worker would leave idle are better left to other jobs.
 CORES_PER_CLUSTER_GPU_WORKER = 4
 # Guesses at a worker's speed against the reference core, replaced by measurement once a job has finished.
+# The GPU's is for a cluster's, of which nothing is known. A local one is measured.
 GPU_SPEED = 100.0
 FP32_CORE_SPEED, BF16_CORE_SPEED = 0.7, 1.3
 
@@ -21,6 +22,7 @@ class Machine:
     gpus: int
     memory: float
     core_speed: float = FP32_CORE_SPEED
+    gpu_speed: float = GPU_SPEED
 
 
 @dataclass(frozen=True)
@@ -116,7 +118,7 @@ def _resources(
     most: float,
     they_have: str,
 ) -> WorkerResources:
-    speed = GPU_SPEED * gpus_each or cpus_each * min(machine.core_speed for machine in machines)
+    speed = min(gpus_each * each.gpu_speed or cpus_each * each.core_speed for each in machines)
     wanted = WorkerResources(request.workers or 1, cpus_each, gpus_each, speed)
     room = sum(map(wanted.room_on, machines))
     if room < wanted.workers:

@@ -1,0 +1,33 @@
+import pytest
+import torch
+
+from orchestrator.errors import UserError
+from orchestrator.execution import gpu_speed
+from orchestrator.execution.backends import LocalRay
+from orchestrator.search.resources import ResourceRequest
+
+
+@pytest.fixture
+def with_gpu(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+
+
+def test_a_sweep_is_sized_by_the_measured_speed_of_its_share_of_the_card(with_gpu, monkeypatch):
+    monkeypatch.setattr(gpu_speed, "measure_gpu", lambda: 700.0)
+    assert LocalRay(ResourceRequest()).resources().assumed_throughput == 700
+    assert LocalRay(ResourceRequest(workers=1, gpus_each=0.5)).resources().assumed_throughput == 350
+
+
+def test_a_card_that_cannot_train_is_refused_in_its_own_words(with_gpu, monkeypatch, tmp_path):
+    python = tmp_path / "python"
+    python.write_text("#!/bin/sh\necho a warning >&2; echo no kernel image is available >&2; exit 1")
+    python.chmod(0o755)
+    monkeypatch.setattr(gpu_speed.sys, "executable", str(python))
+    with pytest.raises(UserError, match=r"training: no kernel image is available\n.*--gpus-per-worker 0"):
+        LocalRay(ResourceRequest())
+    assert LocalRay(ResourceRequest(gpus_each=0)).resources().gpus_each == 0
+
+
+def test_the_trial_of_training_gives_a_speed():
+    assert gpu_speed.training_speed(gpu_speed.Hardware.detect(), steps=2) > 0
