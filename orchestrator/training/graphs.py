@@ -1,6 +1,7 @@
 """Training steps as CUDA graphs: with short texts a GPU spends most of a step waiting for Python."""
 
 import logging
+import traceback
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -36,9 +37,9 @@ class _Graph:
 class StepGraphs:
     """One graph for each shape of batch. They take turns, and so share their memory."""
 
-    def __init__(self, step: Step, longest: int) -> None:
+    def __init__(self, longest: int) -> None:
         """No batch is padded beyond `longest`, since the encoder may have no further positions."""
-        self._step, self._longest = step, longest
+        self._longest = longest
         self._graphs: dict[tuple[int, int], _Graph] = {}
         self._sightings = Counter[tuple[int, int]]()
         self._pool: Any = None
@@ -49,7 +50,7 @@ class StepGraphs:
     def is_open(self) -> bool:
         return bool(self._ways)
 
-    def replay(self, batch: Batch, labels: Tensor) -> Tensor | None:
+    def replay(self, step: Step, batch: Batch, labels: Tensor) -> Tensor | None:
         """Takes the step and returns its loss, which the next one overwrites. None if it has no graph."""
         length = min(padded_length(batch.mask.shape[1]), self._longest)
         shape = len(labels), length
@@ -57,7 +58,7 @@ class StepGraphs:
         if shape not in self._graphs:
             if self._sightings[shape] < LEAST_SIGHTINGS or self._sightings.total() <= WARM_UP_STEPS:
                 return None
-            self._add(shape, batch.padded(length).map(Tensor.clone), labels.clone())
+            self._add(step, shape, batch.padded(length).map(Tensor.clone), labels.clone())
         if (graph := self._graphs.get(shape)) is None:
             return None
         graph.batch.copy_(batch.padded(length))
@@ -70,24 +71,28 @@ class StepGraphs:
         self._graphs.clear()
         self._ways.clear()
 
-    def _add(self, shape: tuple[int, int], batch: Batch, labels: Tensor) -> None:
+    def _add(self, step: Step, shape: tuple[int, int], batch: Batch, labels: Tensor) -> None:
         """Capturing runs nothing, so a failure leaves the weights as they were."""
+        reason = ""
         while self._ways:
             graph, draws = torch.cuda.CUDAGraph(), torch.get_rng_state()
             pool = self._pool if self._graphs else torch.cuda.graph_pool_handle()
             try:
                 with _capturing(graph, pool), self._ways[0]:
-                    loss = self._step(batch, labels)
+                    loss = step(batch, labels)
                 if not torch.equal(draws, torch.get_rng_state()):
                     raise RuntimeError("it draws random numbers on the host, which a graph would repeat")
             except RuntimeError:
-                logging.getLogger(__name__).debug("A step could not be captured", exc_info=True)
+                reason = traceback.format_exc()
+                # A graph that is dropped may take with it the cuBLAS workspace that the others write to.
+                graph.reset()
+                self._graphs.clear()
                 torch.set_rng_state(draws)
                 del self._ways[0]
             else:
                 self._graphs[shape], self._pool = _Graph(graph, batch, labels, loss), pool
                 return
-        self.close()
+        logging.getLogger(__name__).debug("Steps cannot be captured: %s", reason)
 
 
 def padded_length(tokens: int) -> int:
@@ -121,10 +126,10 @@ def _stream() -> torch.cuda.Stream:
 def _capturing(graph: torch.cuda.CUDAGraph, pool: Any) -> Iterator[None]:
     """`torch.cuda.graph` would first wait for the GPU and empty its cache."""
     with warnings.catch_warnings(action="ignore"):
-        # torch then refuses to wait for the GPU before CUDA does, which would spoil the stream.
-        torch.cuda.set_sync_debug_mode("error")
         graph.capture_begin(pool, capture_error_mode="relaxed")
         try:
+            # torch then refuses to wait for the GPU before CUDA does, which would spoil the stream.
+            torch.cuda.set_sync_debug_mode("error")
             yield
         finally:
             torch.cuda.set_sync_debug_mode("default")

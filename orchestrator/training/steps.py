@@ -54,7 +54,7 @@ class Steps:
         self._losses = self._network.losses(
             recipe, torch.from_numpy(examples.labels[examples.rows]), hardware.device
         )
-        self._graphs = StepGraphs(self._whole_step, int(self._inputs.lengths.max()))
+        self._graphs = StepGraphs(int(self._inputs.lengths.max()))
         # A graph would freeze whatever a plug-in decides in Python, such as a weight that changes with time.
         if hardware.device.type != "cuda" or recipe.plugins:
             self._graphs.close()
@@ -75,7 +75,7 @@ class Steps:
     def _replay(self, rows: Indices) -> Tensor | None:
         try:
             if self._graphs.is_open:
-                return self._graphs.replay(self._batch(rows), self._labels(rows))
+                return self._graphs.replay(self._whole_step, self._batch(rows), self._labels(rows))
         except Exception as error:
             if not is_out_of_memory(error):
                 raise
@@ -85,7 +85,11 @@ class Steps:
     def _whole_step(self, batch: Batch, labels: Tensor) -> Tensor:
         self._network.zero_grad()
         loss = self._backward(batch, labels, slice(None))
-        _update(self._state)
+        try:
+            _update(self._state)
+        finally:
+            # If the capture fails here, the scaler would take the next gradient for already unscaled.
+            getattr(self._state.scaler, "_per_optimizer_states", {}).clear()
         return loss
 
     def _add_up(self, rows: Indices, micro_batches: list[slice]) -> Tensor:

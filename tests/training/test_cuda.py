@@ -34,6 +34,7 @@ CAPTURED = {"bert", "roberta", "xlm_roberta", "deberta", "deberta_conv", "mpnet"
 @pytest.fixture
 def replays(monkeypatch):
     dedicate_to_training(1)
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     replay, seen = torch.cuda.CUDAGraph.replay, []
     monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: seen.append(replay(graph)))
     return seen
@@ -44,7 +45,7 @@ def encoder_of(tmp_path):
     return lambda kind: fetch_encoder(write_encoder(tmp_path / kind, kind), tmp_path / "fetched")
 
 
-def learn(encoder, hardware, dropout=False, **fields):
+def learn(encoder, hardware, dropout=False, rows=ROWS, **fields):
     """The loss curve, and the probabilities afterwards."""
     recipe = Recipe(
         "", **{"pooling": "mean", "batch_size": 8, "learning_rate": 1e-3, "loss": "focal"} | fields
@@ -53,7 +54,7 @@ def learn(encoder, hardware, dropout=False, **fields):
     network = pretrained_network(recipe, TARGETS, encoder)
     if not dropout:
         network.eval().train = lambda mode=True: network
-    examples = Examples(TOKENS, LABELS, None, ROWS)
+    examples = Examples(TOKENS, LABELS, None, rows)
     curve = fit(network, recipe, examples, hardware, np.random.default_rng(0), id, MicroBatcher(), None)
     return np.array(curve)[:, 1], predict(network, TOKENS, ROWS, hardware, id, MicroBatcher())
 
@@ -80,7 +81,7 @@ def test_half_precision_learns_nearly_the_same(encoder_of, replays, precision, p
 
 
 def test_each_replay_draws_its_own_dropout(encoder_of, replays):
-    one_batch = {"batch_size": 100, "epochs": 12, "learning_rate": 0.0}
+    one_batch = {"rows": ROWS[:1], "epochs": 12, "learning_rate": 0.0}
     losses, _ = learn(encoder_of("bert"), CUDA, dropout=True, **one_batch)
     assert len(replays) > 6 and np.abs(np.diff(losses)).min() > 1e-6
 

@@ -1,3 +1,4 @@
+import gc
 import weakref
 from dataclasses import replace
 
@@ -138,3 +139,13 @@ def test_a_model_that_does_not_fit_is_not_taken_for_an_overflow(new_fold, monkey
     monkeypatch.setattr(Network, "to", once)
     with pytest.raises(TooLargeError, match="out of memory for the model"):
         run_job(job, Hardware(torch.device("cpu"), torch.bfloat16), lambda share: None)
+
+
+def test_a_folds_network_is_freed_as_it_ends_and_not_by_a_later_collection(new_fold, monkeypatch):
+    job, networks, forward = new_fold(), weakref.WeakSet(), Network.forward
+    monkeypatch.setattr(Network, "forward", lambda self, batch: networks.add(self) or forward(self, batch))
+    gc.disable()
+    try:
+        assert trained(job).shares and not networks
+    finally:
+        gc.enable()
