@@ -18,7 +18,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -167,6 +167,7 @@ def useful_flops(encoder: Encoder, tokens: Tokens, whole_layers: int) -> float:
     return 6 * (whole_layers * layer + (encoder.layers - whole_layers) * at_first_token)
 
 
+@cache
 def product_rate(hardware: Hardware) -> float:
     """The best of a few large square products, in FLOP/s."""
     side = 8192 if hardware.device.type == "cuda" else 2048
