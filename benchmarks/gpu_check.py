@@ -10,7 +10,6 @@ same steps with tiny ones, on Linux. It exits with 1 if a step fails.
 import argparse
 import importlib.metadata
 import importlib.util
-import logging
 import os
 import resource
 import sys
@@ -39,7 +38,7 @@ from orchestrator.search.jobs import ChunkJob, TuningJob
 from orchestrator.storage.records import Design
 from orchestrator.storage.sweeps import Sweep
 from orchestrator.targets import Matrix, Target, Targets
-from orchestrator.training import graphs, memory
+from orchestrator.training import memory
 from orchestrator.training.checkpoints import Checkpoint
 from orchestrator.training.devices import Hardware, dedicate_to_training
 from orchestrator.training.fit import predict
@@ -166,16 +165,11 @@ class Check:
         torch.cuda.empty_cache()
 
     def _learnt(self, job: TuningJob) -> str:
-        replay, replayed = torch.cuda.CUDAGraph.replay, list[None]()
-        with patch.object(torch.cuda.CUDAGraph, "replay", lambda graph: replayed.append(replay(graph))):
-            self._run(job)
+        self._run(job)
         sweep = Sweep(job.sweep)
         accuracy = np.mean((_probabilities(job)[:, 0] > 0.5) == self.labels[sweep.validation_rows(0)])
         ran_on = sweep.fold_report(0, 0).hardware
-        return _require(
-            accuracy >= LEAST_ACCURACY and (replayed or self.device == "cpu"),
-            f"accuracy {accuracy:.2f} in {ran_on}, with {len(replayed)} steps from graphs",
-        )
+        return _require(accuracy >= LEAST_ACCURACY, f"accuracy {accuracy:.2f} in {ran_on}")
 
 
 STEPS = (Check.train, Check.trunk, Check.resume, Check.memory, Check.agree, Check.speed)
@@ -241,9 +235,6 @@ def main() -> None:
         parser.error(f"there is no model {min(unknown)}")
     # The Trainer would spread a larger batch over every card that it sees.
     os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
-    # It says why a step could not be captured.
-    logging.basicConfig()
-    logging.getLogger(graphs.__name__).setLevel(logging.DEBUG)
     hardware = Hardware.detect()
     if arguments.precision:
         hardware = replace(hardware, precision=getattr(torch, arguments.precision))

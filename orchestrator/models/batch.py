@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from orchestrator.targets import Indices
 
@@ -27,17 +26,6 @@ class Batch:
 
     def to(self, device: torch.device) -> "Batch":
         return self.map(lambda tensor: tensor.to(device))
-
-    def padded(self, tokens: int) -> "Batch":
-        if not (more := tokens - self.mask.shape[1]):
-            return self
-        return self.map(lambda tensor: pad(tensor, (*(0, 0) * (tensor.ndim - 2), 0, more)))
-
-    def copy_(self, other: "Batch") -> None:
-        self.inputs.copy_(other.inputs)
-        self.mask.copy_(other.mask)
-        if self.segments is not None and other.segments is not None:
-            self.segments.copy_(other.segments)
 
 
 def padding_mask(lengths: Indices) -> Tensor:

@@ -1,7 +1,6 @@
 """The training loop, and the trained network's probabilities for a fold's rows."""
 
 from collections.abc import Callable
-from contextlib import closing
 from dataclasses import replace
 from functools import partial
 
@@ -14,7 +13,6 @@ from orchestrator.targets import Indices, Matrix
 from orchestrator.training.batches import SAMPLERS, inference_batches, training_batches
 from orchestrator.training.checkpoints import Checkpoint, DivergedError, TrainingState
 from orchestrator.training.devices import Hardware
-from orchestrator.training.graphs import side_stream
 from orchestrator.training.memory import MicroBatcher, is_out_of_memory
 from orchestrator.training.steps import Examples, Inputs, Steps
 
@@ -36,15 +34,15 @@ def fit(
     steps_per_epoch = -(-recipe.drawn_per_epoch(len(examples.rows)) // recipe.batch_size)
     count = recipe.epochs * steps_per_epoch
     state = TrainingState(network, recipe, count, hardware, rng)
-    with closing(Steps(state, recipe, examples, hardware, batcher)) as steps, side_stream(hardware.device):
-        for epoch in range(state.resume(checkpoint) if checkpoint else 0, recipe.epochs):
-            for step, rows in enumerate(_batches(network, recipe, examples, rng), epoch * steps_per_epoch):
-                state.history.record(step, steps.take(step, rows))
-                on_progress((step + 1) / count)
-            # After the last epoch too, for a kill during the prediction that follows.
-            if checkpoint:
-                state.save_if_due(checkpoint, epoch + 1)
-        return state.history.curve()
+    steps = Steps(state, recipe, examples, hardware, batcher)
+    for epoch in range(state.resume(checkpoint) if checkpoint else 0, recipe.epochs):
+        for step, rows in enumerate(_batches(network, recipe, examples, rng), epoch * steps_per_epoch):
+            state.history.record(step, steps.take(step, rows))
+            on_progress((step + 1) / count)
+        # After the last epoch too, for a kill during the prediction that follows.
+        if checkpoint:
+            state.save_if_due(checkpoint, epoch + 1)
+    return state.history.curve()
 
 
 def predict(

@@ -72,9 +72,6 @@ class MicroBatcher:
                 )
             self._most_tokens = -(-rows // 2) * longest
 
-    def keeps_whole(self, lengths: Indices) -> bool:
-        return len(self._cut(len(lengths), int(lengths.max()))) == 1
-
     def _cut(self, rows: int, longest: int) -> list[slice]:
         most_rows = rows if self._most_tokens is None else max(1, self._most_tokens // longest)
         count = min(rows, max(self._least, -(-rows // most_rows)))

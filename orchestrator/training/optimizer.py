@@ -37,8 +37,6 @@ class AdamW:
         self.means = {p: torch.zeros_like(p) for p in trained}
         self.squares = {p: torch.zeros_like(p) for p in trained}
         self.updates = {p: p.new_zeros(()) for p in trained}
-        # On a GPU it is a tensor, so that a captured step follows the schedule.
-        self._factor: Tensor | float = trained[0].new_ones(()) if trained[0].is_cuda else 1.0
 
     def tensors(self) -> dict[str, Tensor]:
         """All of its state: the schedule depends on the step's number alone."""
@@ -49,13 +47,8 @@ class AdamW:
             for index, tensor in enumerate(tensors.values())
         }
 
-    def schedule(self, step: int) -> None:
-        """Sets the learning rates to this step's."""
-        factor = self._rate_factor(step)
-        self._factor = self._factor.fill_(factor) if isinstance(self._factor, Tensor) else factor
-
     @torch.no_grad()
-    def step(self) -> None:
+    def step(self, number: int) -> None:
         for group in self.param_groups:
             reached = [p for p in group["params"] if p.grad is not None]
             adamw(
@@ -71,7 +64,7 @@ class AdamW:
                 amsgrad=False,
                 beta1=0.9,
                 beta2=0.999,
-                lr=group["lr"] * self._factor,
+                lr=group["lr"] * self._rate_factor(number),
                 weight_decay=group["weight_decay"],
                 eps=1e-8,
                 maximize=False,

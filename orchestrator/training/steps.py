@@ -12,8 +12,7 @@ from orchestrator.recipe import Recipe
 from orchestrator.targets import Indices, Matrix
 from orchestrator.training.checkpoints import TrainingState
 from orchestrator.training.devices import Hardware
-from orchestrator.training.graphs import StepGraphs
-from orchestrator.training.memory import MicroBatcher, is_out_of_memory
+from orchestrator.training.memory import MicroBatcher
 
 GRADIENT_NORM = 1.0
 
@@ -37,7 +36,7 @@ class Examples:
 
 
 class Steps:
-    """A step is replayed from a CUDA graph where it can be, and runs in micro-batches where it must."""
+    """A step's gradient is added up over micro-batches where memory calls for them."""
 
     def __init__(
         self,
@@ -54,50 +53,17 @@ class Steps:
         self._losses = self._network.losses(
             recipe, torch.from_numpy(examples.labels[examples.rows]), hardware.device
         )
-        self._graphs = StepGraphs(int(self._inputs.lengths.max()))
-        # A graph would freeze whatever a plug-in decides in Python, such as a weight that changes with time.
-        if hardware.device.type != "cuda" or recipe.plugins:
-            self._graphs.close()
 
     def take(self, number: int, rows: Indices) -> Tensor:
-        """Returns the loss, which the next step may overwrite."""
-        self._state.optimizer.schedule(number)
-        lengths = self._inputs.lengths[rows]
-        if self._batcher.keeps_whole(lengths) and (replayed := self._replay(rows)) is not None:
-            return replayed
-        loss = self._batcher.run(lengths, partial(self._add_up, rows))
-        _update(self._state)
-        return loss
-
-    def close(self) -> None:
-        self._graphs.close()
-
-    def _replay(self, rows: Indices) -> Tensor | None:
-        try:
-            if self._graphs.is_open:
-                return self._graphs.replay(self._whole_step, self._batch(rows), self._labels(rows))
-        except Exception as error:
-            if not is_out_of_memory(error):
-                raise
-            self._graphs.close()
-        return None
-
-    def _whole_step(self, batch: Batch, labels: Tensor) -> Tensor:
-        self._network.zero_grad()
-        loss = self._backward(batch, labels, slice(None))
-        try:
-            _update(self._state)
-        finally:
-            # If the capture fails here, the scaler would take the next gradient for already unscaled.
-            getattr(self._state.scaler, "_per_optimizer_states", {}).clear()
+        """Returns the loss."""
+        loss = self._batcher.run(self._inputs.lengths[rows], partial(self._add_up, rows))
+        _update(self._state, number)
         return loss
 
     def _add_up(self, rows: Indices, micro_batches: list[slice]) -> Tensor:
         """Returns the loss, and leaves its scaled gradient on the network."""
         # Here, since an attempt that ran out of memory leaves part of a gradient behind.
         self._network.zero_grad()
-        if len(micro_batches) > 1:
-            self._graphs.close()
         labels = self._labels(rows)
         return torch.stack(
             [self._backward(self._batch(rows[cut]), labels, cut) for cut in micro_batches]
@@ -120,10 +86,10 @@ class Steps:
         return self._hardware.send(torch.from_numpy(self._truth[rows]))
 
 
-def _update(state: TrainingState) -> None:
+def _update(state: TrainingState, number: int) -> None:
     optimizer = cast(torch.optim.Optimizer, state.optimizer)
     state.scaler.unscale_(optimizer)
     torch.nn.utils.clip_grad_norm_(state.network.parameters(), GRADIENT_NORM, foreach=True)
-    state.scaler.step(optimizer)
+    state.scaler.step(optimizer, number)
     state.scaler.update()
     state.network.zero_grad()

@@ -53,9 +53,9 @@ def gradients(monkeypatch):
     monkeypatch.setattr(Dropout, "forward", lambda self, inputs: inputs)
     update, seen = steps._update, []
 
-    def spy(state):
+    def spy(state, step):
         seen.append(torch.cat([p.grad.flatten() for p in state.network.parameters() if p.grad is not None]))
-        update(state)
+        update(state, step)
 
     monkeypatch.setattr(steps, "_update", spy)
     return seen

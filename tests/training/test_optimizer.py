@@ -26,8 +26,7 @@ def test_it_takes_torchs_own_steps_and_skips_one_that_overflowed():
             ).backward()
         for group in reference.param_groups:
             group["lr"] = 0.1 * share
-        optimizer.schedule(step)
-        scalers[0].step(optimizer)
+        scalers[0].step(optimizer, step)
         scalers[1].step(reference)
         for scaler in scalers:
             scaler.update()
