@@ -53,15 +53,8 @@ def job(tmp_path_factory, tiny, made_up_data):
     environment = os.environ | {"HOME": str(home), "TMPDIR": str(temporary)}
     where = ("--workspace", workspace.name)
     with CloselyWatched("sweep", *arguments, *where, cwd=folder, env=environment) as sweep:
-        sweep.until(lambda: any("RayTrainWorker" in title for title in sweep.titles))
-        niceness = {each.nice() for each in sweep.left_behind() if each.name().startswith("ray::RayTrain")}
         assert sweep.finish() == 0, sweep.output
-        seen = {
-            "output": sweep.output,
-            "left_behind": sweep.left_behind(),
-            "watched": sweep,
-            "nice": niceness,
-        }
+        seen = {"output": sweep.output, "left_behind": sweep.left_behind(), "watched": sweep}
     # `train` runs it as a process of its own, in test_own_table.py.
     with redirect_stdout(StringIO()) as printed, redirect_stderr(StringIO()) as said:
         ensemble.main(ensemble.parser().parse_args(["--json", "--workspace", str(workspace)]))
@@ -86,7 +79,7 @@ def test_ray_stays_on_loopback_and_leaves_nothing(job):
 
 
 def test_workers_have_the_commands_priority(job):
-    assert job.nice == {os.nice(0)}
+    assert job.watched.worker_niceness == {os.nice(0)}
 
 
 def test_only_the_driver_opens_a_database(job):

@@ -86,16 +86,18 @@ class Watched:
 
 
 class CloselyWatched(Watched):
-    """Also notes the processes' titles and who opens a database, which takes a good part of a core."""
+    """Also notes the processes' titles and priorities, and who opens a database. It takes much of a core."""
 
     def __init__(self, name, *arguments, **options):
-        self.titles, self.database_users = set(), set()
+        self.titles, self.worker_niceness, self.database_users = set(), set(), set()
         super().__init__(name, *arguments, **options)
 
     def _look(self):
         super()._look()
         for process in (self.process, *self.descendants):
             with contextlib.suppress(psutil.Error):
-                self.titles.add(" ".join(process.cmdline()[:1]))
+                self.titles.add(title := " ".join(process.cmdline()[:1]))
+                if "RayTrainWorker" in title:
+                    self.worker_niceness.add(process.nice())
                 if any(file.path.endswith(".db") for file in process.open_files()):
                     self.database_users.add(process.pid)
