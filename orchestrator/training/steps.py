@@ -64,12 +64,11 @@ class Steps:
         """Returns the loss, and leaves its scaled gradient on the network."""
         # Here, since an attempt that ran out of memory leaves part of a gradient behind.
         self._network.zero_grad()
-        labels = self._labels(rows)
-        return torch.stack(
-            [self._backward(self._batch(rows[cut]), labels, cut) for cut in micro_batches]
-        ).sum()
+        labels = self._hardware.send(torch.from_numpy(self._truth[rows]))
+        return torch.stack([self._backward(rows, labels, micro_batch) for micro_batch in micro_batches]).sum()
 
-    def _backward(self, batch: Batch, labels: Tensor, micro_batch: slice) -> Tensor:
+    def _backward(self, rows: Indices, labels: Tensor, micro_batch: slice) -> Tensor:
+        batch = self._inputs.batch(rows[micro_batch]).map(self._hardware.send)
         with self._hardware.autocast():
             logits = self._network(batch)
         parts = zip(self._losses, logits, self._network.outputs, strict=True)
@@ -78,12 +77,6 @@ class Steps:
         ).sum()
         self._state.scaler.scale(total).backward()
         return total.detach()
-
-    def _batch(self, rows: Indices) -> Batch:
-        return self._inputs.batch(rows).map(self._hardware.send)
-
-    def _labels(self, rows: Indices) -> Tensor:
-        return self._hardware.send(torch.from_numpy(self._truth[rows]))
 
 
 def _update(state: TrainingState, number: int) -> None:
