@@ -36,6 +36,8 @@ class Recipe:
     sampler: str = "shuffle"
     balance: float = 1.0
     head_start: int | None = None
+    # How many of the rows outside a large table's sample every fold also learns from.
+    more_rows: int | None = None
     rows_per_epoch: int | Literal["all"] = "all"
     epochs: int = 3
     batch_size: int = 16
@@ -116,6 +118,7 @@ class Recipe:
             self.for_head_start() and "head start",
             f"lr {self.learning_rate:g}",
             f"{self.epochs} epoch{'s' * (self.epochs > 1)}{rows}",
+            self.more_rows and f"{self.more_rows:,} more rows",
             self.training_seed is not None and f"seed {self.training_seed}",
         ]
         return ", ".join(part for part in parts if part)
@@ -165,6 +168,8 @@ class LinearRecipe:
     tfidf: bool = False
     # An audition learns and is scored on so many rows alone, to judge an encoder by. It never votes.
     audition: int | None = None
+    # As a `Recipe`'s.
+    more_rows: int | None = None
 
     @property
     def encoders(self) -> tuple[str, ...]:
@@ -181,7 +186,8 @@ class LinearRecipe:
 
     def brief(self) -> str:
         read = " + ".join([*map(_short, self.encoders), *["TF-IDF"] * self.tfidf])
-        return f"{read}, linear head" + f" on {self.audition or 0:,} rows" * bool(self.audition)
+        rows = f" on {self.audition:,} rows" if self.audition else ""
+        return f"{read}, linear head{rows}" + (f", {self.more_rows:,} more rows" if self.more_rows else "")
 
 
 AnyRecipe = Recipe | LinearRecipe | NgramRecipe
@@ -198,7 +204,9 @@ def linear_recipe_of(settings: dict[str, Any]) -> LinearRecipe:
     features = (
         Features(**each | {"depths": tuple(map(int, each["depths"]))}) for each in settings["features"]
     )
-    return LinearRecipe(tuple(features), settings["tfidf"], settings.get("audition"))
+    return LinearRecipe(
+        tuple(features), settings["tfidf"], settings.get("audition"), settings.get("more_rows")
+    )
 
 
 def reads_ngrams(recipe: AnyRecipe) -> bool:

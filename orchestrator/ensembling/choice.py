@@ -115,9 +115,11 @@ def choose(sweep: Sweep, rule: Rule, with_tfidf: bool = True, meter: Meter = no_
     if rule.top is not None and rule.top > len(trials):
         notes.append(f"--top is {rule.top}, but only {len(trials)} trials can vote.")
     if sweep.spare:
+        more = max(getattr(candidates[each.trial].recipe, "more_rows", None) or 0 for each in members)
+        enlarged = f" (a member also from {len(sweep.spare_order[:more]):,} others)" * bool(more)
         notes.append(
-            f"The encoders learnt from a sample of {len(sweep.train):,} training rows, and TF-IDF from "
-            f"{len(Ngrams(sweep).texts):,} of the {len(sweep.train) + len(sweep.spare):,}."
+            f"The encoders learnt from a sample of {len(sweep.train):,} training rows{enlarged}, and "
+            f"TF-IDF from {len(Ngrams(sweep).texts):,} of the {len(sweep.train) + len(sweep.spare):,}."
         )
     return MemberChoice(
         rule,

@@ -45,7 +45,7 @@ def _head(
     hardware: Hardware,
     on_progress: Callable[[float], None],
 ) -> tuple[Linear, Matrix]:
-    rows, read = sweep.learnable, rows_read(sweep, recipe)
+    rows, read = sweep.learnable_with(recipe.more_rows), rows_read(sweep, recipe)
     readers = [
         (
             warm.pooled(source, features.depths, read, hardware, on_progress, job.micro_batches),
@@ -59,13 +59,13 @@ def _head(
         return [unit_vectors(reader(some, depth, "mean")) for reader, depths in readers for depth in depths]
 
     names = vectors(read[read >= len(rows)])
-    training = np.intersect1d(sweep.training_rows(job.fold), read[read < len(rows)])
+    training = np.intersect1d(sweep.training_rows(job.fold, recipe.more_rows), read[read < len(rows)])
     training = training[rows.labelled[training]]
     if not len(training):
         raise ValueError(f"fold {job.fold} leaves this recipe no labelled row to train on")
     most = MOST_CELLS // sum(each.shape[1] for each in names)
     training = np.sort(training[evened_order(rows.labels[training], np.random.default_rng(0))[:most]])
-    ngrams = warm.ngrams(job.sweep).of_learnable if recipe.tfidf else None
+    ngrams = warm.ngrams(job.sweep).of_learnable(recipe.more_rows) if recipe.tfidf else None
     weights = [1 / len(depths) for _, depths in readers for _ in depths]
     model = fit_head(
         sweep.targets,

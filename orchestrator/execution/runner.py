@@ -48,8 +48,10 @@ def _train_fold(job: TuningJob, hardware: Hardware, on_progress: Callable[[float
     # Another torch may keep its generators' state in another form.
     identity = digest(seed, sweep.design.data_hash, encoder.revision, torch.__version__)
     checkpoint = Checkpoint(sweep.checkpoint_file(job.trial, job.fold), identity)
-    rows = sweep.learnable
-    training = usable_rows(recipe, sweep.targets, rows.labels, sweep.training_rows(job.fold))
+    rows = sweep.learnable_with(recipe.more_rows)
+    training = usable_rows(
+        recipe, sweep.targets, rows.labels, sweep.training_rows(job.fold, recipe.more_rows)
+    )
     if not len(training):
         raise ValueError(f"fold {job.fold} leaves this recipe no labelled row to train on")
     examples = Examples(_inputs(job, encoder, hardware, on_progress), rows.labels, rows.soft_labels, training)

@@ -61,23 +61,22 @@ class JobBuilder:
         self.limits = workspace.limits(sweep.task)
         self._workers, self._foreseen = workers, foreseen or {}
         self._passes = TrunkPasses(workspace, self.limits.trunks, lambda note: self.tell(note))
-        # Not the data hash: tasks with the same texts share tokens.
-        self._texts = clean(sweep.learnable.texts, sweep.cleaning)
-        self._texts_key = digest(self._texts)
+        self._cleaned: dict[int | None, tuple[list[str], str]] = {}
         self._names = [text for target in sweep.targets.scored for text in target.label_texts]
         self._tokens: dict[Path, Tokens] = {}
         self._training_rows: dict[object, int] = {}
 
-    def tokens(self, recipe: Recipe | Features) -> tuple[Path, Tokens]:
+    def tokens(self, recipe: Recipe | Features, more_rows: int | None = None) -> tuple[Path, Tokens]:
         """For a linear head, the labels' names follow the rows."""
         encoder = self.encoders[recipe.encoder]
         window = encoder.window(recipe, is_paired(self.sweep.cleaning))
         # A plain window is known by its length alone, as in the caches that release 1 left.
         key = window.max_tokens if window == Window(window.max_tokens) else asdict(window)
         names = self._names if isinstance(recipe, Features) else []
-        path = self.workspace.tokens_file(digest(encoder.revision, key, self._texts_key, *names))
+        texts, texts_key = self._texts(more_rows)
+        path = self.workspace.tokens_file(digest(encoder.revision, key, texts_key, *names))
         if path not in self._tokens and not is_whole(path):
-            tokenize(encoder.load_tokenizer(), [*self._texts, *names], window).save(path)
+            tokenize(encoder.load_tokenizer(), [*texts, *names], window).save(path)
         if path not in self._tokens:
             self._tokens[path] = Tokens.load(path)
             self._passes.notice(encoder, self._tokens[path])
@@ -140,7 +139,7 @@ class JobBuilder:
                 for fold, output in enumerate(outputs)
             )
             return TrialJobs(chunks, tuple(fits))
-        encoder, (tokens_file, _) = self.encoders[recipe.encoder], self.tokens(recipe)
+        encoder, (tokens_file, _) = self.encoders[recipe.encoder], self.tokens(recipe, recipe.more_rows)
         trunk, pooled = passes[0].chunks if passes else None, encoder.reads_pooled(recipe)
         work = self._tuning_work(recipe, live=not (pooled or trunk))
         folds = (
@@ -165,20 +164,31 @@ class JobBuilder:
         if isinstance(recipe, LinearRecipe):
             rows = rows_read(self.sweep, recipe)
             wanted = {each: {TrunkOutput(depth, True) for depth in each.depths} for each in recipe.features}
-            return [self._need(features, rows, outputs) for features, outputs in wanted.items()]
+            return [self._need(each, recipe.more_rows, rows, outputs) for each, outputs in wanted.items()]
         output = trunk_output(recipe, self.encoders[recipe.encoder])
-        return [self._need(recipe, np.arange(len(self._texts)), {output})] if output else []
+        rows = np.arange(self.sweep.count_with(recipe.more_rows))
+        return [self._need(recipe, recipe.more_rows, rows, {output})] if output else []
 
-    def _need(self, reader: Recipe | Features, rows: Indices, outputs: set[TrunkOutput]) -> Need:
-        foreseen = self._foreseen.get(reader.encoder, frozenset())
-        return Need(self.encoders[reader.encoder], *self.tokens(reader), rows, frozenset(outputs), foreseen)
+    def _need(
+        self, reader: Recipe | Features, more_rows: int | None, rows: Indices, outputs: set[TrunkOutput]
+    ) -> Need:
+        tokens, foreseen = self.tokens(reader, more_rows), self._foreseen.get(reader.encoder, frozenset())
+        return Need(self.encoders[reader.encoder], *tokens, rows, frozenset(outputs), foreseen)
+
+    def _texts(self, more_rows: int | None) -> tuple[list[str], str]:
+        """Cleaned, with their digest. Not the data hash: tasks with the same texts share tokens."""
+        if more_rows not in self._cleaned:
+            texts = clean(self.sweep.learnable_with(more_rows).texts, self.sweep.cleaning)
+            self._cleaned[more_rows] = texts, digest(texts)
+        return self._cleaned[more_rows]
 
     def _tuning_work(self, recipe: Recipe, live: bool) -> float:
         sweep, encoder = self.sweep, self.encoders[recipe.encoder]
         outputs, split = outputs_of(recipe, sweep.targets), encoder.split(recipe)
         # The planner weighs hundreds of proposals for each trial that it starts.
-        if (key := (recipe.only, recipe.auxiliary, recipe.rows)) not in self._training_rows:
-            rows = usable_rows(recipe, sweep.targets, sweep.learnable.labels, sweep.training_rows(0))
+        if (key := (recipe.only, recipe.auxiliary, recipe.rows, recipe.more_rows)) not in self._training_rows:
+            labels = sweep.learnable_with(recipe.more_rows).labels
+            rows = usable_rows(recipe, sweep.targets, labels, sweep.training_rows(0, recipe.more_rows))
             self._training_rows[key] = len(rows)
         return fold_work(
             recipe,
@@ -188,7 +198,7 @@ class JobBuilder:
             heads=len(outputs),
             training_rows=self._training_rows[key],
             validation_rows=len(sweep.validation_rows(0)),
-            mean_tokens=float(self.tokens(recipe)[1].lengths.mean()),
+            mean_tokens=float(self.tokens(recipe, recipe.more_rows)[1].lengths.mean()),
             live_layers=split.frozen * live,
         )
 
@@ -196,9 +206,10 @@ class JobBuilder:
         columns = sum(target.width for target in self.sweep.targets.scored)
         if isinstance(recipe, NgramRecipe):
             return ngram_work(self._ngram_characters, columns, recipe.most_entries or ENTRIES_PER_FOLD)
-        rows = round((recipe.audition or len(self._texts)) * (1 - 1 / self.sweep.design.folds))
+        texts, _ = self._texts(recipe.more_rows)
+        rows = round((recipe.audition or len(texts)) * (1 - 1 / self.sweep.design.folds))
         width = sum(self.encoders[each.encoder].width * len(each.depths) for each in recipe.features)
-        return linear_work(rows, width, columns, sum(map(len, self._texts)) * recipe.tfidf)
+        return linear_work(rows, width, columns, sum(map(len, texts)) * recipe.tfidf)
 
     @cached_property
     def _ngram_characters(self) -> int:

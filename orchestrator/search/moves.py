@@ -6,21 +6,30 @@ from dataclasses import replace
 from itertools import count
 from typing import Literal
 
-from orchestrator.recipe import Recipe
+from orchestrator.recipe import NgramRecipe, Recipe
 from orchestrator.search.outlook import Outlook, Proposal
 from orchestrator.search.space import Space
 from orchestrator.storage.records import Trial
 
-Move = Literal["draw", "encoder", "promoted", "longer", "reseeded"]
+Move = Literal["draw", "encoder", "promoted", "longer", "reseeded", "enlarged"]
 # These change a trial that did well. Their trials' origins are the move and that trial's number.
-DERIVED: tuple[Move, ...] = ("promoted", "longer", "reseeded")
+DERIVED: tuple[Move, ...] = ("promoted", "longer", "reseeded", "enlarged")
 
 # What a move is expected to gain before it has been made, in standard errors of the vote's score.
-HOPE: dict[Move, float] = {"draw": 1, "encoder": 1, "promoted": 1, "longer": 0.5, "reseeded": 0.5}
+HOPE: dict[Move, float] = {
+    "draw": 1,
+    "encoder": 1,
+    "promoted": 1,
+    "longer": 0.5,
+    "reseeded": 0.5,
+    "enlarged": 2,
+}
 # So many tuned trials end before any is a parent, and this many best ones take turns.
 SETTLING_TRIALS = 3
 MOST_PARENTS = 3
 LARGEST_SHARE = 0.9
+# A trial on a sample is given this many times its rows: the first of these that fits.
+GROWTHS = (2, 1.4)
 # Search has stopped paying when this many tuned trials in a row, and half of the call's work, have together
 # raised the vote by less than this many standard errors.
 PATIENCE, LEAST_GAIN = 10, 0.25
@@ -40,9 +49,11 @@ def moves_of(space: Space) -> tuple[Move, ...]:
 
 
 class Allocator:
-    def __init__(self, space: Space, work_of: Callable[[Recipe], float]) -> None:
-        """`work_of` is the work of one of a recipe's folds."""
-        self._space, self._work_of = space, work_of
+    def __init__(
+        self, space: Space, work_of: Callable[[Recipe], float], rows: int = 0, spare: int = 0
+    ) -> None:
+        """`work_of` is the work of one of a recipe's folds. `spare` rows lie outside a sample of `rows`."""
+        self._space, self._work_of, self._rows, self._spare = space, work_of, rows, spare
         # The trials that have ended in this call, in that order.
         self._ended: list[Trial] = []
 
@@ -52,7 +63,10 @@ class Allocator:
     def derived(self, outlook: Outlook) -> dict[Move, Proposal | None]:
         parents = _parents(outlook)
         return {
-            move: outlook.first_fitting(self._changes(move, parents, outlook), LARGEST_SHARE)
+            move: outlook.first_fitting(
+                self._enlargements(outlook) if move == "enlarged" else self._changes(move, parents, outlook),
+                LARGEST_SHARE,
+            )
             for move in moves_of(self._space)
         }
 
@@ -86,6 +100,22 @@ class Allocator:
         tuned = sum(isinstance(trial.recipe, Recipe) for trial in barren)
         # Each further encoder is unlike the last, so that move is never given up.
         return set(map(move_of, barren)) - {"encoder"} if tuned >= PATIENCE and since >= whole / 2 else set()
+
+    def _enlargements(self, outlook: Outlook) -> Iterator[Proposal]:
+        """Of the best trial with an encoder, one at a time. So rows are added only while they pay."""
+        trials = [each for each in outlook.trials if not isinstance(each.recipe, NgramRecipe)]
+        best = max((each for each in trials if each.usable), key=lambda each: each.history[-1], default=None)
+        if best is None or isinstance(recipe := best.recipe, NgramRecipe):
+            return
+        origin, had = f"enlarged-{best.number}", self._rows + (recipe.more_rows or 0)
+        if any(t.origin == origin or (move_of(t), t.state) == ("enlarged", "running") for t in trials):
+            return
+        for growth in GROWTHS if had < self._rows + self._spare else ():
+            more = min(round(had * growth) - self._rows, self._spare)
+            larger = replace(recipe, more_rows=more)
+            if isinstance(larger, Recipe) and larger.rows_per_epoch != "all":
+                larger = replace(larger, rows_per_epoch=larger.rows_per_epoch * (self._rows + more) // had)
+            yield Proposal(larger, origin)
 
     def _changes(self, move: Move, parents: list[Trial], outlook: Outlook) -> Iterator[Proposal]:
         """The parent that has had the fewest turns goes first."""

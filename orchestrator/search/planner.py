@@ -76,7 +76,12 @@ class Planner:
         self._costs: dict[int, Cost] = {}
         self._linear = LinearStage(space, job_builder.encoders, len(self.sweep.train), wanted)
         self._drawing = Drawing(space, self.study, inherited)
-        self._allocator = Allocator(space, lambda recipe: job_builder.jobs(-1, recipe).folds[0].work)
+        self._allocator = Allocator(
+            space,
+            lambda recipe: job_builder.jobs(-1, recipe).folds[0].work,
+            len(self.sweep.train),
+            len(self.sweep.spare_order),
+        )
         self._retention = Retention(self.sweep, job_builder.limits.weights, job_builder.tell)
         self.suspend()
         for trial in self.trials.values():

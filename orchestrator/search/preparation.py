@@ -120,10 +120,11 @@ def _inherited(sweep: Sweep, previous: Sweep | None, space: Space) -> list[Recip
         if isinstance(trial.recipe, Recipe):
             # Some values follow the number of rows, and give way to the space's present ones.
             own = space.first_recipe(trial.recipe.settings())
-            sized = replace(trial.recipe, rows_per_epoch=own.rows_per_epoch)
+            recipe = replace(trial.recipe, more_rows=own.more_rows)
+            sized = replace(recipe, rows_per_epoch=own.rows_per_epoch)
             derived = move_of(trial) in moves_of(space) and own.encoder == sized.encoder and not sized.plugins
-            recipes += [trial.recipe] if derived else [own] if own == sized else []
-    return recipes[:MOST_INHERITED]
+            recipes += [recipe] if derived else [own] if own == sized else []
+    return list(dict.fromkeys(recipes))[:MOST_INHERITED]
 
 
 def _tried_plugins(space: Space, targets: Targets) -> list[str]:

@@ -22,6 +22,7 @@ OpenShare = Annotated[float, Field(gt=0, lt=1)]
 WHOLE_NUMBERS: dict[str, Any] = {
     "tuned_layers": Annotated[int, Field(ge=0)] | Literal["all"],
     "head_start": Annotated[int, Field(ge=0, le=10**9)],
+    "more_rows": Count,
     "rows_per_epoch": Count | Literal["all"],
     "epochs": Annotated[int, Field(ge=1, le=10_000)],
     "batch_size": Count,

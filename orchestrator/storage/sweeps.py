@@ -122,8 +122,13 @@ class Sweep:
 
     @cached_property
     def spare(self) -> Rows | None:
-        """The labelled training rows outside the sample, if one was taken. No encoder reads them."""
+        """The labelled training rows outside the sample, if one was taken."""
         return self._optional_rows("spare.npz")
+
+    @cached_property
+    def spare_order(self) -> Indices:
+        """The order in which models take them up, so that one with more has all of another's."""
+        return np.random.default_rng(0).permutation(len(self.spare or ()))
 
     @property
     def validated(self) -> Mask:
@@ -136,11 +141,21 @@ class Sweep:
         weak = self._optional_rows("weak.npz")
         return self.train if weak is None else joined(self.train, weak)
 
+    def learnable_with(self, more_rows: int | None) -> Rows:
+        """And after them, up to so many spare rows."""
+        if not (more_rows and self.spare):
+            return self.learnable
+        return joined(self.learnable, self.spare.take(self.spare_order[:more_rows]))
+
     def validation_rows(self, fold: int) -> Indices:
         return np.flatnonzero(self.folds == fold)
 
-    def training_rows(self, fold: int) -> Indices:
-        return np.delete(np.arange(len(self.learnable)), self.validation_rows(fold))
+    def training_rows(self, fold: int, more_rows: int | None = None) -> Indices:
+        """Of `learnable_with`."""
+        return np.delete(np.arange(self.count_with(more_rows)), self.validation_rows(fold))
+
+    def count_with(self, more_rows: int | None) -> int:
+        return len(self.learnable) + (len(self.spare_order[:more_rows]) if more_rows else 0)
 
     def store_heldout(self, splits: dict[str, Rows]) -> None:
         for name, rows in splits.items():

@@ -154,7 +154,7 @@ def _fit_target(
 
 def rows_read(sweep: Sweep, recipe: LinearRecipe) -> Indices:
     """In rising order, of the learnable rows and the labels' names after them."""
-    rows = np.arange(count := len(sweep.learnable))
+    rows = np.arange(count := sweep.count_with(recipe.more_rows))
     if recipe.audition:
         # One order for all sizes, so that a larger audition has a smaller one's rows.
         order = evened_order(sweep.train.labels, np.random.default_rng(0))

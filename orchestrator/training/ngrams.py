@@ -28,13 +28,13 @@ class Ngrams:
         self.sweep = sweep
         spare = sweep.spare or sweep.train.take([])
         most = min(MOST_SPARE_CHARACTERS, MOST_SPARE_RATIO * sum(map(len, sweep.train.texts)))
-        shuffled = np.random.default_rng(0).permutation(len(spare))
-        lengths = np.array([len(text) for text in spare.texts])
-        spare = spare.take(shuffled[np.cumsum(lengths[shuffled]) <= most])
+        order, lengths = sweep.spare_order, np.array([len(text) for text in spare.texts])
+        spare = spare.take(order[np.cumsum(lengths[order]) <= most])
         self.texts = sweep.train.texts + spare.texts
         self.labels = np.concatenate([sweep.train.labels, spare.labels])
         # A spare row is in no fold, so every fold learns from it.
         self.folds = np.concatenate([sweep.folds, np.full(len(spare), -1)])
+        self._of_learnable: dict[int | None, Sparse] = {}
 
     @cached_property
     def fitted(self) -> tuple[Vocabulary, Sparse]:
@@ -49,10 +49,12 @@ class Ngrams:
                 self.fitted[0].save(temporary)
         return path
 
-    @cached_property
-    def of_learnable(self) -> Sparse:
-        texts = clean(self.sweep.learnable.texts, self.sweep.cleaning)
-        return Vocabulary.load(self.vocabulary_file()).features(texts)
+    def of_learnable(self, more_rows: int | None) -> Sparse:
+        """The last one asked for is kept."""
+        if more_rows not in self._of_learnable:
+            texts = clean(self.sweep.learnable_with(more_rows).texts, self.sweep.cleaning)
+            self._of_learnable = {more_rows: Vocabulary.load(self.vocabulary_file()).features(texts)}
+        return self._of_learnable[more_rows]
 
     def fit(
         self, recipe: NgramRecipe, fold: int, on_progress: Callable[[float], None]
