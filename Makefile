@@ -43,8 +43,15 @@ results-onnx: $(RUNS)/onnx $(RUNS)/onnx-int8
 results-suite: $(INSTALLED)
 	$(BIN)/python -m benchmarks.suite --data $(DATA) --runs $(RUNS)/suite
 
+ABLATE = $(BIN)/orchestrator sweep --data $(DATA) --workspace $(RUNS)/claims --repeats 3 --time-budget 24h $(FLAGS)
+COMPARE = $(BIN)/orchestrator compare --workspace $(RUNS)/claims
+ENSEMBLE = $(BIN)/orchestrator ensemble --workspace $(RUNS)/claims
+
 results-methods: $(INSTALLED)
-	$(BIN)/python -m benchmarks.methods --data $(DATA) --workspace $(RUNS)/methods --trials 6
+	$(ABLATE) pcl_sub1 --space benchmarks/claims/methods.yaml
+	$(COMPARE) --trials 0,1,2,3,4,6
+	$(COMPARE) --trials 5,4
+	$(COMPARE) --trials 7,6
 
 $(RUNS)/student: $(RUNS)/120m/pcl_sub1.json
 	$(BIN)/orchestrator distill --workspace $(basename $<) -o $@
@@ -53,9 +60,18 @@ $(RUNS)/onnx $(RUNS)/onnx-int8: $(RUNS)/goemotions.json
 	$(BIN)/orchestrator export train --workspace $(basename $<) -o $@ $(if $(findstring int8,$(@F)),--int8)
 
 results-claims: $(INSTALLED)
-	for claim in losses heads solid; do \
-		$(BIN)/python -m benchmarks.paper_claims $$claim --data $(DATA) --workspace $(RUNS)/claims || exit; \
+	$(ABLATE) pcl_sub1 --space benchmarks/claims/losses.yaml
+	$(COMPARE)
+	$(COMPARE) --threshold tuned
+	$(ENSEMBLE) --top 1
+	$(ABLATE) olid --space benchmarks/claims/heads.yaml
+	for level in a b c; do \
+		$(COMPARE) --target subtask_$$level && $(COMPARE) --target subtask_$$level --threshold tuned || exit; \
 	done
+	$(ABLATE) olid --space benchmarks/claims/hmtl.yaml
+	$(ENSEMBLE)
+	$(ABLATE) olid --space benchmarks/claims/hmtl.yaml --weak balanced
+	$(ENSEMBLE)
 
 # A timed run needs the cores to itself.
 .NOTPARALLEL:

@@ -75,7 +75,7 @@ def measure(folder: Path, selection: str | None) -> tuple[int, float, float]:
         rows = sum(map(len, [pd.read_csv(path, sep="\t") for path in folder.glob("task_*.tsv")]))
     else:
         start = time.perf_counter()
-        rows = len(load_corpus("olid", folder, selection).weak or ())
+        rows = len(load_corpus("olid", folder, selection).extra or ())
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return rows, time.perf_counter() - start, peak / (2**20 if sys.platform == "darwin" else 2**10)
 

@@ -14,6 +14,8 @@ COMMANDS = {
     "sweep": "search encoders, losses and sampling over k folds",
     "status": "show a sweep's leaderboard",
     "ui": "compare trials in MLflow",
+    "compare": "tabulate recipes for a paper, with paired tests",
+    "oof": "write out-of-fold predictions",
     "ensemble": "build, score and save a vote of the best trials",
     "predict": "label a table",
     "export": "write an ensemble as ONNX",

@@ -17,13 +17,15 @@ from typing import IO, Any
 
 import pandas as pd
 
-from orchestrator.corpus.task import label_key
 from orchestrator.corpus.task_names import safe_name
 from orchestrator.errors import SweepError, UserError
 from orchestrator.serving.labeller import Labeller
 from orchestrator.shipped import open_folder, read_manifest
+from orchestrator.storage.workspace import Workspace
+from orchestrator.targets import label_key
 
-ENSEMBLE_OPTIONS = ("max_members", "top", "per", "no_tfidf", "register", "upload_report")
+MEMBER_OPTIONS = ("max_members", "top", "members", "outside", "per", "no_tfidf")
+ENSEMBLE_OPTIONS = (*MEMBER_OPTIONS, "register", "upload_report")
 ERROR = "error: "
 
 
@@ -35,16 +37,40 @@ class Trained:
     scores: dict[str, Any] = field(repr=False)
     # By target, from a label's key to the value that the DataFrame had for it.
     _values: dict[str, dict[str, Any]] = field(repr=False)
+    # The flags that chose its members.
+    _choice: tuple[str, ...] = field(default=(), repr=False)
 
     def predict(
-        self, texts: Iterable[str | Sequence[str]] | pd.DataFrame, ungated: bool = False
+        self,
+        texts: Iterable[str | Sequence[str]] | pd.DataFrame,
+        ungated: bool = False,
+        outside: Mapping[str, pd.DataFrame | Iterable[object]] | None = None,
+        each_member: bool = False,
     ) -> pd.DataFrame:
         """As a loaded ensemble's, with labels of the type that they had in the DataFrame."""
-        labels = self._ensemble.predict(texts, ungated)
+        labels = self._ensemble.predict(texts, ungated, outside, each_member)
         for name, values in self._values.items():
             known = {text: values.get(label_key(text), text) for text in labels[name].dropna().unique()}
             labels[name] = labels[name].map(known)
         return labels
+
+    def compare(self, **options: Any) -> pd.DataFrame:
+        """The `rows` of `compare --json`. Each option is one of its flags."""
+        return pd.DataFrame(_json_of("compare", [*self._its_sweep, *_flags(options)])["rows"])
+
+    def oof(self, **options: Any) -> pd.DataFrame:
+        """The table of `oof`. Each option is one of its flags."""
+        with tempfile.TemporaryDirectory() as scratch:
+            path = Path(scratch, "oof.parquet")
+            _json_of("oof", [*self._its_sweep, *self._choice, *_flags({"output": path, **options})])
+            return pd.read_parquet(path)
+
+    @property
+    def _its_sweep(self) -> list[str]:
+        workspace = Workspace(self.path.parents[3])
+        if (sweep := workspace.sweep_behind(self.path)) is None:
+            raise UserError(f"The sweep behind {self.path} is gone.")
+        return [self.scores["task"], *_flags({"sweep": sweep.name, "workspace": workspace.root})]
 
     @cached_property
     def _ensemble(self) -> Labeller:
@@ -69,14 +95,20 @@ def train(
         table = _write(frame, Path(scratch, f"{name}.jsonl"))
         if test is not None:
             options["test"] = _write(test, Path(scratch, f"{name}-test.jsonl"))
+        if isinstance(options.get("extra"), pd.DataFrame):
+            options["extra"] = _write(options["extra"], Path(scratch, f"{name}-extra.jsonl"))
         # Named, since each call's table is another file, and the result is of this call's sweep alone.
         _run("sweep", [str(table), *_flags({"name": name, "text": text, "label": label, **options}), *where])
-        with Path(scratch, "scores").open("w+", encoding="utf-8") as printed:
-            _run("ensemble", [name, "--json", *_flags(for_ensemble), *where], printed)
-            printed.seek(0)
-            scores = json.load(printed)
-    path = Path(scores["path"])
-    return Trained(path, Path(scores["report"]), scores, _label_values(frame, path))
+        scores = _json_of("ensemble", [name, *_flags(for_ensemble), *where])
+    path, choice = Path(scores["path"]), {key: for_ensemble.get(key) for key in MEMBER_OPTIONS}
+    return Trained(path, Path(scores["report"]), scores, _label_values(frame, path), tuple(_flags(choice)))
+
+
+def _json_of(command: str, arguments: Sequence[str]) -> Any:
+    with tempfile.TemporaryFile("w+", encoding="utf-8") as printed:
+        _run(command, [*arguments, "--json"], printed)
+        printed.seek(0)
+        return json.load(printed)
 
 
 def _write(frame: pd.DataFrame, path: Path) -> Path:
@@ -93,7 +125,12 @@ def _write(frame: pd.DataFrame, path: Path) -> Path:
 
 def _flags(options: Mapping[str, Any]) -> Iterator[str]:
     for key, given in options.items():
-        flag = f"--{key.replace('_', '-')}"
+        # `from` is a word of Python's, so its option is `from_`.
+        flag = f"--{key.rstrip('_').replace('_', '-')}"
+        if isinstance(given, Mapping):
+            given = [f"{name}={value}" for name, value in given.items()]
+        elif key in ("members", "trials") and isinstance(given, list | tuple):
+            given = ",".join(map(str, given))
         if given is True:
             yield flag
         elif given is not None and given is not False:

@@ -13,7 +13,7 @@ def parser() -> Parser:
         "--write-task", type=path, metavar="FILE.yaml", help="write the task file that the flags amount to"
     )
     parser.add_argument(
-        "--folds", type=at_least(2), default=5, metavar="K", help="to check the classes against (default: 5)"
+        "--folds", type=at_least(2), metavar="K", help="to check the classes against (default: 5)"
     )
     parser.add_data()
     parser.add_weak()
@@ -27,19 +27,20 @@ def main(arguments: Namespace) -> None:
     from orchestrator.cli.description import description, show
     from orchestrator.cli.lookup import data_folder
     from orchestrator.cli.output import Output, print_json
-    from orchestrator.corpus.folds import hold_out
-    from orchestrator.corpus.load import read_corpus
+    from orchestrator.corpus.folds import fold_count
+    from orchestrator.corpus.load import parted, read_corpus
     from orchestrator.corpus.task import write_task_file
     from orchestrator.storage.workspace import Workspace
 
     task = task_of(arguments)
     data = data_folder(arguments.data, Workspace(arguments.workspace), task.name)
     read = read_corpus(task, data, arguments.weak)
-    corpus = hold_out(read, task)
+    corpus = parted(read, task)
     if arguments.write_task:
         write_task_file(task, arguments.write_task)
 
-    facts, output = description(read, corpus, arguments.folds), Output.beside_json(arguments.json)
+    folds = fold_count(corpus, arguments.folds or task.spec.folds)
+    facts, output = description(read, corpus, folds), Output.beside_json(arguments.json)
     if arguments.json:
         print_json(facts)
     else:

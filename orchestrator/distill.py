@@ -33,6 +33,7 @@ def parser() -> Parser:
     parser.add_argument("--model", metavar="ID", help="the student's encoder (default: MiniLM)")
     parser.add_argument("--prefix", metavar="TEXT", help="default: that of a member with the same encoder")
     parser.add_argument("--epochs", type=at_least(1), metavar="N", help="default: 2")
+    parser.add_sweep()
     parser.add_trust()
     parser.add_json()
     add_layout_flags(parser)
@@ -45,7 +46,7 @@ def main(arguments: Namespace) -> None:
     from orchestrator.cli.output import Output, print_json
     from orchestrator.storage.workspace import Workspace
 
-    output, workspace = Output.beside_json(arguments.json), Workspace(arguments.workspace)
+    output, workspace = Output.beside_json(arguments.json), Workspace(arguments.workspace, arguments.sweep)
     task = workspace.latest_sweep(task_named(arguments.task, workspace))[0].task
     with workspace.working(task):
         comparison, for_pipeline = _distill(arguments, workspace, task, output)
@@ -75,6 +76,7 @@ def _distill(
 
     check_output()
     manifest = Manifest.read(teacher)
+    manifest.refuse_outside("distilled")
     manifest.allow_code(teacher, arguments.trust_code)
     wanted = Wanted(
         arguments.text, trained_on=manifest.text_columns, table=manifest.table, cleaning=manifest.cleaning

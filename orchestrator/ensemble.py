@@ -6,7 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from orchestrator.cli.command import Parser, at_least, command_line, path, run
+from orchestrator.cli.command import Parser, command_line, path, run
+from orchestrator.cli.flags import add_member_flags
 from orchestrator.errors import SweepError, UserError
 
 if TYPE_CHECKING:
@@ -17,21 +18,7 @@ if TYPE_CHECKING:
 def parser() -> Parser:
     parser = Parser("ensemble", __doc__)
     parser.add_argument("task", nargs="?", metavar="TASK", help="default: that of the latest sweep")
-    parser.add_argument(
-        "--max-members",
-        type=at_least(1),
-        default=5,
-        metavar="N",
-        help="the cap on the greedy choice (default: 5)",
-    )
-    parser.add_argument("--top", type=at_least(1), metavar="N", help="take the N best trials as they are")
-    parser.add_argument(
-        "--per",
-        choices=("task", "target", "label"),
-        default="task",
-        help="choose members once (default), for each target, or for each label",
-    )
-    parser.add_argument("--no-tfidf", action="store_true", help="let no model that reads TF-IDF be a member")
+    add_member_flags(parser)
     parser.add_argument("--register", metavar="NAME", help="add the ensemble to MLflow's registry under NAME")
     parser.add_argument(
         "--upload-report",
@@ -41,6 +28,7 @@ def parser() -> Parser:
     parser.add_argument(
         "--data", type=path, metavar="DIR", help="read the held-out splits again (default: the sweep's copy)"
     )
+    parser.add_sweep()
     parser.add_json()
     return parser
 
@@ -50,7 +38,7 @@ def main(arguments: Namespace) -> None:
     from orchestrator.cli.lookup import task_named
     from orchestrator.storage.workspace import Workspace
 
-    workspace = Workspace(arguments.workspace)
+    workspace = Workspace(arguments.workspace, arguments.sweep)
     sweep, _ = workspace.latest_sweep(task_named(arguments.task, workspace))
     with workspace.working(sweep.task):
         # Read again, since a workspace of format 1 has just been migrated.
@@ -67,14 +55,15 @@ def _build(arguments: Namespace, workspace: "Workspace", sweep: "Sweep", call: "
     # Before the long work, so that damage is found at once.
     splits = sweep.heldout()
 
-    from orchestrator.ensembling.choice import choose
+    from orchestrator.cli.member_flags import chosen, outside_answers
     from orchestrator.tracking.models import check_model_name
-    from orchestrator.voting.selection import Rule
 
     if arguments.register is not None:
         check_model_name(arguments.register)
-    rule = Rule(arguments.max_members, arguments.top, arguments.per)
-    choice = choose(sweep, rule, not arguments.no_tfidf, progress.meter)
+    if arguments.register and arguments.outside:
+        raise UserError("MLflow cannot serve an ensemble that needs outside predictions. Leave out one flag.")
+    validated, outside = outside_answers(arguments, sweep, call, splits, progress)
+    choice = chosen(arguments, sweep, validated, progress)
 
     from orchestrator.cli.scoreboard import print_next_step, print_result
     from orchestrator.ensembling.heldout import score_split
@@ -82,6 +71,7 @@ def _build(arguments: Namespace, workspace: "Workspace", sweep: "Sweep", call: "
     from orchestrator.ensembling.saving import save
     from orchestrator.execution.retraining import Retrainer
     from orchestrator.reporting.page import write_report
+    from orchestrator.search.members import write_reproduction
     from orchestrator.serving.ensemble import Ensemble
     from orchestrator.serving.manifest import SCORES
     from orchestrator.storage.files import write_json
@@ -95,12 +85,14 @@ def _build(arguments: Namespace, workspace: "Workspace", sweep: "Sweep", call: "
     ensemble, heldout = Ensemble(folder, trust_code=True), {}
     for split, rows in splits.items():
         with progress.bar(f"Labelling the split {split}", len(rows)) as advance:
-            heldout[split] = score_split(ensemble, sweep, choice, split, rows, advance)
+            given = {name: outside[split][name] for name in ensemble.manifest.outside}
+            heldout[split] = score_split(ensemble, sweep, choice, split, rows, advance, given)
     result = Result(sweep.task, folder, sweep.targets, choice, heldout)
     print_result(output, result)
     scores = {key: value for key, value in result.stored_json().items() if key != "path"}
     with workspace.publishing(sweep.task):
         write_json(folder / SCORES, scores)
+        write_reproduction(folder, workspace, sweep, call, ensemble.manifest)
         workspace.remember_ensemble(sweep.task, folder)
         report = workspace.report_file(sweep.task, folder)
         write_report(report, sweep, result)
@@ -113,15 +105,16 @@ def _build(arguments: Namespace, workspace: "Workspace", sweep: "Sweep", call: "
             f"The ensemble is saved, but not registered as {arguments.register!r}: MLflow failed."
         )
     trust = ["--trust-code"] * bool(ensemble.manifest.code)
-    following = command_line("predict", arguments.workspace, sweep.task, "FILE", "-o", "OUT.csv", *trust)
+    flags = [*trust, *(f"--outside={name}=ITS_FILE" for name in ensemble.manifest.outside)]
+    flags += ["--sweep", sweep.name] * bool(arguments.sweep)
+    following = command_line("predict", arguments.workspace, sweep.task, "FILE", "-o", "OUT.csv", *flags)
     print_next_step(output, result, following)
     if arguments.json:
         print_json({**result.to_json(), "report": str(report), "mlflow_model": model})
 
 
 def _read_heldout_again(sweep: "Sweep", call: "LastCall", data: Path) -> None:
-    from orchestrator.corpus.folds import hold_out
-    from orchestrator.corpus.load import load_task, read_corpus
+    from orchestrator.corpus.load import load_task, parted, read_corpus
     from orchestrator.plugins import is_plugin
     from orchestrator.storage.files import DamagedError
     from orchestrator.storage.sweeps import SWEEP_AGAIN, data_hash
@@ -134,7 +127,7 @@ def _read_heldout_again(sweep: "Sweep", call: "LastCall", data: Path) -> None:
     pinned = {target.name: {"metric": target.metric} for target in sweep.targets if is_plugin(target.metric)}
     targets = {name: spec.model_copy(update=pinned.get(name)) for name, spec in task.spec.targets.items()}
     task = replace(task, spec=task.spec.model_copy(update={"targets": targets}))
-    corpus = hold_out(read_corpus(task, data, call.weak, as_format_1=sweep.format == 1), task)
+    corpus = parted(read_corpus(task, data, call.weak, as_format_1=sweep.format == 1), task)
     if data_hash(corpus) != sweep.design.data_hash:
         raise UserError(
             f"The training rows in {data} are not those that {sweep.task!r} was swept on. "

@@ -29,6 +29,7 @@ def parser() -> Parser:
     parser.add_argument(
         "--text", action="append", default=[], metavar="COLUMN", help="the text column of --rows; repeats"
     )
+    parser.add_sweep()
     parser.add_trust()
     parser.add_json()
     add_layout_flags(parser)
@@ -44,7 +45,7 @@ def main(arguments: Namespace) -> None:
 
     require("onnx", "onnxruntime")
     output, precision = Output.beside_json(arguments.json), "int8" if arguments.int8 else "fp32"
-    folder = ensemble_folder(arguments.ensemble, arguments.workspace, output.say)
+    folder = ensemble_folder(arguments.ensemble, arguments.workspace, output.say, arguments.sweep)
     sample = _sample(arguments, folder, output)
 
     def check_output() -> None:
@@ -81,6 +82,7 @@ def _sample(arguments: Namespace, folder: Path, output: "Output") -> "ComparedTe
     if is_export(folder):
         raise UserError(f"{folder} is an export already. Give the task or the saved ensemble it came from.")
     manifest = Manifest.read(folder)
+    manifest.refuse_outside("exported")
     manifest.allow_code(folder, arguments.trust_code)
     if arguments.rows:
         wanted = Wanted(
@@ -94,7 +96,7 @@ def _sample(arguments: Namespace, folder: Path, output: "Output") -> "ComparedTe
             "A saved ensemble holds no texts to compare the export on. Give some with --rows FILE, "
             "or give the task's name in place of the folder."
         )
-    return sample_of_sweep(Workspace(arguments.workspace).latest_sweep(manifest.task)[0])
+    return sample_of_sweep(Workspace(arguments.workspace, arguments.sweep).latest_sweep(manifest.task)[0])
 
 
 def _print_comparison(

@@ -4,7 +4,7 @@ import sys
 from argparse import Namespace
 
 from orchestrator.cli.command import Parser, path, run
-from orchestrator.cli.flags import add_layout_flags, layout_of
+from orchestrator.cli.flags import add_layout_flags, add_outside_flag, layout_of
 
 
 def parser() -> Parser:
@@ -32,6 +32,9 @@ def parser() -> Parser:
     )
     parser.add_argument("--keep-all", action="store_true", help="copy every input column")
     parser.add_argument("--ungated", action="store_true", help="answer a child whatever its parent's vote")
+    parser.add_argument("--each-member", action="store_true", help="also write each member's own answer")
+    add_outside_flag(parser)
+    parser.add_sweep()
     parser.add_trust()
     add_layout_flags(parser)
     return parser
@@ -52,14 +55,16 @@ def main(arguments: Namespace) -> None:
     from orchestrator.corpus.io.texts import TextFile, Wanted
     from orchestrator.exporting.destination import check_file, staged_file
     from orchestrator.models.tokenization import cut_note
+    from orchestrator.serving.outside import check_names, outside_files
     from orchestrator.shipped import open_folder, read_manifest
 
     output = Output(sys.stderr)
-    folder = ensemble_folder(arguments.ensemble, arguments.workspace, output.say)
+    folder = ensemble_folder(arguments.ensemble, arguments.workspace, output.say, arguments.sweep)
     manifest = read_manifest(folder)
 
     def check_output() -> None:
-        inputs = input_files(arguments.workspace, folder, arguments.ensemble, [arguments.file])
+        files = [arguments.file, *(file for _, file in arguments.outside)]
+        inputs = input_files(arguments.workspace, folder, arguments.ensemble, files)
         check_file(arguments.output, inputs, holds_predictions, arguments.force)
 
     check_suffix(arguments.output)
@@ -71,7 +76,15 @@ def main(arguments: Namespace) -> None:
     file = TextFile(arguments.file, wanted, layout_of(arguments))
     output.say(*file.notes)
 
-    rows = LabelledRows(file, open_folder(folder, arguments.trust_code), arguments.ungated, manifest.table)
+    check_names(getattr(manifest, "outside", []), dict(arguments.outside))
+    outside = outside_files(arguments.outside, manifest.targets, wanted.id_names)
+    for each in outside:
+        output.say(*each.notes)
+        rows_read = (row for batch in file.batches() for row in batch if row.text is not None)
+        each.check(((row.id, row.text or "") for row in rows_read), file.path.name)
+
+    model = open_folder(folder, arguments.trust_code)
+    rows = LabelledRows(file, model, arguments.ungated, manifest.table, outside, arguments.each_member)
     if arguments.output.suffix.lower() == XLSX:
         copied = ([row.id, *row.kept] for batch in file.batches() for row in batch)
         check_sheet(arguments.output, rows.header, file.count, copied)

@@ -193,9 +193,33 @@ class LinearRecipe:
 AnyRecipe = Recipe | LinearRecipe | NgramRecipe
 
 
+@dataclass(frozen=True)
+class OutsideRecipe:
+    """Stands for predictions that were made elsewhere."""
+
+    name: str
+
+    encoders: ClassVar[tuple[str, ...]] = ()
+
+    @property
+    def family(self) -> Hashable:
+        return self
+
+    def settings(self) -> dict[str, Any]:
+        return {"encoder": "outside", "name": self.name}
+
+    def brief(self) -> str:
+        return "predictions made elsewhere"
+
+
+def is_tuned(settings: dict[str, Any]) -> bool:
+    """Whether they are a `Recipe`'s."""
+    return "tuned_layers" in settings or not settings.keys() & {"features", "naive_bayes"}
+
+
 def recipe_of(settings: dict[str, Any]) -> AnyRecipe:
     """The reverse of `settings`."""
-    if "tuned_layers" in settings or not settings.keys() & {"features", "naive_bayes"}:
+    if is_tuned(settings):
         return Recipe.of(**settings)
     return linear_recipe_of(settings) if "features" in settings else NgramRecipe(**settings)
 
@@ -209,8 +233,15 @@ def linear_recipe_of(settings: dict[str, Any]) -> LinearRecipe:
     )
 
 
-def reads_ngrams(recipe: AnyRecipe) -> bool:
+def reads_ngrams(recipe: AnyRecipe | OutsideRecipe) -> bool:
     return isinstance(recipe, NgramRecipe) or (isinstance(recipe, LinearRecipe) and recipe.tfidf)
+
+
+def as_written(value: object, digits: int = 6) -> str:
+    """As in a search space's file."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    return f"{value:.{digits}g}" if isinstance(value, float) else str(value)
 
 
 def _short(encoder: str) -> str:

@@ -37,6 +37,8 @@ class Rows:
     groups: tuple[str, ...] | None = None
     # Rows with one number share a fold. Found once, on the whole table, so that every part of it agrees.
     bundles: Indices | None = None
+    # The fold column's cells; None where the folds are cut here.
+    folds: tuple[str, ...] | None = None
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -45,6 +47,11 @@ class Rows:
     def labelled(self) -> Mask:
         """The rows that have a label for any target."""
         return np.asarray(~np.isnan(self.labels).all(axis=1))
+
+    @property
+    def fold_names(self) -> list[str]:
+        """Numbers by their value, and then the others."""
+        return sorted(set(self.folds or ()), key=lambda name: name.zfill(20) if name.isdecimal() else name)
 
     def take(self, indices: Indices | Mask | Sequence[int]) -> "Rows":
         """The rows at these positions, or where a mask is true."""
@@ -57,17 +64,20 @@ class Rows:
             None if self.soft_labels is None else self.soft_labels[chosen],
             None if self.groups is None else tuple(self.groups[row] for row in chosen),
             None if self.bundles is None else self.bundles[chosen],
+            None if self.folds is None else tuple(self.folds[row] for row in chosen),
         )
 
 
 def joined(*parts: Rows) -> Rows:
-    """Without their groups and bundles. Rows that have no grade take their hard labels for one."""
+    """Without their bundles and folds. Rows that have no grade take their hard labels for one."""
+    groups = (rows.groups or ("",) * len(rows) for rows in parts)
     soft = [rows.labels if rows.soft_labels is None else rows.soft_labels for rows in parts]
     return Rows(
         tuple(chain.from_iterable(rows.ids for rows in parts)),
         tuple(chain.from_iterable(rows.texts for rows in parts)),
         np.concatenate([rows.labels for rows in parts]),
         np.concatenate(soft) if any(rows.soft_labels is not None for rows in parts) else None,
+        tuple(chain.from_iterable(groups)) if any(rows.groups for rows in parts) else None,
     )
 
 
@@ -110,8 +120,8 @@ class Corpus:
     heldout: dict[str, Rows] = field(default_factory=dict)
     # Names of steps in `corpus.cleaning`, in order.
     cleaning: tuple[str, ...] = ()
-    # Weakly labelled rows: trained on by every fold, never validated or scored.
-    weak: Rows | None = None
+    # Copies, weak labels and the like: trained on, and never validated or scored.
+    extra: Rows | None = None
     # What the user should know about what was read, a sentence each.
     notes: tuple[str, ...] = ()
     # In the order in which a row's text holds them.
@@ -121,6 +131,10 @@ class Corpus:
     copies: CopyCounts = CopyCounts()
     # Read as for a sweep that was begun in a workspace of format 1.
     as_format_1: bool = False
+    # For each extra row, the id of the row that it stems from, or "". Emptied once `originals` are found.
+    sources: tuple[str, ...] = ()
+    # Pairs, as [2, count]: an extra row, and a training row that it would give away.
+    originals: Indices | None = field(default=None, compare=False)
 
     @property
     def groups(self) -> tuple[str, ...] | None:

@@ -17,6 +17,7 @@ def parser() -> Parser:
     )
     parser.add_argument("--force", action="store_true", help="replace a file that is no earlier submission")
     parser.add_data()
+    parser.add_sweep()
     parser.add_trust()
     return parser
 
@@ -41,8 +42,11 @@ def main(arguments: Namespace) -> None:
 
     def blanks(task: str, texts: Sequence[str]) -> Matrix:
         if task not in ensembles:
-            ensembles[task] = workspace.latest_ensemble(task, output.say)
+            # PCL's other sub-task has sweeps of its own.
+            named = arguments.sweep if task == task_name(arguments.task) else None
+            ensembles[task] = Workspace(arguments.workspace, named).latest_ensemble(task, output.say)
         manifest = Manifest.read(ensembles[task])
+        manifest.refuse_outside("submitted")
         return np.zeros((len(texts), manifest.targets.width), dtype=np.float32)
 
     def labels(task: str, texts: Sequence[str]) -> Matrix:

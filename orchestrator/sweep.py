@@ -34,21 +34,31 @@ def parser() -> Parser:
     )
     parser.add_argument("--prefix", metavar="TEXT", help="put before each text, such as 'query: ' for e5")
     parser.add_argument(
+        "--from",
+        dest="members_of",
+        metavar="MODEL",
+        help="search nothing: train the members of this task's ensemble, or of a saved one, on these rows",
+    )
+    parser.add_argument(
+        "--repeats", type=at_least(1), default=1, metavar="N", help="training seeds for each listed recipe"
+    )
+    parser.add_argument(
         "--trials", type=at_least(1), metavar="N", help="the total of complete and pruned trials to reach"
     )
     parser.add_argument(
         "--time-budget",
         type=duration,
         metavar="30m",
-        help="for this call (default: 30m, unless --trials is given)",
+        help="for this call (default: 30m, unless --trials or --from is given)",
     )
-    parser.add_argument("--folds", type=at_least(2), default=5, metavar="K", help="default: 5")
-    parser.add_argument("--seed", type=at_least(0), default=0, metavar="N", help="default: 0")
+    parser.add_argument("--folds", type=at_least(2), metavar="K", help="default: 5")
+    parser.add_argument("--seed", type=at_least(0), metavar="N", help="default: 0")
     parser.add_argument(
         "--all-rows", action="store_true", help="take no sample of a table that is too large for the budget"
     )
     parser.add_data()
     parser.add_weak()
+    parser.add_trust()
     add_worker_flags(parser)
     add_disk_flags(parser)
     add_table_flags(parser)
@@ -57,7 +67,9 @@ def parser() -> Parser:
 
 def main(arguments: Namespace) -> None:
     started = time.monotonic()
-    budget = arguments.time_budget or (math.inf if arguments.trials else DEFAULT_BUDGET)
+    budget = arguments.time_budget or (
+        math.inf if arguments.trials or arguments.members_of else DEFAULT_BUDGET
+    )
     deadline = started + budget
     # Imported here: it takes seconds, which count against the budget and which --help should not wait for.
     from orchestrator.cli.sweep_setup import plan_sweep, read_task
@@ -88,8 +100,9 @@ def main(arguments: Namespace) -> None:
             search(planner, backend, deadline, log, listeners, progress.on_activity, output.say)
         progress.conclude()
 
-        ensemble, ui = (command_line(command, arguments.workspace) for command in ("ensemble", "ui"))
-        output.say(f"Next: `{ensemble}`, or `{ui}` to compare.")
+        rival = "compare" if planner.space.grid or planner.space.repeats > 1 else "ui"
+        ensemble, other = (command_line(command, arguments.workspace) for command in ("ensemble", rival))
+        output.say(f"Next: `{ensemble}`, or `{other}` to compare.")
 
 
 if __name__ == "__main__":

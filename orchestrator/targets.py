@@ -7,7 +7,9 @@ NaN marks a label that is missing or does not apply, and a column that a model d
 
 import json
 import re
-from collections.abc import Iterator
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Iterator
 from dataclasses import asdict, dataclass
 from itertools import zip_longest
 from typing import Any, Literal
@@ -20,6 +22,21 @@ Indices = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 
 Kind = Literal["binary", "multiclass", "multilabel"]
+
+
+def unused(name: str, taken: Collection[str]) -> str:
+    while name in taken:
+        name += "_"
+    return name
+
+
+def label_key(label: str) -> str:
+    """Spellings with one key are one class: `spam`, `Spam` and `spam `, or `1` and `1.0`."""
+    folded = unicodedata.normalize("NFKC", " ".join(label.split())).casefold()
+    # As NumPy's `savetxt` writes every number, and R a round one.
+    if re.fullmatch(r"-?\d(\.\d+)?e[-+]\d\d", folded):
+        folded = str(float(folded))
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", folded)
 
 
 @dataclass(frozen=True)
@@ -79,6 +96,21 @@ class Targets:
     def columns(self, target: Target) -> slice:
         start = sum(earlier.width for earlier in self.members[: self.members.index(target)])
         return slice(start, start + target.width)
+
+    def label_columns(self, target: Target) -> list[str]:
+        """In a table of predictions, the names of a multi-label target's 0/1 columns."""
+        bare = Counter(
+            name for t in self.scored for name in (t.labels if t.kind == "multilabel" else [t.name])
+        )
+        return [
+            label if bare[label] == 1 else unused(f"{target.name}.{label}", bare) for label in target.labels
+        ]
+
+    def share_columns(self, target: Target, word: str) -> list[str]:
+        """And of each label's vote share or probability."""
+        if target.kind == "multilabel":
+            return [f"{name}_{word}" for name in self.label_columns(target)]
+        return [f"{target.name}_{word}_{label}" for label in target.labels]
 
     def allowed(self, target: Target, labels: Matrix) -> Mask:
         """The rows on which the parent's label in `labels` lets `target` apply."""

@@ -11,7 +11,7 @@ import socket
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NoReturn
@@ -44,6 +44,15 @@ class Parser(argparse.ArgumentParser):
             default=_default_workspace(),
             metavar="DIR",
             help="where everything is stored (default: $ORCHESTRATOR_WORKSPACE, or runs)",
+        )
+
+    def parse_args(self, args: Iterable[str] | None = None) -> argparse.Namespace:  # type: ignore[override]
+        given = sys.argv[1:] if args is None else list(args)
+        return super().parse_args(given, argparse.Namespace(typed=shlex.join([*self.prog.split(), *given])))
+
+    def add_sweep(self) -> None:
+        self.add_argument(
+            "--sweep", metavar="NAME", help="a sweep that `status` lists, or its space (default: the latest)"
         )
 
     def add_data(self) -> None:

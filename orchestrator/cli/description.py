@@ -26,7 +26,7 @@ def description(read: Corpus, corpus: Corpus, folds: int) -> dict[str, Any]:
         "task": corpus.name,
         **counts(read.train),
         "heldout": {split: counts(rows) for split, rows in corpus.heldout.items()},
-        "weak": counts(corpus.weak) if corpus.weak else None,
+        "weak": counts(corpus.extra) if corpus.extra else None,
         "holdout_rows": len(read.train) - len(corpus.train),
         "text_columns": corpus.text_columns,
         "settings": {target.pop("name"): target for target in corpus.targets.to_json()},
@@ -42,7 +42,7 @@ def description(read: Corpus, corpus: Corpus, folds: int) -> dict[str, Any]:
 
 
 def show(output: Output, corpus: Corpus, facts: dict[str, Any]) -> None:
-    others = [*[("weak", facts["weak"])] * bool(facts["weak"]), *facts["heldout"].items()]
+    others = [*[("extra", facts["weak"])] * bool(facts["weak"]), *facts["heldout"].items()]
     if held := facts["holdout_rows"]:
         parts = [("all", facts), *others]
         output.say(f"{corpus.name}: {facts['rows']:,} rows: {len(corpus.train):,} train, {held:,} test")

@@ -2,9 +2,11 @@
 
 import math
 import os
+import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
 from dataclasses import fields
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from orchestrator.cli.command import Parser, at_least, path
@@ -14,6 +16,8 @@ from orchestrator.storage.workspace import Limits
 from orchestrator.units import as_size, parse_size
 
 if TYPE_CHECKING:
+    from argparse import _ArgumentGroup
+
     from orchestrator.corpus.task import Task
 
 # Ray counts resources in ten-thousandths, and no card holds a hundred folds.
@@ -83,6 +87,7 @@ def add_table_flags(parser: ArgumentParser) -> None:
     )
     columns.add_argument("--id", metavar="COLUMN", help="default: a usual name, or else row numbers")
     columns.add_argument("--group", metavar="COLUMN", help="rows with one value share a fold")
+    columns.add_argument("--fold-column", metavar="COLUMN", help="holds each row's fold (default: cut here)")
 
     targets = parser.add_argument_group(
         "a table's targets", "These repeat. TARGET=VALUE sets one target, and VALUE alone sets all."
@@ -117,6 +122,15 @@ def add_table_flags(parser: ArgumentParser) -> None:
         metavar="SHARE",
         help="the part to hold out where there are no test rows; 0 for none (default: 0.2, up to 5,000 rows)",
     )
+    heldout.add_argument(
+        "--train-on", action="append", metavar="SPLIT", help="a held-out split to train on too; repeats"
+    )
+
+    extra = parser.add_argument_group("extra rows")
+    extra.add_argument(
+        "--extra", type=path, action="append", metavar="FILE", help="rows to train on, never scored; repeats"
+    )
+    extra.add_argument("--source", metavar="COLUMN", help="holds the id of the row that each one stems from")
     add_layout_flags(parser)
 
 
@@ -130,6 +144,57 @@ def task_of(arguments: Namespace) -> "Task":
         **{each.name: given[each.name] for each in fields(Options) if given[each.name] is not None}
     )
     return task_with(arguments.task, options)
+
+
+def add_member_flags(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("members")
+    group.add_argument(
+        "--max-members",
+        type=at_least(1),
+        default=5,
+        metavar="N",
+        help="the cap on the greedy choice (default: 5)",
+    )
+    given = group.add_mutually_exclusive_group()
+    given.add_argument("--top", type=at_least(1), metavar="N", help="take the N best trials as they are")
+    given.add_argument(
+        "--members", type=listed, default=[], metavar="8,12", help="take these trials, tfidf or outside names"
+    )
+    group.add_argument(
+        "--per",
+        choices=("task", "target", "label"),
+        default="task",
+        help="choose members once (default), for each target, or for each label",
+    )
+    group.add_argument("--no-tfidf", action="store_true", help="let no model that reads TF-IDF be a member")
+    add_outside_flag(group)
+
+
+def add_outside_flag(parser: "ArgumentParser | _ArgumentGroup") -> None:
+    parser.add_argument(
+        "--outside",
+        type=_named_file,
+        action="append",
+        default=[],
+        metavar="NAME=FILE",
+        help="predictions made elsewhere, joined by id; repeats",
+    )
+
+
+def listed(text: str) -> list[str]:
+    if not (names := list(dict.fromkeys(text.replace(",", " ").split()))):
+        raise ArgumentTypeError("list one or more, as in 3,8.")
+    return names
+
+
+def _named_file(text: str) -> tuple[str, Path]:
+    name, _, file = text.partition("=")
+    if not file or not re.fullmatch(r"(?!tfidf(_\d+)?$|trial_\d+$|vote$)[^\W\d_][\w.-]*", name):
+        raise ArgumentTypeError(
+            f"{text!r} is not NAME=FILE, as in llm=answers.csv. A name is one word that begins with a "
+            "letter, and is not that of another voter."
+        )
+    return name, path(file)
 
 
 def add_worker_flags(parser: Parser) -> None:

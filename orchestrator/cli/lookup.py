@@ -60,26 +60,32 @@ def data_folder(given: Path | None, workspace: Workspace, task: str) -> Path:
 
 
 def ensemble_folder(
-    task_or_folder: str, workspace: Path, tell: Callable[[str], None] = lambda note: None
+    task_or_folder: str,
+    workspace: Path,
+    tell: Callable[[str], None] = lambda note: None,
+    sweep: str | None = None,
 ) -> Path:
     """A swept task wins over a folder of the same name, unless that folder is an ensemble.
 
     For a task, `tell` is given a note on which of its ensembles it is.
     """
     given = Path(task_or_folder).expanduser()
-    if (given / "ensemble.json").is_file():
-        return given
-    opened = Workspace(workspace)
+    if (given / "ensemble.json").is_file() or (given / "export.json").is_file():
+        if sweep:
+            raise UserError(f"{given} is a model already. Give --sweep with a task's name, or leave it out.")
+        if (given / "ensemble.json").is_file():
+            return given
+    opened = Workspace(workspace, sweep)
     name = task_named(task_or_folder, opened) or ""
     looks_like_a_folder = given.is_dir() or given.name != name
     is_file = given.is_file() or named_like_a_table(given)
     if not is_file and looks_like_a_folder and name not in opened.swept_tasks():
         return given
     folder = opened.latest_ensemble(name, tell)
-    if is_file and (sweep := opened.sweep_behind(folder)):
+    if is_file and (behind := opened.sweep_behind(folder)):
         from orchestrator.cli.task_names import check_learnt_from
 
-        check_learnt_from(task_or_folder, opened, name, sweep)
+        check_learnt_from(task_or_folder, opened, name, behind)
     return folder
 
 
@@ -116,6 +122,7 @@ def _swept_tables(root: Path) -> Iterator[Input]:
         roles: dict[str, list[str | None]] = {
             "the training table": [spec.train],
             "a held-out table": [*spec.heldout.values(), *spec.heldout_labels.values()],
+            "a table of extra rows": [*spec.extra],
             "a list of labels": [target.label_names for target in spec.targets.values()],
         }
         for role, files in roles.items():

@@ -17,12 +17,14 @@ import pandas as pd
 
 from orchestrator.corpus.io.formats import PARQUET, UNSUPPORTED, open_grid
 from orchestrator.corpus.io.grid import PLAIN, Layout
-from orchestrator.corpus.io.texts import TextFile
+from orchestrator.corpus.io.texts import TextFile, TextRow
 from orchestrator.errors import UserError
 from orchestrator.models.tokenization import Window
 from orchestrator.rows import TrainingTable
 from orchestrator.serving.label_shift import LabelCounter
-from orchestrator.serving.labeller import Labeller, as_frame, unused
+from orchestrator.serving.labeller import Labeller, as_frame
+from orchestrator.serving.outside import OutsideFile
+from orchestrator.targets import unused
 
 JSON_LINES, XLSX = (".jsonl", ".ndjson"), ".xlsx"
 ROWS_TO_JUDGE = 100
@@ -39,8 +41,17 @@ NOT_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 
 
 class LabelledRows:
-    def __init__(self, file: TextFile, ensemble: Labeller, ungated: bool, table: TrainingTable) -> None:
+    def __init__(
+        self,
+        file: TextFile,
+        ensemble: Labeller,
+        ungated: bool,
+        table: TrainingTable,
+        outside: Sequence[OutsideFile] = (),
+        each_member: bool = False,
+    ) -> None:
         self._file, self._ensemble, self._ungated = file, ensemble, ungated
+        self._outside, self._each_member = outside, each_member
         self.counter = LabelCounter(ensemble.manifest.targets, table)
         self.cut = Counter[Window]()
         voted = self._vote([], lambda _: None).columns
@@ -56,13 +67,15 @@ class LabelledRows:
     def frames(self, advance: Callable[[int], None]) -> Iterator[pd.DataFrame]:
         for batch in self._file.batches():
             given = pd.DataFrame([[row.id, *row.kept] for row in batch], columns=self._names, dtype="str")
-            texts = {index: row.text for index, row in enumerate(batch) if row.text is not None}
-            voted = self._vote(list(texts.values()), advance).set_axis(list(texts))
-            advance(len(batch) - len(texts))
+            whole = {index: row for index, row in enumerate(batch) if row.text is not None}
+            voted = self._vote(list(whole.values()), advance).set_axis(list(whole))
+            advance(len(batch) - len(whole))
             yield given.join(voted)
 
-    def _vote(self, texts: list[str], advance: Callable[[int], None]) -> pd.DataFrame:
-        vote = self._ensemble.vote(texts, advance)
+    def _vote(self, rows: list[TextRow], advance: Callable[[int], None]) -> pd.DataFrame:
+        texts, ids = [row.text or "" for row in rows], [row.id for row in rows]
+        outside = {each.name: each.answers(ids) for each in self._outside}
+        vote = self._ensemble.vote(texts, advance, outside, self._each_member)
         self.counter.add(vote.decisions)
         self.cut += self._ensemble.count_cut(texts)
         return as_frame(self._ensemble.manifest.targets, vote, self._ungated)

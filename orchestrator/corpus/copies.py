@@ -22,6 +22,10 @@ BANDS, HASHES_PER_BAND = 20, 4
 BUCKETS = 2**21
 # A word in more than this share of the texts is boilerplate, which would put them all in one band.
 STOCK_SHARE = 0.2
+# A text stems from another if they share so many words, and this share of the shorter one's weight.
+LEAST_SHARED_WORDS, CONTAINED = 4, 0.6
+# Such a pair is found by the words that are in at most so many known texts, which keeps the work linear.
+RARE = 30
 # These bound the memory.
 TEXTS_HASHED_AT_ONCE, BANDS_AT_ONCE = 2048, 4
 # Thai, Lao, Myanmar, Khmer, kana and Chinese characters have no spaces between words.
@@ -56,6 +60,19 @@ def has_copy_in(texts: Sequence[str], known: Sequence[str], cleaning: Sequence[s
     return found
 
 
+def originals(texts: Sequence[str], known: Sequence[str], cleaning: Sequence[str]) -> Indices:
+    """Pairs, as [2, count], of a text and a known one of which it is a copy, a near-copy or a part."""
+    keys, (different, firsts) = text_keys(texts, cleaning), np.unique(text_keys(known, cleaning), True)
+    same = np.flatnonzero(np.isin(keys, different) & (keys != EMPTY))
+    pairs = [np.stack([same + len(known), firsts[np.searchsorted(different, keys[same])]])]
+    words = WordSets(chain(plain_texts(known, cleaning), plain_texts(texts, cleaning)))
+    for earlier, later in words.candidates():
+        across = np.stack([later, earlier])[:, (earlier < len(known)) & (later >= len(known))]
+        pairs.append(across[:, words.similarity(*across) >= NEAR])
+    found = np.unique(np.concatenate([*pairs, *words.containing(len(known))], axis=1), axis=1)
+    return np.stack([found[0] - len(known), found[1]])
+
+
 class WordSets:
     """The texts' sets of words. Rare words weigh most, so a shared greeting counts for little."""
 
@@ -87,6 +104,24 @@ class WordSets:
         ours, theirs = (self._words[self._ends[text] : self._ends[text + 1]] for text in (first, second))
         both = self._weights[np.intersect1d(ours, theirs, assume_unique=True)].sum()
         return float(both / (self._weights[ours].sum() + self._weights[theirs].sum() - both))
+
+    def containing(self, known: int) -> Iterator[Indices]:
+        """Pairs of a later text and the one of the first `known` that holds most of it, or that it holds.
+
+        MinHash misses these: a text's half is far from it in similarity.
+        """
+        by_word = self._sets(np.arange(known)).T.tocsr()
+        telling = self._weights * (np.diff(by_word.indptr) <= RARE)
+        for start in range(known, self.count, TEXTS_HASHED_AT_ONCE):
+            later = np.arange(start, min(start + TEXTS_HASHED_AT_ONCE, self.count))
+            ours = self._sets(later)
+            rare = csr_array((telling[ours.indices], ours.indices.copy(), ours.indptr.copy()), ours.shape)
+            rare.eliminate_zeros()
+            nearest = np.asarray((rare @ by_word).argmax(axis=1))
+            theirs = self._sets(nearest)
+            both, shorter = ours.multiply(theirs), np.minimum(ours @ self._weights, theirs @ self._weights)
+            held = (both.sum(axis=1) >= LEAST_SHARED_WORDS) & (both @ self._weights >= CONTAINED * shorter)
+            yield np.stack([later[held], nearest[held]])
 
     def candidates(self) -> Iterator[tuple[Indices, Indices]]:
         """Earlier and later texts that share a band of their MinHash signatures.

@@ -22,9 +22,10 @@ from orchestrator.corpus.labels.separators import with_separator
 from orchestrator.corpus.labels.targets import labels_found
 from orchestrator.corpus.readers.splits import split_column
 from orchestrator.corpus.readers.table import locate
-from orchestrator.corpus.task import TargetSpec, Task, label_key
+from orchestrator.corpus.task import TargetSpec, Task
 from orchestrator.errors import UserError, quoted
 from orchestrator.plugins import is_plugin
+from orchestrator.targets import label_key
 
 # A child that is this much rarer under one of its parent's labels than under another is there by mistake.
 STRAY = 0.1
@@ -87,6 +88,7 @@ def _check_roles(task: Task, text: tuple[str, ...], train: Table) -> None:
     for role, name in (
         ("the id", spec.id),
         ("the group", spec.group),
+        ("the fold", spec.fold_column),
         ("the split", split_column(spec, train)),
     ):
         if name:

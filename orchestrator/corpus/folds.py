@@ -20,6 +20,8 @@ LARGE = 20
 # Up to this many, bundles are assigned one by one, which is the more even and takes a fraction of a second.
 FEW_BUNDLES = 20_000
 
+MOST_GIVEN_FOLDS = 100
+
 HOLDOUT_SPLIT = "test"
 HOLDOUT_SHARE = 0.2
 # More would hardly narrow the interval, and every member has to label them all.
@@ -40,11 +42,26 @@ class CorpusWithHoldout(Corpus):
 def assign_folds(corpus: Corpus, folds: int, seed: int) -> Indices:
     """A fold number for each training row."""
     check_folds(corpus, folds)
+    if corpus.train.folds is not None:
+        places = {name: fold for fold, name in enumerate(corpus.train.fold_names)}
+        return np.array([places[cell] for cell in corpus.train.folds])
     numbers = bundles(corpus)
     counts = bundle_counts(corpus, numbers)
     if counts.shape[0] > FEW_BUNDLES:
         return _stratify_in_bulk(counts, np.ones(folds), _generator(seed))[numbers]
     return _stratify_one_by_one(counts.toarray(), np.ones(folds), _generator(seed))[numbers]
+
+
+def fold_count(corpus: Corpus, asked: int | None) -> int:
+    if corpus.train.folds is None:
+        return asked or DEFAULT_FOLDS
+    names = corpus.train.fold_names
+    found = f"The fold column has {counted(len(names), 'fold')} ({first_few(map(quoted, names))})"
+    if not 2 <= len(names) <= MOST_GIVEN_FOLDS:
+        raise UserError(f"{found}, and must have from 2 to {MOST_GIVEN_FOLDS}. For groups, give --group.")
+    if asked not in (None, len(names)):
+        raise UserError(f"{found}, not {asked}. Leave out --folds.")
+    return len(names)
 
 
 def check_folds(corpus: Corpus, folds: int) -> None:
@@ -74,7 +91,15 @@ def fold_warnings(corpus: Corpus, assignment: Indices) -> list[str]:
                 "Such a label is always predicted, and its score says nothing."
             )
     sizes = np.bincount(assignment)
-    if sizes.max() > 2 * sizes.min():
+    if corpus.train.folds is not None:
+        numbers = bundles(corpus)
+        spread = np.bincount(np.unique(np.stack([numbers, assignment]), axis=1)[0])
+        if ids := [corpus.train.ids[row] for row in np.flatnonzero(spread[numbers] > 1)]:
+            warnings.append(
+                f"The fold column parts {counted(len(ids), 'row')} from a copy, a near-copy or a row of "
+                f"their id or group (id {first_few(ids)}), which flatters the scores."
+            )
+    elif sizes.max() > 2 * sizes.min():
         warnings.append(
             f"The folds have from {sizes.min():,} to {sizes.max():,} rows, because many rows share a text, "
             "an id or a group."
@@ -87,7 +112,7 @@ def hold_out(corpus: Corpus, task: Task) -> Corpus:
     if corpus.heldout:
         unused = ("The task has held-out rows of its own, so no training row was held out.",) * bool(asked)
         return replace(corpus, notes=(*corpus.notes, *unused))
-    if asked == 0:
+    if asked == 0 or task.spec.train_on or (asked is None and task.spec.fold_column):
         return corpus
     labelled = corpus.train.labelled
     held = _holdout_rows(

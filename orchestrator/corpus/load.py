@@ -1,4 +1,4 @@
-"""From a task to its corpus, with weakly labelled rows if they are asked for."""
+"""From a task to its corpus, with extra and weakly labelled rows if they are asked for."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,19 +12,21 @@ from orchestrator.corpus.bundles import find_bundles
 from orchestrator.corpus.cleaning import BY_COLUMN, NORMALISING, row_text
 from orchestrator.corpus.copies import text_keys
 from orchestrator.corpus.defaults import with_defaults
-from orchestrator.corpus.folds import hold_out
+from orchestrator.corpus.extra import with_originals
+from orchestrator.corpus.folds import HOLDOUT_SPLIT, hold_out
 from orchestrator.corpus.io.tables import Table
 from orchestrator.corpus.io.values import prose
-from orchestrator.corpus.labels.matrix import encode_grades, encode_labels, excluded
+from orchestrator.corpus.labels.matrix import encode_grades, encode_labels
 from orchestrator.corpus.labels.targets import build_targets, with_trees
-from orchestrator.corpus.profile import copies, label_counts, quality_notes
+from orchestrator.corpus.profile import copies, quality_notes
 from orchestrator.corpus.readers.registry import READERS, WEAK_READERS
-from orchestrator.corpus.readers.table import add_heldout_tables
+from orchestrator.corpus.readers.splits import Splits
+from orchestrator.corpus.readers.table import add_heldout_tables, extra_tables
 from orchestrator.corpus.task import Task, TaskSpec
 from orchestrator.corpus.task_names import safe_name
 from orchestrator.errors import UserError, counted, suggest
-from orchestrator.rows import CopyCounts, Corpus, Rows, TrainingTable
-from orchestrator.targets import Mask, Targets
+from orchestrator.rows import CopyCounts, Corpus, Rows, TrainingTable, joined
+from orchestrator.targets import Mask, Targets, label_key
 from orchestrator.yaml_files import find_yaml, load_yaml
 
 
@@ -47,7 +49,12 @@ def task_name(task: str) -> str:
 def load_corpus(task: str | Task, data: Path, weak: str | None = None) -> Corpus:
     """`data` holds the corpus's files, or is a parent of their folder. `weak` names a selection."""
     loaded = load_task(task) if isinstance(task, str) else task
-    return hold_out(read_corpus(loaded, data, weak), loaded)
+    return parted(read_corpus(loaded, data, weak), loaded)
+
+
+def parted(read: Corpus, task: Task) -> Corpus:
+    """With its automatic hold-out, and with what its extra rows would give away."""
+    return with_originals(hold_out(read, task))
 
 
 def read_corpus(task: Task, data: Path, weak: str | None = None, as_format_1: bool = False) -> Corpus:
@@ -55,10 +62,12 @@ def read_corpus(task: Task, data: Path, weak: str | None = None, as_format_1: bo
 
     `as_format_1` reads them as for a sweep that was begun in a workspace of that format.
     """
+    weak = weak or task.spec.weak
     if weak is not None and task.spec.reader not in WEAK_READERS:
         raise UserError(f"{task.name} has no weakly labelled rows to select from. Run it without them.")
     splits = add_heldout_tables(READERS[task.spec.reader](task, data), task, data)
-    if empty := [each.path for each in (splits.train, *splits.heldout.values()) if not each.rows]:
+    extra = extra_tables(task, data)
+    if empty := [each.path for each in (splits.train, *splits.heldout.values(), *extra) if not each.rows]:
         raise UserError(f"{empty[0]} has no rows.")
     task = with_defaults(task, splits.train, data)
     targets = build_targets(task, splits.train)
@@ -69,9 +78,21 @@ def read_corpus(task: Task, data: Path, weak: str | None = None, as_format_1: bo
     targets = with_trees(targets, train.labels, notes)
     train = replace(train, soft_labels=encode_grades(task, targets, splits.train, train.labels))
     heldout = {split: _rows(task, targets, rows, cleaning, notes) for split, rows in splits.heldout.items()}
+    moved = _splits_to_train_on(task, splits)
+    for split in moved:
+        rows = _graded(task, targets, splits.heldout[split], heldout.pop(split))
+        if not set(rows.ids).isdisjoint(train.ids):
+            # Rows with one id would share a fold.
+            rows = replace(rows, ids=tuple(f"{split}:{each}" for each in rows.ids))
+        train = joined(train, rows)
+        notes.append(f"The {counted(len(rows), 'row')} of {split} are training rows, and no longer held out.")
+    train = replace(train, folds=_folds(task, [splits.train, *(splits.heldout[each] for each in moved)]))
+    added = [_extra_rows(task, targets, each, cleaning, notes) for each in extra]
+    sources = tuple(cell for each in extra for cell in _sources(task, each))
     # To make room for the search for copies.
-    del splits
+    del splits, extra
     corpus = Corpus(task.name, targets, train, heldout, cleaning, None, tuple(notes), spec.text, table)
+    corpus = replace(corpus, extra=joined(*added), sources=sources) if added else corpus
     if as_format_1:
         corpus = replace(corpus, train=replace(train, bundles=format_1.bundles(corpus)), as_format_1=True)
     else:
@@ -82,7 +103,7 @@ def read_corpus(task: Task, data: Path, weak: str | None = None, as_format_1: bo
 
 
 def add_weak_rows(corpus: Corpus, selected: Rows, notes: Sequence[str]) -> Corpus:
-    """Leaves out rows whose text is held out, or is a training row's and so in some validation fold."""
+    """As extra rows, but for those whose text is held out, or has a better label as a training row's."""
     in_heldout, in_training = _weak_overlap(corpus, selected)
     keep = ~(in_heldout | in_training)
     left_out = (
@@ -94,9 +115,46 @@ def add_weak_rows(corpus: Corpus, selected: Rows, notes: Sequence[str]) -> Corpu
     weak = Rows(
         tuple(compress(selected.ids, keep)), tuple(compress(selected.texts, keep)), selected.labels[keep]
     )
-    return replace(
-        corpus, weak=weak, notes=(*corpus.notes, *notes, left_out, *_weak_label_counts(corpus, weak))
-    )
+    extra = joined(*filter(None, [corpus.extra]), weak)
+    return replace(corpus, extra=extra, notes=(*corpus.notes, *notes, left_out))
+
+
+def _splits_to_train_on(task: Task, splits: Splits) -> list[str]:
+    """Rows that would be held out automatically are among the training rows already."""
+    known = list(splits.heldout) or [HOLDOUT_SPLIT]
+    for split in (each for each in task.spec.train_on if each not in known):
+        raise UserError(f"{task.name} has no held-out split {split!r} to train on. {suggest(split, known)}")
+    return [split for split in splits.heldout if split in task.spec.train_on]
+
+
+def _extra_rows(
+    task: Task, targets: Targets, table: Table, cleaning: tuple[str, ...], notes: list[str]
+) -> Rows:
+    """They need no id, group or grade."""
+    lacking = {key: None for key in ("id", "group") if not table.find([getattr(task.spec, key) or ""])}
+    task = replace(task, spec=task.spec.model_copy(update=lacking))
+    return _graded(task, targets, table, _rows(task, targets, table, cleaning, notes))
+
+
+def _graded(task: Task, targets: Targets, table: Table, rows: Rows) -> Rows:
+    graded = all(table.find([each.soft.column]) for each in task.spec.targets.values() if each.soft)
+    return replace(rows, soft_labels=encode_grades(task, targets, table, rows.labels)) if graded else rows
+
+
+def _sources(task: Task, table: Table) -> list[str]:
+    return table.column(task.spec.source) if task.spec.source else [""] * len(table.rows)
+
+
+def _folds(task: Task, tables: list[Table]) -> tuple[str, ...] | None:
+    if not (column := task.spec.fold_column):
+        return None
+    folds: list[str] = []
+    for table in tables:
+        if "" in (cells := [label_key(cell) for cell in table.column(column)]):
+            place, rows = table.places[cells.index("")], counted(cells.count(""), "such row")
+            raise UserError(f"{place}: {column} is empty ({rows}). Give each training row a fold.")
+        folds += cells
+    return tuple(folds)
 
 
 def _cleaning(spec: TaskSpec) -> tuple[str, ...]:
@@ -158,17 +216,3 @@ def _weak_overlap(corpus: Corpus, selected: Rows) -> tuple[Mask, Mask]:
         np.isin(keys, keys_of(texts, corpus.cleaning)) for texts in (heldout, corpus.train.texts)
     )
     return in_heldout, in_training
-
-
-def _weak_label_counts(corpus: Corpus, weak: Rows) -> list[str]:
-    lines = [f"Added {counted(len(weak), 'weak row')}, for training only."]
-    targets = corpus.targets
-    for name, counts in label_counts(targets, weak).items():
-        labelled = ~np.isnan(weak.labels[:, targets.columns(targets[name]).start])
-        if not labelled.any():
-            continue
-        line = f"Weak {name}: " + ", ".join(f"{label} {count:,}" for label, count in counts.items())
-        if breaking := int((labelled & excluded(targets, targets[name], weak.labels)).sum()):
-            line += f" ({breaking:,} kept under a parent label that excludes them)"
-        lines.append(line + ".")
-    return lines

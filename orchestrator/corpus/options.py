@@ -13,7 +13,7 @@ from orchestrator.corpus.io.headers import ID_NAMES, TEXT_NAMES, column_key
 from orchestrator.corpus.io.tables import Table, columns_of, read_table
 from orchestrator.corpus.labels.cells import FLAGS, check_marks_in
 from orchestrator.corpus.load import load_task
-from orchestrator.corpus.task import OWN_METRIC, TABLE_KEYS, TEXT_FILE_KEYS, Task, TaskSpec, label_key
+from orchestrator.corpus.task import OWN_METRIC, TABLE_KEYS, TEXT_FILE_KEYS, Task, TaskSpec
 from orchestrator.corpus.task_names import (
     named_like_a_table,
     named_like_a_task_file,
@@ -23,7 +23,7 @@ from orchestrator.corpus.task_names import (
 from orchestrator.errors import UserError, first_few, suggest
 from orchestrator.metrics import METRICS
 from orchestrator.plugins import NAME
-from orchestrator.targets import Kind
+from orchestrator.targets import Kind, label_key
 from orchestrator.yaml_files import built_in_files, validated
 
 Keys = dict[str, Any]
@@ -64,6 +64,10 @@ class Options(TargetOptions):
     test_labels: Path | None = None
     split: str | None = None
     holdout: float | None = None
+    train_on: Sequence[str] = ()
+    extra: Sequence[Path] = ()
+    source: str | None = None
+    fold_column: str | None = None
     no_normalise: bool = False
     layout: Layout = PLAIN
 
@@ -108,6 +112,10 @@ def _with_flags(keys: dict[str, Any], options: Options) -> dict[str, Any]:
         "id": options.id,
         "group": options.group,
         "split": options.split,
+        "train_on": tuple(options.train_on),
+        "extra": tuple(str(_table_file(path)) for path in options.extra),
+        "source": options.source,
+        "fold_column": options.fold_column,
         "columns": layout.columns,
         "multiline": layout.multiline,
         "skip_bad_lines": layout.skip_bad_lines,

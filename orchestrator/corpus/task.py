@@ -1,8 +1,9 @@
 """The task file: its schema, and writing one."""
 
+import os
 import re
 import shlex
-import unicodedata
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -17,7 +18,7 @@ from orchestrator.corpus.task_names import named_like_a_task_file
 from orchestrator.errors import UserError, suggest
 from orchestrator.metrics import METRICS
 from orchestrator.storage.files import atomic
-from orchestrator.targets import Kind
+from orchestrator.targets import Kind, label_key
 from orchestrator.yaml_files import VERSION, AsWritten
 
 Name = Annotated[str, Field(min_length=1)]
@@ -26,15 +27,6 @@ _ONE_OR_MORE = BeforeValidator(lambda value: [value] if isinstance(value, str) e
 Names = Annotated[tuple[Name, ...], _ONE_OR_MORE]
 Cells = Annotated[tuple[str, ...], _ONE_OR_MORE]
 OWN_METRIC = "Or name yours as module:object, such as mine:cost for `cost` in mine.py."
-
-
-def label_key(label: str) -> str:
-    """Spellings with one key are one class: `spam`, `Spam` and `spam `, or `1` and `1.0`."""
-    folded = unicodedata.normalize("NFKC", " ".join(label.split())).casefold()
-    # As NumPy's `savetxt` writes every number, and R a round one.
-    if re.fullmatch(r"-?\d(\.\d+)?e[-+]\d\d", folded):
-        folded = str(float(folded))
-    return re.sub(r"^(-?\d+)\.0+$", r"\1", folded)
 
 
 class _Section(AsWritten):
@@ -143,11 +135,21 @@ class TaskSpec(_Section):
     heldout: dict[Name, Name] = Field(default_factory=dict)
     # For a held-out table without labels, the file that has them by id.
     heldout_labels: dict[Name, Name] = Field(default_factory=dict)
+    # Held-out splits that join the training rows.
+    train_on: Names = ()
+    # Tables of rows that are trained on and never validated, and their column of the originals' ids.
+    extra: Names = ()
+    source: Name | None = None
     split: Name | None = None
     holdout: Annotated[float, Field(ge=0, lt=1)] | None = None
     text: Names = ()
     id: Name | None = None
     group: Name | None = None
+    fold_column: Name | None = None
+    # The defaults of the flags of these names.
+    folds: Annotated[int, Field(ge=2)] | None = None
+    seed: Annotated[int, Field(ge=0)] | None = None
+    weak: Name | None = None
     header: bool = True
     columns: Names = ()
     multiline: bool = False
@@ -173,6 +175,13 @@ class TaskSpec(_Section):
     @property
     def label_columns(self) -> list[str]:
         return [column for name, target in self.targets.items() for column in target.label_columns(name)]
+
+    @property
+    def files(self) -> list[str]:
+        """All that it names."""
+        label_names = (target.label_names for target in self.targets.values())
+        names = (self.train, *self.heldout.values(), *self.heldout_labels.values(), *self.extra, *label_names)
+        return list(dict.fromkeys(filter(None, names)))
 
     @field_validator("cleaning")
     @classmethod
@@ -205,11 +214,14 @@ class TaskSpec(_Section):
     def _names_its_files(self) -> Self:
         if self.reader == "table" and self.train is None:
             raise ValueError("train: this key is required. It names the file of training rows.")
-        unused = sorted(self.model_fields_set & (TABLE_KEYS if self.heldout else TABLE_KEYS | TEXT_FILE_KEYS))
+        has_tables = self.heldout or self.extra
+        unused = sorted(self.model_fields_set & (TABLE_KEYS if has_tables else TABLE_KEYS | TEXT_FILE_KEYS))
         if self.reader != "table" and unused:
             raise ValueError(f"{unused[0]}: only `reader: table` takes this key.")
         if stray := [split for split in self.heldout_labels if split not in self.heldout]:
             raise ValueError(f"heldout_labels: `heldout` names no table of texts for {stray[0]!r}.")
+        if self.source and not self.extra:
+            raise ValueError("source: it names a column of the extra rows. Give those with --extra FILE.")
         return self
 
 
@@ -257,7 +269,23 @@ def task_file_text(task: Task, folder: Path) -> str:
         inside = path.is_relative_to(folder.absolute()) and ".." not in path.parts
         return str(path.relative_to(folder.absolute()) if inside else path)
 
+    home = _metric_home(task)
+    return _text(task, moved, None if home == folder.resolve() else home)
+
+
+def portable_text(task: Task) -> str:
+    """For another machine: the files are named from the folder that holds them all."""
+    paths = {name: task.path.parent / Path(name).expanduser() for name in task.spec.files}
+    located = {name: path for name, path in paths.items() if path.is_file() or Path(name).is_absolute()}
+    home = Path(os.path.commonpath([os.path.normpath(path.parent) for path in located.values()] or ["."]))
+    relative = {name: Path(os.path.relpath(path, home)).as_posix() for name, path in located.items()}
+    return _text(task, lambda name: relative.get(name, name), None)
+
+
+def _text(task: Task, moved: Callable[[str], str], metric_folder: Path | None) -> str:
     keys: dict[str, Any] = task.spec.model_dump(exclude_defaults=True, exclude={"name"})
+    if "extra" in keys:
+        keys["extra"] = tuple(map(moved, keys["extra"]))
     if "train" in keys:
         keys["train"] = moved(keys["train"])
     for key in {"heldout", "heldout_labels"} & set(keys):
@@ -266,8 +294,8 @@ def task_file_text(task: Task, folder: Path) -> str:
         if "label_names" in target:
             target["label_names"] = moved(target["label_names"])
     keys.pop("metric_folder", None)
-    if (home := _metric_home(task)) and home != folder.resolve():
-        keys["metric_folder"] = str(home)
+    if metric_folder:
+        keys["metric_folder"] = str(metric_folder)
     if len(task.spec.text) == 1:
         keys["text"] = task.spec.text[0]
     content = {"version": VERSION, "name": task.name, **keys}

@@ -1,6 +1,6 @@
 """What may vote: a sweep's complete trials and, if TF-IDF is not among them, models of it fitted here."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +11,7 @@ from orchestrator.corpus.cleaning import clean
 from orchestrator.errors import UserError
 from orchestrator.models.linear import Linear
 from orchestrator.models.tfidf import Vocabulary
-from orchestrator.recipe import AnyRecipe, NgramRecipe
+from orchestrator.recipe import AnyRecipe, NgramRecipe, OutsideRecipe
 from orchestrator.serving.manifest import vocabulary_file, weights_file
 from orchestrator.storage.files import DamagedError, atomic, digest, is_whole, remove
 from orchestrator.storage.records import Trial
@@ -23,6 +23,7 @@ from orchestrator.voting.metrics import mean_score
 from orchestrator.voting.thresholds import is_collapsed
 
 NUMBERED = {-number: recipe for number, recipe in enumerate(RECIPES, 1)}
+FIRST_OUTSIDE = -101
 
 # Given a title, it yields a function to call with the fraction complete.
 Meter = Callable[[str], AbstractContextManager[Callable[[float], None]]]
@@ -34,9 +35,9 @@ def no_meter(title: str) -> AbstractContextManager[Callable[[float], None]]:
 
 @dataclass(frozen=True)
 class Candidate:
-    # A trial's number, or -1, -2 and so on for the TF-IDF models that are no trials.
+    # A trial's number, or below zero for the TF-IDF models that are no trials, and for outside predictions.
     number: int
-    recipe: AnyRecipe
+    recipe: AnyRecipe | OutsideRecipe
     score: float
     # The folds whose models vote.
     folds: tuple[int, ...]
@@ -46,6 +47,8 @@ class Candidate:
 
     @property
     def name(self) -> str:
+        if isinstance(self.recipe, OutsideRecipe):
+            return self.recipe.name
         return f"trial {self.number}" if self.trial else f"TF-IDF {-self.number}"
 
 
@@ -56,7 +59,7 @@ def trial_candidates(sweep: Sweep) -> tuple[list[Candidate], list[str]]:
     if not complete:
         advice = (
             f"The latest sweep of {sweep.task!r} has no complete trial yet. Run it again to carry it on. "
-            "To go back to an earlier sweep, run that one's command with --trials 1."
+            "For an earlier one that `status` lists, give --sweep."
         )
         raise UserError("\n".join([*damage, advice]))
     # A listed system is scored as it was published, even where one of its models learnt nothing.
@@ -78,6 +81,21 @@ def tfidf_candidates(sweep: Sweep, meter: Meter = no_meter) -> list[Candidate]:
         each for each in sweep.trials() if each.state == "complete" and isinstance(each.recipe, NgramRecipe)
     ]
     return [_candidate(sweep, trial, listed=False) for trial in trials] or fitted_tfidf(sweep, meter)
+
+
+def outside_candidates(sweep: Sweep, answers: Mapping[str, Matrix]) -> list[Candidate]:
+    """`answers` are for the validated rows. Each stands for a model a fold, to weigh as much as a trial."""
+    truth, folds = sweep.train.labels[sweep.validated], sweep.folds[sweep.validated]
+    return [
+        Candidate(
+            FIRST_OUTSIDE - index,
+            OutsideRecipe(name),
+            mean_score(Tuner(sweep.targets, truth, probabilities, folds, sweep.design.threshold).scores()),
+            tuple(range(sweep.design.validated_folds)),
+            probabilities,
+        )
+        for index, (name, probabilities) in enumerate(answers.items())
+    ]
 
 
 def tfidf_answers(sweep: Sweep, candidate: Candidate, texts: Sequence[str]) -> list[Matrix]:
@@ -122,7 +140,9 @@ def fitted_tfidf(sweep: Sweep, meter: Meter = no_meter) -> list[Candidate]:
 
 
 def _candidate(sweep: Sweep, trial: Trial, listed: bool) -> Candidate:
-    folds = tuple(fold for fold in range(trial.folds_done) if listed or fold not in trial.collapsed_folds)
+    # A member with `votes` comes from a search, and does as it did there.
+    as_it_is = listed and (trial.collapsed or not trial.votes)
+    folds = tuple(fold for fold in range(trial.folds_done) if as_it_is or fold not in trial.collapsed_folds)
     probabilities = sweep.out_of_fold(trial.number, trial.folds_done)
     return Candidate(trial.number, trial.recipe, trial.history[-1], folds, probabilities, trial)
 

@@ -1,12 +1,21 @@
 """Choosing a sweep's members, and estimating from the training rows how well they score."""
 
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from orchestrator.ensembling.candidates import Candidate, Meter, no_meter, tfidf_candidates, trial_candidates
-from orchestrator.errors import UserError
-from orchestrator.recipe import NgramRecipe, reads_ngrams
+from orchestrator.ensembling.candidates import (
+    NUMBERED,
+    Candidate,
+    Meter,
+    no_meter,
+    outside_candidates,
+    tfidf_candidates,
+    trial_candidates,
+)
+from orchestrator.errors import UserError, first_few
+from orchestrator.recipe import OutsideRecipe, reads_ngrams
 from orchestrator.storage.sweeps import Sweep
 from orchestrator.targets import Indices, Mask, Matrix
 from orchestrator.training.ngrams import Ngrams
@@ -40,6 +49,8 @@ class MemberChoice:
     parts: Indices
     # Cross-fitted, by system.
     decisions: dict[str, Matrix]
+    # The members' mean, cross-fitted too.
+    probabilities: Matrix
     # By system, then by target.
     estimates: dict[str, dict[str, Scores]]
     # Says so where no encoder beats TF-IDF.
@@ -50,13 +61,28 @@ class MemberChoice:
         return self.candidates[member.trial].folds
 
 
-def choose(sweep: Sweep, rule: Rule, with_tfidf: bool = True, meter: Meter = no_meter) -> MemberChoice:
-    """A listed system and the `top` trials are taken as they are, so only trials are among them."""
+def choose(
+    sweep: Sweep,
+    rule: Rule,
+    with_tfidf: bool = True,
+    meter: Meter = no_meter,
+    named: Sequence[str] = (),
+    outside: Mapping[str, Matrix] | None = None,
+) -> MemberChoice:
+    """A listed system and the `top` trials are taken as they are, so no TF-IDF model is added to them.
+
+    So are the members that are `named`. `outside` are predictions for the validated rows, by name.
+    """
     design, targets = sweep.design, sweep.targets
-    rule = replace(rule, threshold=design.threshold, everyone=design.system is not None and rule.top is None)
+    trials, notes = trial_candidates(sweep)
+    _check_named(sweep, named, trials, outside or {})
+    listed = design.system is not None and rule.top is None and not named
+    votes = tuple(
+        (each.number, each.trial.votes) for each in trials if listed and each.trial and each.trial.votes
+    )
+    rule = replace(rule, threshold=design.threshold, everyone=listed or bool(named), votes=votes)
     rule.check(targets)
     single = replace(rule, top=1, everyone=False)
-    trials, notes = trial_candidates(sweep)
     tfidf = {each.number: each for each in tfidf_candidates(sweep, meter)}
     # An ensemble has one vocabulary.
     may_add = (
@@ -66,6 +92,15 @@ def choose(sweep: Sweep, rule: Rule, with_tfidf: bool = True, meter: Meter = no_
     candidates = {
         each.number: each for each in (*trials, *others) if with_tfidf or not reads_ngrams(each.recipe)
     }
+    candidates |= {each.number: each for each in outside_candidates(sweep, outside or {})}
+    if named:
+        candidates = _named(named, candidates, tfidf)
+    if votes or named:
+        notes.append(
+            "The members were given, not chosen here. Where that choice was made on these rows, the estimate "
+            "does not allow for it, and runs high."
+        )
+    notes += filter(None, (_outside_note(sweep, each) for each in candidates.values()))
     if trials and not candidates:
         raise UserError(
             f"Every complete trial of {sweep.task!r} reads TF-IDF. Sweep more, or leave out --no-tfidf."
@@ -100,11 +135,9 @@ def choose(sweep: Sweep, rule: Rule, with_tfidf: bool = True, meter: Meter = no_
         )
 
     systems = {"hard_vote": (rule, False), "soft_vote": (rule, True), "best_trial": (single, False)}
-    decided = selector.cross_fitted(list(systems.values()))
-    decisions = {**dict(zip(systems, decided, strict=True)), "tfidf": by_tfidf}
-    encoders = selector.among(
-        number for number, each in candidates.items() if not isinstance(each.recipe, NgramRecipe)
-    )
+    voted = dict(zip(systems, selector.cross_fitted_votes(list(systems.values())), strict=True))
+    decisions = {**{system: vote.decisions for system, vote in voted.items()}, "tfidf": by_tfidf}
+    encoders = selector.among(number for number, each in candidates.items() if each.recipe.encoders)
     estimates = {name: score_targets(targets, truth, matrix) for name, matrix in decisions.items()}
     best, estimate = candidates[best_single[0].trial], mean_score(estimates["best_trial"])
     if len(best_single) == 1 and best.score - estimate >= LEAST_NOTED_GAP * score_scale(targets, truth):
@@ -112,14 +145,15 @@ def choose(sweep: Sweep, rule: Rule, with_tfidf: bool = True, meter: Meter = no_
             f"The score of {best.name}, {best.score:.3f}, is the best of {len(candidates)}, partly by luck. "
             f"The best single trial's estimate, {estimate:.3f}, picks it without the rows that score it."
         )
-    if rule.top is not None and rule.top > len(trials):
-        notes.append(f"--top is {rule.top}, but only {len(trials)} trials can vote.")
+    if rule.top is not None and rule.top > len(candidates):
+        notes.append(f"--top is {rule.top}, but only {len(candidates)} trials can vote.")
     if sweep.spare:
         more = max(getattr(candidates[each.trial].recipe, "more_rows", None) or 0 for each in members)
         enlarged = f" (a member also from {len(sweep.spare_order[:more]):,} others)" * bool(more)
         notes.append(
             f"The encoders learnt from a sample of {len(sweep.train):,} training rows{enlarged}, and "
-            f"TF-IDF from {len(Ngrams(sweep).texts):,} of the {len(sweep.train) + len(sweep.spare):,}."
+            f"TF-IDF from {len(sweep.train) + Ngrams(sweep).spare_rows:,} of the "
+            f"{len(sweep.train) + len(sweep.spare):,}."
         )
     return MemberChoice(
         rule,
@@ -133,9 +167,51 @@ def choose(sweep: Sweep, rule: Rule, with_tfidf: bool = True, meter: Meter = no_
         truth=truth,
         parts=parts,
         decisions=decisions,
+        probabilities=voted["soft_vote"].shares,
         estimates=estimates,
         verdict=tfidf_verdict(encoders, by_tfidf, single),
         notes=(*notes, *filter(None, (_collapse_note(candidates[member.trial]) for member in members))),
+    )
+
+
+def _check_named(
+    sweep: Sweep, named: Sequence[str], usable: list[Candidate], outside: Collection[str]
+) -> None:
+    """Before any TF-IDF model is fitted."""
+    known = [*(str(each.number) for each in usable), "tfidf", *outside]
+    for name in (each for each in named if each not in known):
+        trial = next((each for each in sweep.trials_at_rest() if str(each.number) == name), None)
+        state = trial and ("collapsed" if trial.state == "complete" else trial.outcome)
+        why = f"Trial {name} cannot vote: its state is {state}" if trial else f"There is no trial {name!r}"
+        raise UserError(f"{why}. Give --members some of: {first_few(known, 40)}.")
+
+
+def _named(
+    named: Sequence[str], candidates: dict[int, Candidate], tfidf: dict[int, Candidate]
+) -> dict[int, Candidate]:
+    by_name = {str(number) if number >= 0 else each.name: each for number, each in candidates.items()}
+    by_name["tfidf"] = max(tfidf.values(), key=lambda each: (bool(each.folds), each.score))
+    for name in (each for each in named if each not in by_name):
+        raise UserError(f"Trial {name} reads TF-IDF. Leave it out of --members, or leave out --no-tfidf.")
+    chosen = {by_name[name].number: by_name[name] for name in named}
+    if not all(each.folds for each in chosen.values()):
+        raise UserError("TF-IDF gives all rows one answer, and cannot vote. Leave it out of --members.")
+    if min(chosen) in NUMBERED and any(reads_ngrams(each.recipe) for each in chosen.values() if each.trial):
+        raise UserError("The sweep has no TF-IDF trial to go with those heads. Leave tfidf out of --members.")
+    return chosen
+
+
+def _outside_note(sweep: Sweep, candidate: Candidate) -> str | None:
+    if not isinstance(candidate.recipe, OutsideRecipe):
+        return None
+    truth = sweep.train.labels[sweep.validated]
+    gaps = np.abs(candidate.probabilities - truth)
+    doubt = " It is right on every row: check that its file does not hold the gold labels." * (
+        not (gaps >= 0.5).any()
+    )
+    return (
+        f"{candidate.name} scores {candidate.score:.3f}. That, and the estimate, hold only if it never "
+        f"learnt from the rows that it labels.{doubt}"
     )
 
 

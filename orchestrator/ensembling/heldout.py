@@ -15,6 +15,7 @@ from orchestrator.errors import DataWarning
 from orchestrator.metrics import MetricError
 from orchestrator.rows import Rows
 from orchestrator.serving.ensemble import Answers, Ensemble, ballots
+from orchestrator.serving.outside import Outside
 from orchestrator.storage.sweeps import Sweep
 from orchestrator.targets import Mask, Matrix, Targets
 from orchestrator.voting.hierarchy import end_to_end, is_gated
@@ -77,10 +78,11 @@ def score_split(
     split: str,
     rows: Rows,
     advance: Callable[[int], None],
+    outside: Outside | None = None,
 ) -> SplitResult:
     targets = sweep.targets
     answers: Answers = {}
-    for indices, some in ensemble.answers(rows.texts):
+    for indices, some in ensemble.answers(rows.texts, outside):
         for model, matrix in some.items():
             answers.setdefault(model, np.empty_like(rows.labels))[indices] = matrix
         advance(len(indices))

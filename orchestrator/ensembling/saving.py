@@ -13,13 +13,14 @@ from orchestrator.ensembling.choice import MemberChoice
 from orchestrator.errors import UserError
 from orchestrator.models.backbones import copy_encoder
 from orchestrator.models.encoders import Encoder, damaged_encoder_files
-from orchestrator.recipe import LinearRecipe, NgramRecipe
+from orchestrator.recipe import LinearRecipe, NgramRecipe, OutsideRecipe
 from orchestrator.rows import TrainingTable
 from orchestrator.serving.manifest import (
     MANIFEST,
     LinearMember,
     Manifest,
     NgramMember,
+    OutsideMember,
     SavedMember,
     code_folder,
     encoder_folder,
@@ -128,12 +129,14 @@ def _key(manifest: Manifest) -> str:
 def _manifest(sweep: Sweep, choice: MemberChoice, text_columns: Sequence[str]) -> tuple[Manifest, list[str]]:
     """With the workspace's key for each of its encoders."""
     encoders: dict[str, int] = {}
-    members, linear_members, ngram_members = [], [], []
+    members, linear_members, ngram_members, outside_members = [], [], [], []
     for member in choice.members:
         candidate = choice.candidates[member.trial]
         keys = candidate.trial.encoder_keys.values() if candidate.trial else ()
         recipe, numbers = candidate.recipe, tuple(encoders.setdefault(key, len(encoders)) for key in keys)
-        if isinstance(recipe, NgramRecipe):
+        if isinstance(recipe, OutsideRecipe):
+            outside_members.append(OutsideMember(member, recipe, candidate.folds))
+        elif isinstance(recipe, NgramRecipe):
             ngram_members.append(NgramMember(member, recipe, candidate.folds))
         elif isinstance(recipe, LinearRecipe):
             linear_members.append(LinearMember(member, recipe, numbers, candidate.folds))
@@ -147,5 +150,6 @@ def _manifest(sweep: Sweep, choice: MemberChoice, text_columns: Sequence[str]) -
         tuple(members),
         tuple(ngram_members),
         linear_members=tuple(linear_members),
+        outside_members=tuple(outside_members),
     )
     return manifest, list(encoders)

@@ -11,6 +11,7 @@ from orchestrator.errors import UserError
 from orchestrator.exporting.description import EXPORT_AGAIN, GRAPH, WEIGHTS, Description
 from orchestrator.exporting.inputs import FeatureReader, TokenReader
 from orchestrator.serving.labeller import Labeller
+from orchestrator.serving.outside import Outside, check_names
 from orchestrator.training.batches import inference_batches
 from orchestrator.voting.votes import Vote
 
@@ -30,7 +31,18 @@ class ExportedEnsemble(Labeller):
         if self.manifest.reads_features:
             self._readers.append(FeatureReader(folder))
 
-    def vote(self, texts: Sequence[str], advance: Callable[[int], None] = lambda _: None) -> Vote:
+    def vote(
+        self,
+        texts: Sequence[str],
+        advance: Callable[[int], None] = lambda _: None,
+        outside: Outside | None = None,
+        each_member: bool = False,
+    ) -> Vote:
+        check_names([], outside or {})
+        if each_member:
+            raise UserError(
+                "An export gives the vote alone. For each member's answer, use its saved ensemble."
+            )
         decisions, shares = np.empty((2, len(texts), self.manifest.targets.width), dtype=np.float32)
         for rows, cleaned in self._passes(texts):
             inputs = [reader.read(cleaned) for reader in self._readers]

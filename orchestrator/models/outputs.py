@@ -27,17 +27,24 @@ def outputs_of(recipe: AnyRecipe, targets: Targets) -> tuple[HeadOutput, ...]:
     if recipe.only is None:
         learned = [target for target in targets if recipe.auxiliary or not target.auxiliary]
         return tuple(HeadOutput(target, targets.columns(target)) for target in learned)
+    return (output_named(recipe.only, targets, "only"),)
+
+
+def output_named(name: str, targets: Targets, key: str) -> HeadOutput:
+    """A target, or a multi-label target's label, alone or as TARGET.LABEL. `key` is the space's."""
     choices = {target.name: HeadOutput(target, targets.columns(target)) for target in targets.scored}
+    in_full = {}
     for target in targets.scored:
         if target.kind == "multilabel":
             for column, label in enumerate(target.labels, targets.columns(target).start):
-                choices.setdefault(label, HeadOutput(target, slice(column, column + 1)))
-    if recipe.only not in choices:
+                in_full[f"{target.name}.{label}"] = output = HeadOutput(target, slice(column, column + 1))
+                choices.setdefault(label, output)
+    if name not in choices | in_full:
         raise UserError(
-            f"The search space has `only: {recipe.only}`, which is neither a scored target of this task nor "
-            f"one of its labels. Is the space for another task? {suggest(recipe.only, choices)}"
+            f"The search space has `{key}: {name}`, which is neither a scored target of this task nor "
+            f"one of its labels. Is the space for another task? {suggest(name, choices)}"
         )
-    return (choices[recipe.only],)
+    return (in_full | choices)[name]
 
 
 def usable_rows(recipe: Recipe, targets: Targets, labels: Matrix, rows: Indices) -> Indices:

@@ -14,6 +14,7 @@ from orchestrator.metrics import metric_title
 from orchestrator.reporting.evidence import RIVALS, gather_evidence
 from orchestrator.reporting.labels import label_tables, likely_label_errors
 from orchestrator.reporting.plots import MEMBER_COLOURS, as_image, sizes_chart, trials_plot
+from orchestrator.reporting.setting_charts import MOST_SLICES, focal_chart, slice_chart
 from orchestrator.reporting.settings import FEW_TRIALS, LEAST_TRIALS, what_mattered
 from orchestrator.reporting.sizes import candidate_work, ensemble_sizes, times
 from orchestrator.reporting.thresholds import threshold_panels
@@ -26,7 +27,7 @@ def write_report(path: Path, sweep: Sweep, result: Result) -> None:
     targets, choice, trials = result.targets, result.choice, sweep.trials()
     evidence = gather_evidence(result, sweep.design.seed)
     sizes = ensemble_sizes(targets, choice, candidate_work(sweep, choice.candidates))
-    templates = _templates()
+    templates, findings = _templates(), what_mattered(trials)
     style = templates.get_template("page.css").render(colours=MEMBER_COLOURS)
     page = templates.get_template("page.html").render(
         style=style,
@@ -39,7 +40,9 @@ def write_report(path: Path, sweep: Sweep, result: Result) -> None:
         evidence=evidence,
         label_tables={each.split: label_tables(targets, each) for each in evidence},
         panels=threshold_panels(targets, choice),
-        findings=what_mattered(trials),
+        findings=findings,
+        slices=[(field, slice_chart(field, findings)) for field in findings.fields[:MOST_SLICES]],
+        focal_image=focal_chart(findings.focal) if findings.focal else None,
         trials_image=as_image(trials_plot(result)) if len(choice.candidates) > 1 else None,
         sizes=sizes,
         sizes_image=sizes_chart(sizes) if sizes.steps else None,

@@ -41,7 +41,7 @@ def as_image(figure: Figure) -> str:
 
 def precision_recall_chart(curves: Sequence[Curve], guessing: float) -> str:
     figure = Figure(figsize=(2.7, 2.3))
-    axes = _plain(figure.add_axes((0.19, 0.18, 0.76, 0.79)))
+    axes = plain(figure.add_axes((0.19, 0.18, 0.76, 0.79)))
     axes.axhline(guessing, color=GREY, linewidth=0.8, linestyle=":")
     for curve, colour in zip(curves, MEMBER_COLOURS, strict=False):
         axes.plot(curve.recall, curve.precision, color=colour, linewidth=1.1, alpha=0.8)
@@ -57,7 +57,7 @@ def precision_recall_chart(curves: Sequence[Curve], guessing: float) -> str:
 def sizes_chart(sizes: Sizes) -> str:
     figure = Figure(figsize=(11, 3), layout="constrained")
     priced = sizes.saved.cost is not None
-    left, *right = map(_plain, figure.subplots(1, 1 + priced, sharey=True, squeeze=False)[0])
+    left, *right = map(plain, figure.subplots(1, 1 + priced, sharey=True, squeeze=False)[0])
     caps, scores = [step.cap or 0 for step in sizes.steps], [step.score for step in sizes.steps]
     left.plot(caps, scores, "o-", color=BLUE)
     left.axhline(sizes.saved.score, color=ORANGE, linestyle="--", linewidth=1, label="the saved ensemble")
@@ -129,7 +129,7 @@ def trials_plot(result: Result) -> Figure:
     return figure
 
 
-def _plain(axes: Axes) -> Axes:
+def plain(axes: Axes) -> Axes:
     axes.spines[["top", "right"]].set_visible(False)
     axes.spines[["left", "bottom"]].set_color(GREY)
     axes.tick_params(labelsize=9, colors=GREY)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
 from optuna.importance import PedAnovaImportanceEvaluator, get_param_importances
 
-from orchestrator.recipe import Recipe
+from orchestrator.recipe import Recipe, as_written
 from orchestrator.storage.records import Trial
 
 optuna.logging.set_verbosity(optuna.logging.WARNING)
@@ -50,6 +50,12 @@ class Field:
     # How many trials it applies to.
     trials: int
     groups: list[ValueGroup]
+    # Each trial's value and score.
+    points: list[tuple[Any, float]]
+
+    @property
+    def is_numeric(self) -> bool:
+        return all(_is_number(value) for value, _ in self.points)
 
 
 @dataclass(frozen=True)
@@ -63,6 +69,8 @@ class Findings:
     fields: list[Field]
     # False for a sweep that release 1 scored.
     cross_fitted: bool = True
+    # Each focal trial's α, γ and score, where both were searched.
+    focal: Sequence[tuple[float, float, float]] = ()
 
 
 def what_mattered(trials: Sequence[Trial]) -> Findings:
@@ -79,12 +87,25 @@ def what_mattered(trials: Sequence[Trial]) -> Findings:
     fields = []
     for name, values in _varied_fields(settings).items():
         pairs = [(each[name], score) for each, score in zip(settings, scores, strict=True) if name in each]
-        fields.append(Field(name, found.shares[name] if found else None, len(pairs), _groups(values, pairs)))
+        fields.append(
+            Field(name, found.shares[name] if found else None, len(pairs), _groups(values, pairs), pairs)
+        )
     fields.sort(key=lambda field: -(field.share or 0))
     pruned = sum(trial.state == "pruned" for trial in alike)
+    cross_fitted = all(trial.cross_fitted for trial in alike)
     return Findings(
-        len(alike), pruned, len(ended) - len(alike), found, fields, all(t.cross_fitted for t in alike)
+        len(alike), pruned, len(ended) - len(alike), found, fields, cross_fitted, _focal(settings, scores)
     )
+
+
+def _focal(
+    settings: Sequence[Mapping[str, Any]], scores: Sequence[float]
+) -> list[tuple[float, float, float]]:
+    """Empty where the points lie on a line, since they then span no surface."""
+    pairs = zip(settings, scores, strict=True)
+    points = [(each["alpha"], each["gamma"], score) for each, score in pairs if each.get("loss") == "focal"]
+    places = np.array([point[:2] for point in points], dtype=float)
+    return points if len(points) > 2 and np.linalg.matrix_rank(places - places[0], tol=1e-9) == 2 else []
 
 
 def importance(settings: Sequence[Mapping[str, Any]], scores: Sequence[float]) -> Importance | None:
@@ -127,11 +148,11 @@ def _is_number(value: object) -> bool:
 
 def _groups(values: list[Any], pairs: list[tuple[Any, float]]) -> list[ValueGroup]:
     """The scores of one field's trials, by its value, or by thirds of a range."""
-    names = {value: _written(value) for value in values}
+    names = {value: as_written(value, 3) for value in values}
     if _is_range(values):
         for third in range(3):
             inside = values[third * len(values) // 3 : (third + 1) * len(values) // 3]
-            ends = dict.fromkeys(map(_written, (inside[0], inside[-1])))
+            ends = dict.fromkeys(as_written(each, 3) for each in (inside[0], inside[-1]))
             names |= dict.fromkeys(inside, " to ".join(ends))
     scores: dict[str, list[float]] = defaultdict(list)
     for value, score in pairs:
@@ -139,13 +160,6 @@ def _groups(values: list[Any], pairs: list[tuple[Any, float]]) -> list[ValueGrou
     return [
         ValueGroup(name, len(scores[name]), median(scores[name])) for name in dict.fromkeys(names.values())
     ]
-
-
-def _written(value: object) -> str:
-    """As in a search space's file."""
-    if isinstance(value, bool):
-        return str(value).lower()
-    return f"{value:.3g}" if isinstance(value, float) else str(value)
 
 
 def _is_range(values: Sequence[Any]) -> bool:

@@ -10,7 +10,7 @@ from orchestrator.models.components import tower_count
 from orchestrator.models.encoders import Encoder
 from orchestrator.models.outputs import outputs_of
 from orchestrator.models.tokenization import Window
-from orchestrator.recipe import Features, LinearRecipe, NgramRecipe, Recipe, reads_ngrams
+from orchestrator.recipe import Features, LinearRecipe, NgramRecipe, OutsideRecipe, Recipe, reads_ngrams
 from orchestrator.storage.sweeps import Sweep
 from orchestrator.storage.workspace import Workspace
 from orchestrator.targets import Targets
@@ -108,7 +108,7 @@ def ensemble_work(members: Iterable[Work]) -> float:
 
 
 def candidate_work(sweep: Sweep, candidates: Mapping[int, Candidate]) -> dict[int, Work] | None:
-    """None if an encoder has been deleted from the workspace's cache."""
+    """None if an encoder has been deleted from the workspace's cache, or predictions come from outside."""
     workspace = Workspace.holding(sweep)
     texts = sweep.train.texts[:: max(1, len(sweep.train) // _TEXTS_MEASURED)]
     sizes = [max(1, len(text.encode(errors="replace"))) for text in texts]
@@ -119,6 +119,8 @@ def candidate_work(sweep: Sweep, candidates: Mapping[int, Candidate]) -> dict[in
         if not all(folder.exists() for folder in folders):
             return None
         recipe, encoders, models = candidate.recipe, list(map(Encoder.read, folders)), len(candidate.folds)
+        if isinstance(recipe, OutsideRecipe):
+            return None
         if isinstance(recipe, Recipe):
             works[number] = trial_work(recipe, encoders[0], sweep.targets, models, sizes)
         else:

@@ -113,8 +113,15 @@ def adapt(
         used = {name for sweep in alike for trial in sweep.trials() for name in trial.recipe.encoders}
         space = space.without_encoders(_not_needed(workspace, corpus, space, request))
         space = space.without_encoders(_beyond_reach(corpus, space, request, used))
+    given = None
+    if space.sample and not request.all_rows:
+        given = take_sample(corpus, space.sample, request.folds, request.seed)
+    if given:
+        notes.append(
+            f"As the space says, encoders learn from {given.rows.sum():,} rows. --all-rows takes all."
+        )
     if not space.fit_budget and not (may_choose and request.seconds < math.inf):
-        return space, None, notes
+        return space, given, notes
 
     # Those that are sure to be used are fetched, since only running one shows what it will cost.
     look = preview_encoder if may_choose else fetch_encoder
@@ -131,7 +138,7 @@ def adapt(
     sizing = Sizing(corpus, space, encoders, mean_tokens, request.folds, request.resources, request.seconds)
     if not space.fit_budget:
         slow = sizing.not_worth_fetching()
-        return space.without_encoders(slow), None, notes + _left_out(slow)
+        return space.without_encoders(slow), given, notes + _left_out(slow)
     share = 1 if request.all_rows else sizing.share()
     earlier = _carried_on(workspace, corpus, request, share, previous)
     share, trials = (earlier.share, earlier.trials()) if earlier else (share, [])
@@ -168,7 +175,7 @@ def available(
             failures[name] = error
         if found and first_only:
             break
-    if not found:
+    if failures and not found:
         raise next(iter(failures.values()))
     for failure in failures.values():
         tell(f"{str(failure).splitlines()[0]} It is left out.")
@@ -208,6 +215,7 @@ def _alike(workspace: Workspace, corpus: Corpus, request: SweepRequest) -> list[
         sweep
         for sweep in workspace.sweeps_of(corpus.name)
         if (sweep.design.data_hash, sweep.design.seed, sweep.design.folds, sweep.design.system) == wanted
+        and not sweep.design.grid
     ]
 
 

@@ -20,6 +20,8 @@ def begun_corpus(
     workspace: Workspace, task: Task, data: Path, weak: str | None, folds: int, seed: int
 ) -> Corpus | None:
     """The task's rows as such a sweep has them, if there is one with these folds."""
+    if task.spec.extra or task.spec.train_on or task.spec.fold_column:
+        return None
     opened = workspace.sweeps_of(task.name)
     sweeps = [
         each for each in opened if (each.format, each.design.folds, each.design.seed) == (1, folds, seed)

@@ -12,6 +12,7 @@ from orchestrator.search.drawing import INHERITED, Drawing
 from orchestrator.search.job_builder import JobBuilder
 from orchestrator.search.jobs import Throughput, TrialJobs
 from orchestrator.search.linear_stage import LinearStage
+from orchestrator.search.members import votes_by_column
 from orchestrator.search.moves import DERIVED, Allocator, Move, move_of, moves_of
 from orchestrator.search.outlook import Cost, Outlook, Proposal
 from orchestrator.search.pruning import should_prune
@@ -74,6 +75,7 @@ class Planner:
         self._has_started = False
         # What each trial has taken of the clock, or is expected to, and its trunk's part in that.
         self._costs: dict[int, Cost] = {}
+        self._listed = space.listed()
         self._linear = LinearStage(space, job_builder.encoders, len(self.sweep.train), wanted)
         self._drawing = Drawing(space, self.study, inherited)
         self._allocator = Allocator(
@@ -94,7 +96,7 @@ class Planner:
     @property
     def goal(self) -> int | None:
         """How many finished trials end the sweep, if that is known."""
-        return min(filter(None, [self.wanted, len(self.space.recipes)]), default=None)
+        return min(filter(None, [self.wanted, len(self._listed)]), default=None)
 
     @property
     def hopeless(self) -> bool:
@@ -216,7 +218,7 @@ class Planner:
         if not self._has_encoders(trial):
             return False
         if not isinstance(trial.recipe, Recipe):
-            return bool(self.space.linear)
+            return bool(self.space.linear) or trial.recipe in self._listed
         # The built-in spaces that began a sweep of release 1 drew other recipes than today's.
         if self.sweep.format == 1 and self.space.linear and not trial.recipe.plugins:
             return True
@@ -229,7 +231,7 @@ class Planner:
 
     def _new(self, outlook: Outlook, number: int, must: bool) -> Trial | None:
         if self.space.recipes:
-            listed = (Proposal(recipe) for recipe in self.space.listed() if recipe not in outlook.tried)
+            listed = (Proposal(recipe) for recipe in self._listed if recipe not in outlook.tried)
             proposal, self.ending = next(listed, None), "exhausted"
         else:
             proposal = self._linear.next(outlook)
@@ -239,7 +241,9 @@ class Planner:
             proposal = min(outlook.too_slow, key=outlook.too_slow.__getitem__, default=None)
         if proposal is None:
             return None
-        return Trial(number, proposal.recipe, self.job_builder.encoder_keys(proposal.recipe), proposal.origin)
+        (recipe, origin), votes = proposal, self._listed.get(proposal.recipe)
+        by_column = votes_by_column(votes, self.sweep.targets) if votes else ()
+        return Trial(number, recipe, self.job_builder.encoder_keys(recipe), origin, votes=by_column)
 
     def _move(self, outlook: Outlook, number: int) -> Proposal | None:
         frozen = self._linear.scores(outlook)

@@ -11,10 +11,11 @@ from orchestrator.models.fetching import fetch_encoder
 from orchestrator.models.outputs import outputs_of
 from orchestrator.models.plugin_checks import try_out
 from orchestrator.models.tokenization import cut_note
-from orchestrator.recipe import Recipe
+from orchestrator.recipe import Features, LinearRecipe, Recipe
 from orchestrator.rows import Corpus
 from orchestrator.search.adapting import available
 from orchestrator.search.job_builder import JobBuilder, encoder_source, trunk_output
+from orchestrator.search.members import votes_by_column
 from orchestrator.search.moves import move_of, moves_of
 from orchestrator.search.planner import Planner
 from orchestrator.search.resources import WorkerResources
@@ -29,12 +30,13 @@ from orchestrator.training.trunk_files import TrunkOutput
 
 MOST_INHERITED = 3
 DESIGN_WORDS = {
-    "data_hash": "training rows, targets, metric or --weak",
+    "data_hash": "training rows, targets, metric or extra rows",
     "seed": "--seed",
     "folds": "--folds",
     "validated_folds": "split",
     "threshold": "threshold",
     "system": "listed recipes",
+    "grid": "listed recipes",
 }
 
 
@@ -75,7 +77,8 @@ def prepare(
         space, lambda name: fetch_encoder(name, encoder_source(workspace, name)), tell
     )
     space = space.knowing(encoders, corpus.as_format_1)
-    listed = [(recipe.settings(), encoders[recipe.encoder].revision) for recipe in space.listed()]
+    _check_depths(space, encoders)
+    listed = _identity(space, encoders)
     count = int(folds.max()) + 1
     design = Design(
         data_hash=data_hash(corpus),
@@ -83,25 +86,55 @@ def prepare(
         folds=count,
         validated_folds=1 if space.single_split else count,
         threshold=space.threshold,
-        system=f"{space.name}-{digest(listed)}" if listed else None,
-        listed=len(set(space.listed())),
+        system=None if space.grid else listed,
+        listed=0 if space.grid else len(space.entries()),
+        grid=listed if space.grid else None,
     )
     sweep = workspace.begin_sweep(corpus, design, folds, sample)
     plugins.store(code, sweep.code_folder)
     for note in sweep.repair():
         tell(note)
-    trials = min(filter(None, [wanted, len(listed)]), default=None)
+    trials = min(filter(None, [wanted, len(space.listed())]), default=None)
     resources = resources_for(trials and trials * design.validated_folds)
     job_builder = JobBuilder(workspace, sweep, encoders, tell, resources.workers, _foreseen(space, encoders))
     return Planner(job_builder, space, resources, wanted, _inherited(sweep, previous, space))
 
 
+def _identity(space: Space, encoders: dict[str, Encoder]) -> str | None:
+    """Of what the space lists. Not of its repeats, so that more of them carry a sweep on."""
+    parts = [
+        (recipe.settings(), *(encoders[name].revision for name in recipe.encoders), *[votes] * bool(votes))
+        for recipe, votes in space.entries().items()
+    ]
+    return f"{space.name}-{digest(parts)}" if parts else None
+
+
+def _listed_features(space: Space) -> list[Features]:
+    return [
+        each for recipe in space.entries() if isinstance(recipe, LinearRecipe) for each in recipe.features
+    ]
+
+
+def _check_depths(space: Space, encoders: dict[str, Encoder]) -> None:
+    for each in _listed_features(space):
+        if max(each.depths) > (most := encoders[each.encoder].layers * encoders[each.encoder].splittable):
+            raise UserError(
+                f"The space {space.name!r} lists a linear head above layer {max(each.depths)} of "
+                f"{each.encoder}, which has {most} that can be read apart."
+            )
+
+
 def _foreseen(space: Space, encoders: dict[str, Encoder]) -> dict[str, frozenset[TrunkOutput]]:
     """What the space may want of each encoder's trunk, so that one pass can give it all."""
-    depths = {each.encoder: each.depths for each in space.features(encoders)}
+    features = [*space.features(encoders), *_listed_features(space)]
     return {
         name: frozenset(filter(None, (trunk_output(recipe, encoder) for recipe in space.architectures(name))))
-        | {TrunkOutput(depth, pooled=True) for depth in depths.get(name, ())}
+        | {
+            TrunkOutput(depth, pooled=True)
+            for each in features
+            if each.encoder == name
+            for depth in each.depths
+        }
         for name, encoder in encoders.items()
     }
 
@@ -133,15 +166,21 @@ def _tried_plugins(space: Space, targets: Targets) -> list[str]:
         (field, name) for field in COMPONENTS for name in space.components(field) if plugins.is_plugin(name)
     ]
     searched = (space.draw(lambda _, case: case.first, {field: name}) for field, name in named)
-    for recipe in dict.fromkeys(space.listed() or searched):
-        if recipe.plugins:
+    for recipe in dict.fromkeys(space.entries() or searched):
+        if isinstance(recipe, Recipe) and recipe.plugins:
             try_out(recipe, targets)
     return [name for _, name in named]
 
 
 def _check_coverage(space: Space, targets: Targets) -> None:
-    outputs = [output for recipe in space.listed() for output in outputs_of(recipe, targets)]
-    predicted = {column for output in outputs for column in range(targets.width)[output.columns]}
+    predicted = set()
+    for recipe, votes in space.entries().items():
+        own = {
+            column
+            for output in outputs_of(recipe, targets)
+            for column in range(targets.width)[output.columns]
+        }
+        predicted |= {column for column in own if not votes or votes_by_column(votes, targets)[column]}
     for target in targets.scored:
         for label, column in zip(target.labels, range(targets.width)[targets.columns(target)], strict=False):
             if column not in predicted:
@@ -155,11 +194,12 @@ def _check_coverage(space: Space, targets: Targets) -> None:
 def encoder_notes(planner: Planner) -> list[str]:
     """Tokenizes the rows, and says what each encoder cuts off or cannot do."""
     space, notes = planner.space, []
+    readers: list[Recipe | Features] = [each for each in space.entries() if isinstance(each, Recipe)]
+    readers += _listed_features(space)
     for name, encoder in planner.job_builder.encoders.items():
         limits = space.values("max_tokens") or [Recipe.max_tokens]
-        listed = [recipe for recipe in space.listed() if recipe.encoder == name]
-        recipes = listed or [space.first_recipe({"encoder": name, "max_tokens": each}) for each in limits]
-        for recipe in recipes:
+        listed = [each for each in readers if each.encoder == name]
+        for recipe in listed or [space.first_recipe({"encoder": name, "max_tokens": n}) for n in limits]:
             if cut := planner.job_builder.tokens(recipe)[1].truncated:
                 notes.append(cut_note(cut, encoder.window(recipe, paired=False), name))
         if encoder.causal and "first" in (space.components("pooling") or ["first"]):
@@ -194,6 +234,6 @@ def resume_notes(planner: Planner, previous: Sweep | None) -> list[str]:
     if previous.design.folds != sweep.design.folds and "split" in changed:
         changed.remove("split")
     return [
-        f"This is a new sweep, with other {'; '.join(changed) or 'folds'}. "
-        "The last one is kept: its own command, with --trials 1, makes it the latest again."
+        f"This is a new sweep, with other {'; '.join(dict.fromkeys(changed)) or 'folds'}. "
+        f"The last one is kept: other commands take it with --sweep {previous.name}."
     ]

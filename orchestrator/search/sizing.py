@@ -128,7 +128,7 @@ def take_sample(corpus: Corpus, share: float, folds: int, seed: int) -> Sample |
 
 
 def sampled(corpus: Corpus, sample: Sample | None) -> Corpus:
-    return corpus if sample is None else replace(corpus, train=corpus.train.take(sample.rows))
+    return corpus if sample is None else replace(corpus, train=corpus.train.take(sample.rows), originals=None)
 
 
 def with_enough_steps(space: Space, training_rows: int) -> Space:

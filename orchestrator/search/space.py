@@ -1,10 +1,10 @@
 """A search space: the recipes to draw from, or a system's recipes listed outright."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import reduce
-from itertools import product
+from itertools import islice, product
 from typing import Any
 
 import numpy as np
@@ -13,11 +13,22 @@ from orchestrator.errors import UserError
 from orchestrator.models.components import COMPONENTS, declared
 from orchestrator.models.encoders import Encoder
 from orchestrator.plugins import is_plugin
-from orchestrator.recipe import FIELDS, Features, Recipe, Truncation, takes_effect
+from orchestrator.recipe import (
+    FIELDS,
+    AnyRecipe,
+    Features,
+    Recipe,
+    Truncation,
+    is_tuned,
+    recipe_of,
+    takes_effect,
+)
 from orchestrator.rows import Corpus
 from orchestrator.storage.files import digest
 
 Settings = dict[str, Any]
+# On everything, or by target or label.
+Votes = int | dict[str, int]
 
 
 @dataclass(frozen=True)
@@ -93,6 +104,14 @@ class Space:
     linear: tuple[LinearEntry, ...] = ()
     # If there are any, these are the only trials, and all of them vote.
     recipes: tuple[Settings, ...] = ()
+    # Whether `recipes` are every combination of `parameters`. Members are then chosen among them.
+    grid: bool = False
+    # How many training seeds each of the `recipes` gets.
+    repeats: int = 1
+    # The share of the rows that encoders learn from, whatever the budget.
+    sample: float | None = None
+    # Its file, for the record.
+    text: str = ""
     single_split: bool = False
     threshold: float | None = None
     # What stands in for each encoder where the texts are not English. None leaves it out.
@@ -119,15 +138,21 @@ class Space:
         """Every value that a field without ranges can take."""
         domains = [case.domain for case in self.parameters.get(field, ())]
         drawn = [value for domain in domains if isinstance(domain, Choice) for value in domain.values]
-        listed = [recipe[field] for recipe in self.recipes if field in recipe]
-        return list(dict.fromkeys(listed if len(listed) == len(self.recipes) > 0 else drawn + listed))
+        listed = [recipe[field] for recipe in self._tuned if field in recipe]
+        read = [each[field] for r in self.recipes for each in r.get("features", ()) if field == "encoder"]
+        own = listed if self.recipes and len(listed) == len(self._tuned) else drawn + listed
+        return list(dict.fromkeys([*own, *read]))
+
+    @property
+    def _tuned(self) -> list[Settings]:
+        return list(filter(is_tuned, self.recipes))
 
     def with_encoders(self, encoders: Sequence[str]) -> "Space":
-        """Each listed recipe is then run once per encoder."""
+        """Each listed recipe that is tuned is then run once per encoder."""
         unique = tuple(dict.fromkeys(encoders))
         depths = {each.encoder: each.depths for each in self.linear}
         linear = (LinearEntry(each, depths.get(each, LinearEntry.depths)) for each in unique if self.linear)
-        swapped = [{**recipe, "encoder": encoder} for encoder in unique for recipe in self.recipes]
+        swapped = [_with(recipe, encoder=encoder) for encoder in unique for recipe in self.recipes]
         return replace(
             self,
             parameters={**self.parameters, "encoder": (Case("encoder", {}, Choice(unique)),)},
@@ -138,7 +163,7 @@ class Space:
         )
 
     def with_prefix(self, prefix: str) -> "Space":
-        recipes = tuple({**recipe, "prefix": prefix} for recipe in self.recipes)
+        recipes = tuple(_with(recipe, prefix=prefix) for recipe in self.recipes)
         cases = (Case("prefix", {}, Choice((prefix,))),)
         return replace(self, parameters={**self.parameters, "prefix": cases}, recipes=recipes)
 
@@ -155,7 +180,7 @@ class Space:
 
     def components(self, field: str) -> list[Any]:
         """Every value that the space names for a field, such as each loss."""
-        partial = [each[field] for each in (*self.promote, *self.recipes) if field in each]
+        partial = [each[field] for each in (*self.promote, *self._tuned) if field in each]
         return list(dict.fromkeys([*self.values(field), *partial]))
 
     def without_encoders(self, encoders: Sequence[str]) -> "Space":
@@ -286,12 +311,57 @@ class Space:
     def architectures(self, encoder: str) -> set[Recipe]:
         """A recipe for each way in which it may split and pool this encoder, as far as it lists values."""
         if self.recipes:
-            return {recipe for recipe in self.listed() if recipe.encoder == encoder}
+            return {each for each in self.entries() if isinstance(each, Recipe) and each.encoder == encoder}
         fields = [field for field in ("tuned_layers", "trunk_share", "pooling") if self.values(field)]
         combinations = (dict(zip(fields, each, strict=True)) for each in product(*map(self.values, fields)))
         return {self.first_recipe({"encoder": encoder, **each}) for each in combinations}
 
-    def listed(self) -> list[Recipe]:
+    def as_grid(self, most: int) -> "Space":
+        """It lists at most one combination more than `most`."""
+        return replace(self, grid=True, recipes=tuple(islice(self._combinations(), most + 1)))
+
+    def _combinations(self) -> Iterator[Settings]:
+        """As an odometer turns, the last field fastest. A field's values may depend on those before it."""
+        places: list[int] = []
+        while True:
+            picked, sizes = self._combination(places)
+            yield picked
+            places += [0] * (len(sizes) - len(places))
+            while places and places[-1] + 1 == sizes[len(places) - 1]:
+                places.pop()
+            if not places:
+                return
+            places[-1] += 1
+
+    def _combination(self, places: list[int]) -> tuple[Settings, list[int]]:
+        """With how many values each field that was drawn has."""
+        picked: Settings = {}
+        sizes: list[int] = []
+
+        def pick(field: str, case: Case) -> Any:
+            assert isinstance(case.domain, Choice)
+            value = case.domain.values[places[len(sizes)] if len(sizes) < len(places) else 0]
+            sizes.append(len(case.domain.values))
+            # A lone value is left to `parameters`, where it may yet turn on what the encoder can do.
+            picked.update({field: value} if sizes[-1] > 1 or field == "encoder" else {})
+            return value
+
+        self.draw(pick)
+        return picked, sizes
+
+    def listed(self) -> dict[AnyRecipe, Votes | None]:
+        """With their repeats, a seed at a time, so that a sweep that stops early has as many of each."""
+        entries, listed = self.entries(), {}
+        for repeat in range(self.repeats):
+            for recipe, votes in entries.items():
+                if isinstance(recipe, Recipe) and repeat:
+                    recipe = replace(recipe, training_seed=(recipe.training_seed or 0) + repeat)
+                listed[recipe] = votes
+        return listed
+
+    def entries(self) -> dict[AnyRecipe, Votes | None]:
+        """What `recipes` amount to, with the votes of each where it says."""
+
         def only_value(field: str, case: Case) -> Any:
             if isinstance(case.domain, Range) or len(case.domain.values) > 1:
                 raise UserError(
@@ -300,7 +370,11 @@ class Space:
                 )
             return case.domain.values[0]
 
-        return [self.draw(only_value, given) for given in self.recipes]
+        def recipe(given: Settings) -> AnyRecipe:
+            own = {key: value for key, value in given.items() if key != "votes"}
+            return self.draw(only_value, own) if is_tuned(own) else recipe_of(own)
+
+        return {recipe(given): given.get("votes") for given in self.recipes}
 
     def locate(self, recipe: Recipe) -> list[tuple[Case, Any]] | None:
         """The draws that give `recipe`, or None if it lies outside this space."""
@@ -313,3 +387,7 @@ class Space:
             return draws[-1][1] if draws[-1][1] in case.domain else case.first
 
         return draws if self.draw(own_value) == recipe else None
+
+
+def _with(recipe: Settings, **changes: Any) -> Settings:
+    return recipe | changes if is_tuned(recipe) else recipe

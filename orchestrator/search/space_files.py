@@ -4,15 +4,23 @@ from inspect import Parameter
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_type_hints
 
-from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PydanticUserError,
+    TypeAdapter,
+    ValidationError,
+)
 
 from orchestrator import plugins
 from orchestrator.errors import UserError, suggest
 from orchestrator.models.components import COMPONENTS, declared
-from orchestrator.recipe import FIELDS, Recipe
+from orchestrator.recipe import FIELDS, Features, Recipe, Truncation, is_tuned
 from orchestrator.search.space import Case, Choice, Domain, LinearEntry, Range, Settings, Space
 from orchestrator.training.batches import SAMPLERS
-from orchestrator.yaml_files import find_yaml, load_yaml
+from orchestrator.yaml_files import find_yaml, load_yaml, validated
 
 Count = Annotated[int, Field(ge=1, le=10**9)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -47,6 +55,9 @@ TYPES: dict[str, Any] = {
 UNANNOTATED: dict[type, Any] = {bool: bool, str: str, float: float, int: int | float}
 Scalar = bool | int | float | str
 When = dict[str, tuple[Any, ...]]
+VoteCount = Annotated[int, Field(ge=1, le=100)]
+VOTES: Any = VoteCount | Annotated[dict[Annotated[str, BeforeValidator(str)], VoteCount], Field(min_length=1)]
+MOST_COMBINATIONS = 1000
 CASE_KEYS = ("when", "values", "low", "high", "log")
 
 
@@ -60,6 +71,33 @@ class LinearFileEntry(BaseModel):
     least_rows: Annotated[int, Field(ge=0)] = 0
 
 
+class ListedFeatures(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    encoder: str
+    depths: Annotated[list[Count], Field(min_length=1)]
+    max_tokens: Annotated[int, Field(ge=8, le=8192)] = Features.max_tokens
+    truncation: Truncation = Features.truncation
+    prefix: str | None = None
+
+
+class ListedHead(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    features: Annotated[list[ListedFeatures], Field(min_length=1)]
+    tfidf: bool = False
+    more_rows: Count | None = None
+
+
+class ListedTfidf(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    encoder: Literal["tfidf"] = "tfidf"
+    c: Positive
+    naive_bayes: bool
+    most_entries: Count | None = None
+
+
 class SpaceFile(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
@@ -70,6 +108,8 @@ class SpaceFile(BaseModel):
     promote: list[dict[str, Any]] = []
     linear: list[LinearFileEntry] = []
     recipes: list[dict[str, Any]] = []
+    search: Literal["tpe", "grid"] = "tpe"
+    sample: Annotated[float, Field(gt=0, le=1)] | None = None
     split: Literal["folds", "single"] = "folds"
     threshold: OpenShare | None = None
     multilingual: dict[str, str | None] = {}
@@ -84,9 +124,12 @@ class _MistakeError(Exception):
 def load_space(name_or_path: str, encoders: list[str]) -> Space:
     """`encoders`, if there are any, replace the file's."""
     path = find_yaml(name_or_path, "search_spaces")
-    file = load_yaml(path, SpaceFile)
+    return space_in(load_yaml(path, SpaceFile), path, path.read_text(encoding="utf-8-sig"), encoders)
+
+
+def space_in(file: SpaceFile, path: Path, text: str, encoders: list[str]) -> Space:
     try:
-        reader = _Reader(file, path.parent)
+        reader = _Reader(file, path)
         parameters = {name: reader.cases(name, given) for name, given in file.parameters.items()}
         space = Space(
             path.stem,
@@ -94,7 +137,7 @@ def load_space(name_or_path: str, encoders: list[str]) -> Space:
             parameters,
             start=tuple(each for given in file.start for each in reader.starts(given, parameters)),
             promote=tuple(map(reader.promotion, file.promote)),
-            recipes=tuple(reader.settings(given, "recipes") for given in file.recipes),
+            recipes=tuple(map(reader.listed, file.recipes)),
             linear=tuple(LinearEntry(_encoder_name(e.encoder), e.depths, e.least_rows) for e in file.linear),
             single_split=file.split == "single",
             threshold=file.threshold,
@@ -102,18 +145,43 @@ def load_space(name_or_path: str, encoders: list[str]) -> Space:
                 _encoder_name(own): other and _encoder_name(other) for own, other in file.multilingual.items()
             },
             fit_budget=file.fit_budget,
+            sample=file.sample,
+            text=text,
         )
         if encoders:
             space = space.with_encoders([_encoder_name(name) for name in encoders])
+        space = _grid(space) if file.search == "grid" else space
         _check_whole(space)
     except _MistakeError as mistake:
         raise UserError(f"{path}: {mistake}") from None
     return space
 
 
-def _check_whole(space: Space) -> None:
-    if "encoder" not in space.parameters and not all("encoder" in each for each in space.recipes or [{}]):
+def _grid(space: Space) -> Space:
+    _check_encoder(space)
+    for key in ("start", "promote", "linear", "recipes", "multilingual", "fit_budget"):
+        if getattr(space, key):
+            raise _MistakeError(key, "`search: grid` trains what `parameters` list, and no more. Remove one.")
+    for field, cases in space.parameters.items():
+        if any(isinstance(case.domain, Range) for case in cases):
+            raise _MistakeError(f"parameters.{field}", "a grid takes no range. List its values.")
+    if len((grid := space.as_grid(MOST_COMBINATIONS)).recipes) > MOST_COMBINATIONS:
+        raise _MistakeError(
+            "search", f"the grid has over {MOST_COMBINATIONS:,} combinations. List fewer, or remove `search`."
+        )
+    return grid
+
+
+def _check_encoder(space: Space) -> None:
+    tuned = filter(is_tuned, space.recipes or [{}])
+    if "encoder" not in space.parameters and not all("encoder" in each for each in tuned):
         raise _MistakeError("parameters", "there is no `encoder`. Add one, or give --model.")
+
+
+def _check_whole(space: Space) -> None:
+    _check_encoder(space)
+    if space.sample and space.fit_budget:
+        raise _MistakeError("sample", "`fit_budget` takes its own sample. Remove one of the two.")
     for key in (key for key in ("start", "promote", "linear") if space.recipes and getattr(space, key)):
         raise _MistakeError(key, "a space that lists `recipes` searches nothing. Remove one of the two.")
     for name in (each.encoder for each in space.linear if each.encoder not in space.values("encoder")):
@@ -132,14 +200,14 @@ def _check_whole(space: Space) -> None:
         raise _MistakeError(
             "parameters.only", "trials of different targets cannot be compared. Use it under `recipes`."
         )
-    space.listed()
+    space.entries()
 
 
 class _Reader:
     """Knows the keys that one file may have: a recipe's fields, and what its components declare."""
 
-    def __init__(self, file: SpaceFile, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, file: SpaceFile, path: Path) -> None:
+        self._path, self._folder = path, path.parent
         self._pinned: dict[tuple[str, str], str] = {}
         # For each parameter, the field and name of each component that declares it.
         self._declared: dict[str, dict[tuple[str, str], Parameter]] = {}
@@ -185,6 +253,18 @@ class _Reader:
         repeats = _checked(Annotated[int, Field(ge=1, le=1000)], given.get("repeat", 1), "start.repeat")
         return [settings] * repeats
 
+    def listed(self, given: dict[str, Any]) -> Settings:
+        own = {name: value for name, value in given.items() if name != "votes"}
+        votes = {"votes": _checked(VOTES, given["votes"], "recipes.votes")} if "votes" in given else {}
+        if own.get("encoder") == "tfidf":
+            return validated(own, ListedTfidf, self._path).model_dump() | votes
+        if "features" not in own:
+            return self.settings(own, "recipes") | votes
+        head = validated(own, ListedHead, self._path).model_dump()
+        for each in head["features"]:
+            each |= {"encoder": _encoder_name(each["encoder"]), "depths": sorted(set(each["depths"]))}
+        return head | votes
+
     def promotion(self, given: dict[str, Any]) -> Settings:
         for field in given.keys() & {"encoder", "only"}:
             raise _MistakeError(f"promote.{field}", "a promoted recipe keeps its own. Remove it.")
@@ -224,7 +304,7 @@ class _Reader:
         for key, parameter in parameters.items():
             if key == "dropout":
                 continue
-            if key in (*FIELDS, "repeat"):
+            if key in (*FIELDS, "repeat", "votes", "features"):
                 raise _MistakeError(
                     place, f"its parameter `{key}` has the name of a recipe's field. Rename it."
                 )

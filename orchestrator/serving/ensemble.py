@@ -30,6 +30,7 @@ from orchestrator.serving.manifest import (
     vocabulary_file,
     weights_file,
 )
+from orchestrator.serving.outside import Outside, check_names
 from orchestrator.storage.files import REPLACE_MODEL, reading
 from orchestrator.targets import Indices, Matrix
 from orchestrator.training.batches import inference_batches
@@ -52,21 +53,44 @@ class Ensemble(Labeller):
         self.tokenizers = self._models.tokenizers
         self._turn = threading.Lock()
 
-    def vote(self, texts: Sequence[str], advance: Callable[[int], None] = lambda _: None) -> Vote:
-        targets, members = self.manifest.targets, [saved.member for saved in self.manifest.voters]
+    def vote(
+        self,
+        texts: Sequence[str],
+        advance: Callable[[int], None] = lambda _: None,
+        outside: Outside | None = None,
+        each_member: bool = False,
+    ) -> Vote:
+        targets, members = self.manifest.targets, _by_name(self.manifest)
         decisions, shares = np.empty((2, len(texts), targets.width), dtype=np.float32)
-        for rows, answers in self.answers(texts):
-            vote = hard_vote(targets, ballots(members, answers))
+        own = {name: np.empty_like(decisions) for name in members if each_member}
+        for rows, answers in self.answers(texts, outside):
+            vote = hard_vote(targets, ballots(list(members.values()), answers))
             decisions[rows], shares[rows] = vote.decisions, vote.shares
+            for name, matrix in own.items():
+                matrix[rows] = hard_vote(targets, ballots([members[name]], answers)).decisions
             advance(len(rows))
-        return Vote(decisions, shares)
+        return Vote(decisions, shares, own)
 
-    def answers(self, texts: Sequence[str]) -> Iterator[tuple[list[int], Answers]]:
+    def answers(
+        self, texts: Sequence[str], outside: Outside | None = None
+    ) -> Iterator[tuple[list[int], Answers]]:
         """Every model's probabilities, for some of the rows at a time."""
+        outside = outside or {}
+        check_names(self.manifest.outside, outside)
         for rows, cleaned in self._passes(texts):
             with self._turn:
                 answers = self._models.answer(cleaned)
+            for saved in self.manifest.outside_members:
+                answers |= {
+                    (saved.member.trial, fold): outside[saved.recipe.name][rows] for fold in saved.folds
+                }
             yield rows, answers
+
+
+def _by_name(manifest: Manifest) -> dict[str, Member]:
+    held = (saved.member for saved in manifest.voters)
+    own = {f"trial_{each.trial}" if each.trial >= 0 else f"tfidf_{-each.trial}": each for each in held}
+    return own | {saved.recipe.name: saved.member for saved in manifest.outside_members}
 
 
 def ballots(members: Sequence[Member], answers: Answers) -> Iterator[Ballot]:

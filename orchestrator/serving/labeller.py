@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -14,7 +14,8 @@ from orchestrator.corpus.io.values import field
 from orchestrator.errors import UserError, counted
 from orchestrator.models.tokenization import Window, WindowTokenizer
 from orchestrator.rows import COLUMN_BREAK
-from orchestrator.targets import Targets
+from orchestrator.serving.outside import Outside, in_order
+from orchestrator.targets import Matrix, Targets, unused
 from orchestrator.voting.hierarchy import excluded_rows
 from orchestrator.voting.votes import Vote, gate
 
@@ -25,35 +26,43 @@ TEXTS_PER_PASS = 512
 
 
 def as_frame(targets: Targets, vote: Vote, ungated: bool) -> pd.DataFrame:
-    """The labels, then the shares. Where a parent's vote excludes a target, its shares are missing."""
-    decisions = vote.decisions if ungated else gate(targets, vote.decisions)
-    bare_names = Counter(target.name for target in targets.scored if target.kind != "multilabel")
-    bare_names.update(label for each in targets.scored if each.kind == "multilabel" for label in each.labels)
-    labels: dict[str, pd.Series] = {}
-    shares: list[tuple[str, np.ndarray]] = []
+    """Any members' labels, the vote's, and its shares. What a parent excludes is missing."""
+
+    def labels_of(decisions: Matrix) -> dict[str, pd.Series]:
+        return label_columns(targets, decisions if ungated else gate(targets, decisions))
+
+    shares = vote.shares.copy()
+    for target in () if ungated else targets.scored:
+        shares[excluded_rows(targets, target, vote.decisions), targets.columns(target)] = np.nan
+    columns, own = labels_of(vote.decisions), dict[str, pd.Series]()
+    for name, share in share_columns(targets, shares, "share", SHARE_DIGITS):
+        columns[unused(name, columns)] = share
+    for member, decisions in vote.members.items():
+        for name, labels in labels_of(decisions).items():
+            own[unused(f"{member}_{name}", own.keys() | columns.keys())] = labels
+    return pd.DataFrame(own | columns)
+
+
+def label_columns(targets: Targets, decisions: Matrix) -> dict[str, pd.Series]:
+    columns: dict[str, pd.Series] = {}
     for target in targets.scored:
         chosen = target.per_label(decisions[:, targets.columns(target)])
-        ayes = target.per_label(vote.shares[:, targets.columns(target)]).astype(float).round(SHARE_DIGITS)
-        if not ungated:
-            ayes[excluded_rows(targets, target, vote.decisions)] = np.nan
         if target.kind == "multilabel":
-            for label, flags, share in zip(target.labels, chosen.T, ayes.T, strict=True):
-                name = label if bare_names[label] == 1 else unused(f"{target.name}.{label}", bare_names)
-                labels[name] = pd.Series(flags).astype("Int64")
-                shares.append((f"{name}_share", share))
+            for name, flags in zip(targets.label_columns(target), chosen.T, strict=True):
+                columns[name] = pd.Series(flags).astype("Int64")
         else:
             named = pd.Series(np.array(target.labels)[chosen.argmax(axis=1)], dtype="str")
-            labels[target.name] = named.mask(np.isnan(chosen[:, 0]))
-            shares += zip((f"{target.name}_share_{label}" for label in target.labels), ayes.T, strict=True)
-    for name, share in shares:
-        labels[unused(name, labels)] = pd.Series(share)
-    return pd.DataFrame(labels)
+            columns[target.name] = named.mask(np.isnan(chosen[:, 0]))
+    return columns
 
 
-def unused(name: str, taken: Collection[str]) -> str:
-    while name in taken:
-        name += "_"
-    return name
+def share_columns(
+    targets: Targets, shares: Matrix, word: str, digits: int
+) -> Iterator[tuple[str, pd.Series]]:
+    """One for each label, with `word` in its name."""
+    for target in targets.scored:
+        values = target.per_label(shares[:, targets.columns(target)]).astype(float).round(digits)
+        yield from zip(targets.share_columns(target, word), map(pd.Series, values.T), strict=True)
 
 
 class Described(Protocol):
@@ -75,17 +84,32 @@ class Labeller(ABC):
     tokenizers: Sequence[WindowTokenizer]
 
     @abstractmethod
-    def vote(self, texts: Sequence[str], advance: Callable[[int], None] = lambda _: None) -> Vote:
+    def vote(
+        self,
+        texts: Sequence[str],
+        advance: Callable[[int], None] = lambda _: None,
+        outside: Outside | None = None,
+        each_member: bool = False,
+    ) -> Vote:
         """`advance` is called with how many more texts are done."""
 
     def predict(
-        self, texts: Iterable[str | Sequence[str]] | pd.DataFrame, ungated: bool = False
+        self,
+        texts: Iterable[str | Sequence[str]] | pd.DataFrame,
+        ungated: bool = False,
+        outside: Mapping[str, pd.DataFrame | Iterable[object]] | None = None,
+        each_member: bool = False,
     ) -> pd.DataFrame:
-        """A row for each text, in order, with the columns of `orchestrator predict`."""
+        """A row for each text, in order, with the columns of `orchestrator predict`.
+
+        `outside` has each outside member's predictions, in the order of the texts.
+        """
         if isinstance(texts, pd.DataFrame):
             texts = self._cells_of(texts)
         listed = [self._text_of(*each) for each in enumerate([texts] if isinstance(texts, str) else texts)]
-        frame = as_frame(self.manifest.targets, self.vote(listed), ungated)
+        targets = self.manifest.targets
+        given = {name: in_order(name, each, targets, len(listed)) for name, each in (outside or {}).items()}
+        frame = as_frame(targets, self.vote(listed, outside=given, each_member=each_member), ungated)
         return frame.set_axis(texts.index) if isinstance(texts, pd.Series) else frame
 
     def count_cut(self, texts: Sequence[str]) -> Counter[Window]:

@@ -11,7 +11,7 @@ from orchestrator.corpus.cleaning import is_paired
 from orchestrator.errors import UserError
 from orchestrator.models.encoders import Encoder, damaged_encoder_files
 from orchestrator.models.tokenization import Window
-from orchestrator.recipe import Features, LinearRecipe, NgramRecipe, Recipe, linear_recipe_of
+from orchestrator.recipe import Features, LinearRecipe, NgramRecipe, OutsideRecipe, Recipe, linear_recipe_of
 from orchestrator.rows import TrainingTable
 from orchestrator.storage.files import (
     REPLACE_MODEL,
@@ -25,9 +25,11 @@ from orchestrator.storage.files import (
 from orchestrator.targets import Targets
 from orchestrator.voting.selection import Member
 
-OLDEST_FORMAT, FORMAT = 2, 5
+OLDEST_FORMAT, FORMAT = 2, 6
 MANIFEST = "ensemble.json"
 SCORES = "scores.json"
+# With these and the data, the members can be trained again.
+SPACE, TASK = "members.yaml", "task.yaml"
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,20 @@ class LinearMember:
         return cls(_member_from_json(stored), linear_recipe_of(stored["recipe"]), encoders, folds)
 
 
+@dataclass(frozen=True)
+class OutsideMember:
+    """It has no weights. Its one answer is counted for each of the `folds`."""
+
+    member: Member
+    recipe: OutsideRecipe
+    folds: tuple[int, ...]
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "OutsideMember":
+        recipe = OutsideRecipe(str(stored["recipe"]["name"]))
+        return cls(_member_from_json(stored), recipe, tuple(map(int, stored["folds"])))
+
+
 AnyMember = SavedMember | LinearMember | NgramMember
 
 
@@ -96,10 +112,23 @@ class Manifest:
     ngram_members: tuple[NgramMember, ...] = ()
     table: TrainingTable = TrainingTable()
     linear_members: tuple[LinearMember, ...] = ()
+    outside_members: tuple[OutsideMember, ...] = ()
 
     @property
     def voters(self) -> tuple[AnyMember, ...]:
+        """Those that the folder holds."""
         return (*self.members, *self.linear_members, *self.ngram_members)
+
+    @property
+    def outside(self) -> list[str]:
+        return [saved.recipe.name for saved in self.outside_members]
+
+    def refuse_outside(self, done: str) -> None:
+        if self.outside:
+            raise UserError(
+                f"This ensemble needs the outside predictions of {', '.join(self.outside)}, so it cannot be "
+                f"{done}. Run `ensemble` again without --outside."
+            )
 
     @property
     def reads_ngrams(self) -> bool:
@@ -148,6 +177,7 @@ class Manifest:
             "members": [member.to_json() for member in self.members],
             "linear_members": [member.to_json() for member in self.linear_members],
             "ngram_members": [_member_to_json(member) for member in self.ngram_members],
+            "outside_members": [_member_to_json(member) for member in self.outside_members],
             "training_table": asdict(self.table),
         }
 
@@ -177,6 +207,9 @@ class Manifest:
                 tuple(map(NgramMember.from_json, stored["ngram_members"])),
                 TrainingTable.from_json(stored["training_table"] if stored["format"] > 2 else {}),
                 tuple(map(LinearMember.from_json, stored["linear_members"] if stored["format"] > 4 else ())),
+                tuple(
+                    map(OutsideMember.from_json, stored["outside_members"] if stored["format"] > 5 else ())
+                ),
             )
         if damaged := manifest.damaged_files(folder):
             raise UserError(f"{damage_of(damaged)} {REPLACE_MODEL}")
@@ -244,7 +277,7 @@ def weights_file(folder: Path, trial: int, fold: int) -> Path:
     return folder / "members" / f"{name}-fold-{fold}.safetensors"
 
 
-def _member_to_json(saved: AnyMember) -> dict[str, Any]:
+def _member_to_json(saved: AnyMember | OutsideMember) -> dict[str, Any]:
     return {
         "trial": saved.member.trial,
         "recipe": saved.recipe.settings(),

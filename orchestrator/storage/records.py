@@ -25,6 +25,8 @@ class Design:
     system: str | None
     # How many recipes that system lists.
     listed: int = 0
+    # Names a grid with its exact recipes. Its members are chosen, as a search's are.
+    grid: str | None = None
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,8 @@ class Trial:
     vote_gain: float = 0.0
     # False where the scores are from the rows that fitted the thresholds, as release 1 stored them.
     cross_fitted: bool = True
+    # For each column, the votes that a listed system gives it. Empty where the space does not say.
+    votes: tuple[int, ...] = ()
 
     @property
     def encoder_keys(self) -> dict[str, str]:
@@ -112,6 +116,7 @@ class Trial:
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Trial":
         tuples = {name: tuple(stored[name]) for name in ("history", "collapsed_folds")}
+        tuples["votes"] = tuple(stored.get("votes", ()))
         return cls(**{"cross_fitted": False, **stored, **tuples, "recipe": recipe_of(stored["recipe"])})
 
 

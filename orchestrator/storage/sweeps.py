@@ -35,7 +35,7 @@ WEIGHTS = "model.safetensors"
 # What a fold keeps for good. Its weights may be dropped.
 RESULTS = ("probabilities.npy", "fold.json")
 # All that a fold is trained from.
-INPUTS = ("sweep.json", "folds.npy", "train.npz", "weak.npz", "spare.npz")
+INPUTS = ("sweep.json", "folds.npy", "train.npz", "weak.npz", "spare.npz", "copies.npy")
 SWEEP_AGAIN = "Run the task's `sweep` command again, which mends it; with --trials 1 it starts no new trial."
 # Without sweep.json, only the same budget takes the same sample of the rows.
 SAME_SWEEP_AGAIN = "Run that sweep's own `sweep` command again, with the same flags, or delete its folder."
@@ -44,10 +44,12 @@ SAME_SWEEP_AGAIN = "Run that sweep's own `sweep` command again, with the same fl
 def data_hash(corpus: Corpus) -> str:
     """Covers all that training reads, and so not the held-out splits."""
     parts: list[object] = [corpus.targets.to_json(), corpus.cleaning]
-    for rows in filter(None, (corpus.train, corpus.weak)):
+    for rows in filter(None, (corpus.train, corpus.extra)):
         # NaN has many bit patterns.
         matrices = (matrix for matrix in (rows.labels, rows.soft_labels) if matrix is not None)
         parts += [rows.texts, *(np.nan_to_num(matrix, nan=-1).tobytes() for matrix in matrices)]
+    if corpus.originals is not None:
+        parts.append(corpus.originals.tobytes())
     return digest(*parts)
 
 
@@ -69,6 +71,9 @@ class Sweep:
             self.share: float = stored["share"]
             # Format 1 does not list them, so there a deleted one looks like one that never was.
             self._row_files: list[str] = stored.get("row_files", [])
+            self.sampled: bool = stored.get("sampled", self.share < 1)
+            # As the task's fold column has them, or else from 0.
+            self.fold_names: list[str] = stored.get("fold_names") or list(map(str, range(self.design.folds)))
 
     @classmethod
     def create(
@@ -78,8 +83,11 @@ class Sweep:
         rows = {"train.npz": corpus.train.take(sample.rows) if sample else corpus.train}
         if sample and (spare := corpus.train.labelled & ~sample.rows).any():
             rows["spare.npz"] = corpus.train.take(spare)
-        if corpus.weak:
-            rows["weak.npz"] = corpus.weak
+        if corpus.extra:
+            rows["weak.npz"] = corpus.extra
+        arrays = {"folds.npy": folds}
+        if corpus.originals is not None:
+            arrays["copies.npy"] = _copies_by_fold(corpus, folds, sample)
         described = {
             "format": 1 if corpus.as_format_1 else 3,
             "task": corpus.name,
@@ -87,20 +95,28 @@ class Sweep:
             "cleaning": corpus.cleaning,
             "targets": corpus.targets.to_json(),
             "share": sample.share if sample else 1,
-            "row_files": list(rows),
+            "sampled": sample is not None,
+            "fold_names": rows["train.npz"].fold_names,
+            "row_files": [*rows, *arrays],
         }
         with nullcontext(folder) if folder.exists() else atomic(folder) as destination:
             if not is_whole(destination / "sweep.json"):
                 write_json(destination / "sweep.json", described)
-            if not is_whole(destination / "folds.npy"):
-                with atomic(destination / "folds.npy") as temporary:
-                    np.save(temporary, folds)
+            for name, array in arrays.items():
+                if not is_whole(destination / name):
+                    with atomic(destination / name) as temporary:
+                        np.save(temporary, array)
             for name, given in rows.items():
                 _refresh_rows(destination / name, given)
         sweep = cls(folder)
         sweep.store_heldout(corpus.heldout)
         plugins.store((target.metric for target in corpus.targets), sweep.code_folder)
         return sweep
+
+    @property
+    def name(self) -> str:
+        """As users are told it, and give it to --sweep."""
+        return self.folder.name[:6]
 
     @property
     def code_folder(self) -> Path:
@@ -137,9 +153,21 @@ class Sweep:
 
     @cached_property
     def learnable(self) -> Rows:
-        """The training rows, then the weak ones."""
-        weak = self._optional_rows("weak.npz")
-        return self.train if weak is None else joined(self.train, weak)
+        """The training rows, then the extra ones."""
+        return self.train if self.extra is None else joined(self.train, self.extra)
+
+    @cached_property
+    def extra(self) -> Rows | None:
+        return self._optional_rows("weak.npz")
+
+    @cached_property
+    def copies(self) -> Indices | None:
+        """Pairs, as [2, count]: an extra row, and a fold whose rows it gives away. Release 1 kept none."""
+        return _read_array(self.folder / "copies.npy") if "copies.npy" in self._row_files else None
+
+    def copies_of(self, fold: int) -> Indices:
+        """The extra rows that this fold's model must not learn from."""
+        return np.empty(0, np.int64) if self.copies is None else self.copies[0, self.copies[1] == fold]
 
     def learnable_with(self, more_rows: int | None) -> Rows:
         """And after them, up to so many spare rows."""
@@ -152,7 +180,8 @@ class Sweep:
 
     def training_rows(self, fold: int, more_rows: int | None = None) -> Indices:
         """Of `learnable_with`."""
-        return np.delete(np.arange(self.count_with(more_rows)), self.validation_rows(fold))
+        unseen = np.concatenate([self.validation_rows(fold), len(self.train) + self.copies_of(fold)])
+        return np.delete(np.arange(self.count_with(more_rows)), unseen)
 
     def count_with(self, more_rows: int | None) -> int:
         return len(self.learnable) + (len(self.spare_order[:more_rows]) if more_rows else 0)
@@ -362,6 +391,14 @@ def damage_notes(sweeps: Iterable[Sweep]) -> list[str]:
         (folds, "A trial with such a fold cannot vote until `sweep` has trained it again."),
     )
     return [f"{damage_of(some)} {outcome}" for some, outcome in outcomes if some]
+
+
+def _copies_by_fold(corpus: Corpus, folds: Indices, sample: Sample | None) -> Indices:
+    assert corpus.originals is not None
+    # A row outside the sample is in no fold.
+    of_row = np.full(len(corpus.train), -1)
+    of_row[sample.rows if sample else slice(None)] = folds
+    return np.unique(np.stack([corpus.originals[0], of_row[corpus.originals[1]]]), axis=1)
 
 
 def _write_rows(path: Path, rows: Rows) -> None:

@@ -28,6 +28,7 @@ from orchestrator.storage.files import (
     write_json,
 )
 from orchestrator.storage.leases import Leases, find_temporaries, is_abandoned, is_held
+from orchestrator.storage.provenance import space_name
 from orchestrator.storage.records import Design, Sample
 from orchestrator.storage.sweeps import SAME_SWEEP_AGAIN, SWEEP_AGAIN, Sweep
 from orchestrator.targets import Indices
@@ -76,8 +77,9 @@ class LastCall:
 
 
 class Workspace:
-    def __init__(self, root: Path) -> None:
-        self.root = root.expanduser().resolve()
+    def __init__(self, root: Path, sweep: str | None = None) -> None:
+        """The `sweep` that is named stands in for its task's current one."""
+        self.root, self._named = root.expanduser().resolve(), sweep
         if self.root.is_file():
             raise UserError(f"The workspace {self.root} is a file. Give --workspace a folder.")
         self._marker = self.root / "workspace.json"
@@ -210,14 +212,33 @@ class Workspace:
                 f"Nothing has been swept{f' for {task!r}' if task else ''} yet in {self.root}.{others} "
                 f"Run `orchestrator sweep {task or 'TASK'}` first, or give --workspace."
             )
-        return Sweep(folder)
+        return self.named_sweep(task, self._named) if self._named else Sweep(folder)
+
+    def named_sweep(self, task: str, name: str) -> Sweep:
+        """By the start of its key, or by its space."""
+        sweeps = self.sweeps_of(task)
+        found = [each for each in sweeps if name and name == space_name(each.folder)]
+        found = found or [each for each in sweeps if name and each.folder.name.startswith(name.lower())]
+        if len(found) == 1:
+            return found[0]
+        listed = ", ".join(
+            f"{each.name} ({space_name(each.folder) or 'space unknown'})" for each in found or sweeps
+        )
+        problem = "several sweeps" if found else "no sweep"
+        raise UserError(f"{task!r} has {problem} called {name!r}. Give --sweep one of: {listed}.")
 
     def latest_sweep(self, task: str | None) -> tuple[Sweep, LastCall]:
         """`current_sweep`, with what it was given."""
         sweep = self.current_sweep(task)
         if (call := self._stored_call(sweep.task)) is None:
             raise DamagedError(self._task_folder(sweep.task) / LAST_SWEEP, SWEEP_AGAIN)
-        return sweep, call
+        if call.sweep == sweep.folder.name:
+            return sweep, call
+        # Format 1 kept the task's last call alone.
+        own = _read_call(sweep.folder / "call.json") or replace(call, sweep=sweep.folder.name)
+        return sweep, replace(
+            own, source=str(next(iter(self.task_files(sweep.task, sweep.folder)), own.source))
+        )
 
     def damage_notes(self, tasks: Iterable[str]) -> list[str]:
         """On the records that say which sweeps these tasks have."""
@@ -259,6 +280,8 @@ class Workspace:
 
     def latest_ensemble(self, task: str, tell: Callable[[str], None] = lambda note: None) -> Path:
         """The current sweep's if it has one, or else the task's latest. `tell` is given a note on which."""
+        if self._named:
+            return self._ensemble_of(self.current_sweep(task), tell)
         if not (ensembles := self.ensembles_of(task)):
             self.current_sweep(task)
             raise UserError(f"{task!r} has no ensemble yet. Run `orchestrator ensemble {task}`.")
@@ -323,6 +346,15 @@ class Workspace:
     def is_sweeping(self, task: str) -> bool:
         return is_held(self._sweep_lock(task))
 
+    def _ensemble_of(self, sweep: Sweep, tell: Callable[[str], None]) -> Path:
+        for folder in self.ensembles_of(sweep.task):
+            if self.sweep_behind(folder) == sweep.folder:
+                tell(f"Using the ensemble of the sweep {sweep.name} of {sweep.task!r}: {folder}")
+                return folder
+        raise UserError(
+            f"That sweep has no ensemble yet. Run `orchestrator ensemble {sweep.task} --sweep {sweep.name}`."
+        )
+
     def _migrate(self) -> None:
         """From format 1: its texts become private, and each current sweep gets its call and task file."""
         for path in (path for pattern in TEXT_FILES for path in self.root.glob(pattern)):
@@ -371,7 +403,10 @@ def _read_call(path: Path) -> LastCall | None:
 
 
 def sweep_key(design: Design, folds: Indices) -> str:
-    return digest(asdict(design), folds.tobytes())
+    # Without an empty `grid`, so that a sweep of release 1 keeps its name.
+    return digest(
+        {key: each for key, each in asdict(design).items() if key != "grid" or each}, folds.tobytes()
+    )
 
 
 def sqlite_url(path: Path) -> str:

@@ -92,20 +92,23 @@ def fill_in_ensembles(workspace: Workspace, sweep: Sweep, but: Path | None = Non
         if folder == but or folder.name in recorded or not (behind := workspace.sweep_behind(folder)):
             continue
         try:
-            targets = Manifest.read(folder).targets
+            manifest = Manifest.read(folder)
             scores, experiment = read_json(folder / SCORES), Experiment(workspace, Sweep(behind))
         except UserError:
             # The commands that use it say what is wrong with it.
             continue
         report = workspace.report_file(sweep.task, folder)
         with _run(
-            experiment, folder, scores, metric_names(targets), report if report.exists() else None
+            experiment, folder, scores, metric_names(manifest.targets), report if report.exists() else None
         ) as run:
-            log_model(experiment, run, folder, None)
+            if not manifest.outside:
+                log_model(experiment, run, folder, None)
 
 
-def _record(experiment: Experiment, result: "Result", report: Path | None, register_as: str | None) -> str:
-    """Returns the URI of the logged model."""
+def _record(
+    experiment: Experiment, result: "Result", report: Path | None, register_as: str | None
+) -> str | None:
+    """Returns the URI of the logged model. One that needs outside predictions is not logged."""
     # Imported here because `ui` does without matplotlib.
     from orchestrator.reporting.plots import plots
 
@@ -120,7 +123,8 @@ def _record(experiment: Experiment, result: "Result", report: Path | None, regis
         with long_waits():
             for name, figure in plots(result):
                 experiment.client.log_figure(run, figure, f"plots/{mlflow_name(name)}.png")
-        return log_model(experiment, run, result.path, register_as)
+        is_whole = not Manifest.read(result.path).outside
+        return log_model(experiment, run, result.path, register_as) if is_whole else None
 
 
 @contextmanager
@@ -138,6 +142,7 @@ def _run(
         status = "FAILED"
         try:
             experiment.log(run, {"members": members, **parameters, **experiment.provenance}, _metrics(scores))
+            experiment.log_dataset(run)
             with long_waits():
                 experiment.client.log_dict(run, scores, SCORES)
                 if report:

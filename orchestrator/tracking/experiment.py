@@ -1,26 +1,26 @@
 """A task's MLflow experiment, and what every run in it says about where it came from."""
 
-import platform
+import json
 import re
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from importlib.metadata import version
 from typing import Any
 
 from filelock import FileLock
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, Run, RunTag, ViewType
+from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, Run, RunTag, ViewType
 
 from orchestrator.storage.files import digest
+from orchestrator.storage.provenance import calls_of, versions
 from orchestrator.storage.sweeps import Sweep
 from orchestrator.storage.workspace import Workspace
 from orchestrator.tracking.database import prepare_database
 from orchestrator.tracking.ownership import workspace_key
 from orchestrator.tracking.store import artifact_location, named_server, tracking_uri
 
-LIBRARIES = ("orchestrator", "torch", "transformers", "ray", "optuna", "mlflow", "scikit-learn", "numpy")
 LONGEST_NAME = 60
 LONGEST_PARAMETER = 6000
+LONGEST_TAG = 5000
 # Few enough for a busy server to answer within the timeout.
 RUNS_IN_A_PAGE = 250
 
@@ -44,13 +44,28 @@ class Experiment:
             "seed": design.seed,
             "folds": design.validated_folds,
         }
-        self.versions = {f"version.{name}": version(name) for name in LIBRARIES}
-        self.versions["version.python"] = platform.python_version()
+        self.versions = _version_tags(versions())
+        self._sweep = sweep
 
     def start(self, name: str, kind: str, tags: Mapping[str, str], started: float | None = None) -> str:
         every_tag = {"kind": kind, "sweep": self.sweep_tag, **self._owner, **self.versions, **tags}
         run = self.client.create_run(self.id, started and milliseconds(started), every_tag, name)
         return str(run.info.run_id)
+
+    def origin_of(self, trial: int) -> dict[str, str]:
+        """Tags on the call that began it."""
+        for call in reversed(calls_of(self._sweep.folder)):
+            if call.first_trial <= trial:
+                tags = {"command": call.command, "space": call.space, "space_file": call.space_text}
+                return {name: each[:LONGEST_TAG] for name, each in tags.items()} | _version_tags(
+                    call.versions
+                )
+        return {}
+
+    def log_dataset(self, run: str) -> None:
+        """Its name and hash, and none of its rows."""
+        dataset = Dataset(self.task, self._sweep.design.data_hash, "code", json.dumps({"tags": {}}))
+        self.client.log_inputs(run, [DatasetInput(dataset, [InputTag("mlflow.data.context", "training")])])
 
     def log(
         self,
@@ -103,6 +118,10 @@ class Experiment:
         if found.lifecycle_stage == "deleted":
             self.client.restore_experiment(found.experiment_id)
         return str(found.experiment_id)
+
+
+def _version_tags(found: Mapping[str, str]) -> dict[str, str]:
+    return {f"version.{name}": each for name, each in found.items()}
 
 
 def sweep_tag(sweep: Sweep) -> str:

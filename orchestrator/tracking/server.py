@@ -15,6 +15,7 @@ from starlette.websockets import WebSocketClose
 
 from orchestrator.errors import UserError
 from orchestrator.storage.files import is_disk_full
+from orchestrator.storage.sweeps import Sweep
 from orchestrator.storage.workspace import Workspace
 from orchestrator.tracking.database import repair_database
 from orchestrator.tracking.store import cause_of, hide_in_logs, named_server, tracking_uri
@@ -28,8 +29,8 @@ REFUSAL = (
 )
 
 
-def serve(workspace: Workspace, task: str | None, port: int, say: Callable[[str], None]) -> None:
-    """Until Ctrl-C or SIGTERM. The link opens the runs of `task`.
+def serve(workspace: Workspace, sweep: Sweep | None, port: int, say: Callable[[str], None]) -> None:
+    """Until Ctrl-C or SIGTERM. The link opens the trials of `sweep`.
 
     `mlflow server` would run the same ASGI app in a child, which binds the port seconds after the link is
     printed. Here the port is held first, and neither the token nor the store's address leaves the process.
@@ -44,6 +45,8 @@ def serve(workspace: Workspace, task: str | None, port: int, say: Callable[[str]
         import uvicorn
         from mlflow.server.fastapi_app import app
 
+        from orchestrator.tracking.view import first_view
+
         token = secrets.token_hex(24)
         config = uvicorn.Config(
             TokenGuard(app, token),
@@ -55,7 +58,7 @@ def serve(workspace: Workspace, task: str | None, port: int, say: Callable[[str]
             log_level="warning",
             timeout_graceful_shutdown=SECONDS_TO_STOP,
         )
-        say(f"MLflow's UI is at http://{HOST}:{port}/?token={token}{_view(workspace, task)}")
+        say(f"MLflow's UI is at http://{HOST}:{port}/?token={token}{first_view(workspace, sweep)}")
         say("Whoever has that link can read texts and delete models. Ctrl-C stops it.")
         uvicorn.Server(config).run([listener])
 
@@ -107,15 +110,6 @@ def _listen(port: int) -> socket.socket:
         return socket.create_server((HOST, port))
     except (OSError, OverflowError) as error:
         raise UserError(f"Port {port} cannot be used ({error}). Give another with --port.") from None
-
-
-def _view(workspace: Workspace, task: str | None) -> str:
-    from mlflow import MlflowClient
-
-    found = task and MlflowClient(tracking_uri(workspace)).get_experiment_by_name(task)
-    runs = f"/{found.experiment_id}/runs" if found and found.lifecycle_stage == "active" else ""
-    # Without the query the UI opens in its GenAI view, which hides the runs. A click on a task drops it.
-    return f"#/experiments{runs}?workflowType=machine_learning"
 
 
 def _bring_up_to_date(workspace: Workspace, say: Callable[[str], None]) -> None:

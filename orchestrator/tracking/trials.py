@@ -21,11 +21,12 @@ PARENT = "mlflow.parentRunId"
 
 STATUSES = {
     "running": "RUNNING",
-    "waiting": "KILLED",
+    "waiting": "SCHEDULED",
     "complete": "FINISHED",
     "pruned": "FINISHED",
     "fail": "FAILED",
 }
+LONGEST_RUN_NAME = 250
 NEW = {"state": "new", "folds_done": "0"}
 CHANGING_TAGS = (*NEW, "error", "collapsed", "cross_fitted")
 # Marks a run that was deleted here. One that the user deleted is not made again.
@@ -126,8 +127,7 @@ class TrialRuns:
     def close_open(self) -> None:
         """One call for each, where there may be no time to record their folds."""
         for number in filter(self.is_open, self._recorded):
-            self.client.set_terminated(self._recorded[number].run, "KILLED")
-            self._recorded[number].status = "KILLED"
+            self._set_status(self._recorded[number], STATUSES["waiting"], time.time())
 
     def is_behind(self, trial: Trial) -> bool:
         if (recorded := self._recorded.get(trial.number)) is None:
@@ -154,6 +154,8 @@ class TrialRuns:
             metrics, recorded.in_doubt = self.experiment.unlogged(run, metrics), False
         settings = trial.recipe.settings() | self.experiment.provenance | metric_names(self.sweep.targets)
         parameters = {} if recorded.has_parameters else settings
+        if parameters:
+            self.experiment.log_dataset(run)
         # After the folds, since `folds_done` is what says that they were written.
         self.experiment.log(run, parameters, metrics, tags, at=ended)
         recorded.tags, recorded.score, recorded.has_parameters = tags, trial.score, True
@@ -166,16 +168,16 @@ class TrialRuns:
             # MLflow cannot take a point back.
             self._discard(recorded.run)
         started = min((report.started for report in reports), default=time.time())
-        run = self.experiment.start(
-            f"trial {trial.number}", "trial", {"trial": str(trial.number), **NEW}, started
-        )
+        tags = {"trial": str(trial.number), **self.experiment.origin_of(trial.number), **NEW}
+        name = f"trial {trial.number}: {trial.recipe.brief()}"[:LONGEST_RUN_NAME]
+        run = self.experiment.start(name, "trial", tags, started)
         self._recorded[trial.number] = _Recorded(run, started)
         return self._recorded[trial.number]
 
     def _set_status(self, recorded: _Recorded, status: str, ended: float) -> None:
         if status == recorded.status:
             return
-        if status == "RUNNING":
+        if status in (STATUSES["running"], STATUSES["waiting"]):
             self.client.update_run(recorded.run, status)
         else:
             self.client.set_terminated(recorded.run, status, milliseconds(ended))

@@ -10,9 +10,10 @@ from orchestrator.corpus.cleaning import clean
 from orchestrator.models.linear import Linear, Sparse
 from orchestrator.models.tfidf import Vocabulary, fit_ngrams
 from orchestrator.recipe import NgramRecipe
+from orchestrator.rows import Rows, joined
 from orchestrator.storage.files import atomic, is_whole
 from orchestrator.storage.sweeps import Sweep
-from orchestrator.targets import Matrix
+from orchestrator.targets import Indices, Matrix
 
 RECIPES = (NgramRecipe(c=0.7, naive_bayes=True), NgramRecipe(c=3, naive_bayes=False))
 MOST_FEATURES, MOST_WEIGHTS = 300_000, 20_000_000
@@ -22,18 +23,18 @@ MOST_SPARE_RATIO = 20
 
 
 class Ngrams:
-    """Of the training rows, and then of those outside the sample."""
+    """Of the training rows, then of the extra rows, and then of those outside the sample."""
 
     def __init__(self, sweep: Sweep) -> None:
         self.sweep = sweep
-        spare = sweep.spare or sweep.train.take([])
+        none = sweep.train.take([])
+        # The TF-IDF of a sweep of release 1 read no weak row.
+        extra, spare = (sweep.copies is not None and sweep.extra) or none, sweep.spare or none
         most = min(MOST_SPARE_CHARACTERS, MOST_SPARE_RATIO * sum(map(len, sweep.train.texts)))
-        order, lengths = sweep.spare_order, np.array([len(text) for text in spare.texts])
-        spare = spare.take(order[np.cumsum(lengths[order]) <= most])
-        self.texts = sweep.train.texts + spare.texts
-        self.labels = np.concatenate([sweep.train.labels, spare.labels])
-        # A spare row is in no fold, so every fold learns from it.
-        self.folds = np.concatenate([sweep.folds, np.full(len(spare), -1)])
+        self._extra = _first_fitting(extra, np.random.default_rng(0).permutation(len(extra)), most)
+        spare = spare.take(_first_fitting(spare, sweep.spare_order, most))
+        rows = joined(sweep.train, extra.take(self._extra), spare)
+        self.texts, self.labels, self.spare_rows = rows.texts, rows.labels, len(spare)
         self._of_learnable: dict[int | None, Sparse] = {}
 
     @cached_property
@@ -60,6 +61,15 @@ class Ngrams:
         self, recipe: NgramRecipe, fold: int, on_progress: Callable[[float], None]
     ) -> tuple[Linear, Matrix]:
         """With its probabilities for the fold's own rows."""
-        (_, features), held, targets = self.fitted, self.folds == fold, self.sweep.targets
-        model = fit_ngrams(recipe, targets, features[~held], self.labels[~held], on_progress)
-        return model, model.probabilities(targets, features[held])
+        (_, features), sweep = self.fitted, self.sweep
+        held, copies = (
+            sweep.validation_rows(fold),
+            np.flatnonzero(np.isin(self._extra, sweep.copies_of(fold))),
+        )
+        rows = np.delete(np.arange(len(self.texts)), np.concatenate([held, len(sweep.train) + copies]))
+        model = fit_ngrams(recipe, sweep.targets, features[rows], self.labels[rows], on_progress)
+        return model, model.probabilities(sweep.targets, features[held])
+
+
+def _first_fitting(rows: Rows, order: Indices, characters: int) -> Indices:
+    return order[np.cumsum(np.array([len(text) for text in rows.texts])[order]) <= characters]

@@ -72,6 +72,8 @@ class Rule:
     threshold: float | None = None
     # Take all candidates, whatever `top` and `max_members` are.
     everyone: bool = False
+    # With `everyone`: trials that have other votes than one on all that they predict, with those by column.
+    votes: tuple[tuple[int, tuple[int, ...]], ...] = ()
 
     def __post_init__(self) -> None:
         for flag, count in (("--max-members", self.max_members), ("--top", self.top)):
@@ -138,18 +140,22 @@ class Selector:
 
     def cross_fitted(self, systems: Sequence[tuple[Rule, bool]]) -> list[Matrix]:
         """For each (rule, soft), each part's decisions by an ensemble chosen and tuned on the other parts."""
+        return [vote.decisions for vote in self.cross_fitted_votes(systems)]
+
+    def cross_fitted_votes(self, systems: Sequence[tuple[Rule, bool]]) -> list[Vote]:
         rules = {rule for rule, _ in systems}
         parts = np.zeros(len(self.truth)) if self.parts is None else self.parts
         if len(np.unique(parts)) < 2 and any(rule.threshold is None or not rule.everyone for rule in rules):
             raise ValueError("Choosing members or thresholds without a part's rows needs at least two parts.")
-        results = [np.full(self.truth.shape, np.nan, dtype=np.float32) for _ in systems]
+        results = [Vote(*np.full((2, *self.truth.shape), np.nan, dtype=np.float32)) for _ in systems]
         for part in np.unique(parts):
             inside = parts == part
             # With one part nothing is learnt from the rows: they only show what each trial predicts.
             chosen = {rule: self.members(rule, None if inside.all() else ~inside) for rule in rules}
             for result, (rule, soft) in zip(results, systems, strict=True):
                 held = {member.trial: self.candidates[member.trial][inside] for member in chosen[rule]}
-                result[inside] = vote_out_of_fold(self.targets, chosen[rule], held, soft).decisions
+                vote = vote_out_of_fold(self.targets, chosen[rule], held, soft)
+                result.decisions[inside], result.shares[inside] = vote.decisions, vote.shares
         return results
 
 
@@ -287,6 +293,12 @@ class _Selection:
                 own = members.get(winner.trial, Member(winner.trial, winner.thresholds, ()))
                 members[winner.trial] = replace(
                     own, columns=(*own.columns, *won), votes=(*own.votes, *[votes] * len(won))
+                )
+        for trial, by_column in rule.votes if rule.everyone else ():
+            if trial in members:
+                columns = tuple(column for column in members[trial].columns if by_column[column])
+                members[trial] = Member(
+                    trial, members[trial].thresholds, columns, tuple(by_column[c] for c in columns)
                 )
         return tuple(replace(each, votes=()) if each.most_votes == 1 else each for each in members.values())
 

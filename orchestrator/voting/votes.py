@@ -1,7 +1,7 @@
 """Many models' answers made into one."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,6 +36,8 @@ class Vote:
     decisions: Matrix
     # The fraction of voters that chose each column; in a soft vote, their mean probability.
     shares: Matrix
+    # Each member's own decisions, by its name, where they were asked for.
+    members: dict[str, Matrix] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

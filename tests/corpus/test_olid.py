@@ -28,7 +28,7 @@ def test_a_level_that_does_not_apply_has_no_label(olid):
     assert len(corpus.train) == 160
     assert_array_equal(corpus.train.labels, cued_labels(corpus.train))
     assert corpus.cleaning == ("emoji_to_words", "collapse_mentions", "normalise")
-    assert (corpus.weak, corpus.notes) == (None, ())
+    assert (corpus.extra, corpus.notes) == (None, ())
 
 
 @pytest.mark.parametrize("year", ["2019", "2020"])

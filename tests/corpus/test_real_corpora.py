@@ -128,19 +128,19 @@ def test_solid_level_b_sample(real_data):
     paper = load_corpus("olid", real_data("solid"), "paper")
     assert "task_b_distant.tsv: read 56,692 rows." in paper.notes
     assert any("Left out 171 weak rows" in note and "and 14 whose" in note for note in paper.notes)
-    assert label_counts(paper.targets, paper.weak)["subtask_b"] == {"TIN": 0, "UNT": 9379 - 171 - 14}
+    assert label_counts(paper.targets, paper.extra)["subtask_b"] == {"TIN": 0, "UNT": 9379 - 171 - 14}
     known = {
         text
         for rows in (paper.train, *paper.heldout.values())
         for text in plain_texts(rows.texts, paper.cleaning)
     }
-    assert known.isdisjoint(plain_texts(paper.weak.texts, paper.cleaning))
+    assert known.isdisjoint(plain_texts(paper.extra.texts, paper.cleaning))
 
 
 def test_balancing_the_solid_level_b_sample(real_data):
     real_data("olid")
     corpus = load_corpus("olid", real_data("solid"), "balanced")
-    counts = label_counts(corpus.targets, corpus.weak)["subtask_b"]
+    counts = label_counts(corpus.targets, corpus.extra)["subtask_b"]
     assert counts["UNT"] > 9000
     # Texts that are held out or trained on go after the balancing.
     assert counts["TIN"] == pytest.approx(counts["UNT"], rel=0.02)

@@ -50,7 +50,7 @@ def keep_levels(folder, levels):
 
 def selected(corpus):
     """Each weak row's labels, from level A down."""
-    targets, weak = corpus.targets, corpus.weak
+    targets, weak = corpus.targets, corpus.extra
     assert list(weak.texts) == [f"tweet {name}" for name in weak.ids]
     names = np.array([label for target in targets for label in target.labels])
     flags = np.hstack([target.per_label(weak.labels[:, targets.columns(target)]) for target in targets])
@@ -107,7 +107,7 @@ def test_balanced_on_one_level_takes_as_many_as_its_rarest_class(solid):
 def test_any_subset_of_the_files_labels_those_levels_only(solid, levels):
     keep_levels(solid, levels)
     for selection in ("balanced", "paper"):
-        labelled = ~np.isnan(load_corpus("olid", solid, selection).weak.labels[:, :3])
+        labelled = ~np.isnan(load_corpus("olid", solid, selection).extra.labels[:, :3])
         assert labelled.any(axis=0).tolist() == [level in levels for level in "abc"]
 
 
@@ -130,7 +130,7 @@ def test_quoted_tabs_crlf_repeated_ids_and_the_other_name_of_level_c(solid):
     (solid / "task_c_distant_ann.tsv").write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
     path.unlink()
     corpus = load_corpus("olid", solid, "paper")
-    assert corpus.weak.texts == ('a\t"b"', "tweet grp", "tweet oth")
+    assert corpus.extra.texts == ('a\t"b"', "tweet grp", "tweet oth")
     assert "task_c_distant_ann.tsv: left out 1 row with the id of an earlier row." in corpus.notes
 
 

@@ -164,7 +164,7 @@ def test_copies_get_a_warning_where_they_are_many_or_flatter(chain, positives, c
 def test_copies_are_sought_among_sampled_spare_and_weak_rows(tmp_path):
     texts = ("The parcel came late", "My card was charged twice", "I cannot log in")
     rows = replace(rows_of(LABELS, 3), texts=texts)
-    corpus = Corpus("made-up", LABELS, rows.take([0, 1]), weak=rows.take([2]))
+    corpus = Corpus("made-up", LABELS, rows.take([0, 1]), extra=rows.take([2]))
     sample = Sample(0.5, np.array([True, False]))
     sweep = Workspace(tmp_path).begin_sweep(corpus, DESIGN, np.zeros(1, dtype=np.int64), sample)
     asked = [*(f"{text.upper()}." for text in texts), "Where is my refund", ""]

@@ -47,8 +47,8 @@ def sweep_here(root, encoder, table, *flags, trials=1):
     space = load_space(write_space(root.parent, parameters), [])
     with workspace.sweeping(task.name):
         workspace.set_limits(task.name, arguments.disk_limit, arguments.trunk_limit)
-        folds = assign_folds(corpus, arguments.folds, arguments.seed)
-        planner = prepare(workspace, corpus, folds, arguments.seed, space, trials, tell=said.append)
+        folds = assign_folds(corpus, arguments.folds, seed := arguments.seed or 0)
+        planner = prepare(workspace, corpus, folds, seed, space, trials, tell=said.append)
         source = workspace.keep_task(task.name, partial(task_file_text, task))
         calls = (workspace.last_call(name) for name in workspace.tasks())
         started = 1 + max((call.started for call in calls if call), default=0)

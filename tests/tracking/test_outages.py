@@ -63,7 +63,7 @@ def test_ctrl_c_closes_the_running_trials(server, tmp_path):
         on_trial(store_trial(sweep, 0, "running", []))
         eventually(lambda: statuses(client, sweep) == ["RUNNING"])
         raise KeyboardInterrupt
-    assert statuses(client, sweep) == ["KILLED"]
+    assert statuses(client, sweep) == ["SCHEDULED"]
 
 
 @pytest.mark.parametrize("ending", [KeyboardInterrupt, OSError])

@@ -14,7 +14,8 @@ from contextlib import suppress
 from typing import Any
 
 from orchestrator.corpus.io.values import DECODER, ListCell, cell_text, list_items
-from orchestrator.corpus.task import TargetSpec, label_key
+from orchestrator.corpus.task import TargetSpec
+from orchestrator.targets import label_key
 
 # The second kind wraps a list or an object, as `array([...])` and `Counter({...})` do.
 _CALL = r"(?:c|list|character|integer|numeric|set|frozenset|np\.\w+)\(|[A-Za-z_][\w.]*\((?=[\[{])"

@@ -16,8 +16,9 @@ from orchestrator.corpus.labels.cells import (
     names_in,
     split_cell,
 )
-from orchestrator.corpus.task import TargetSpec, Task, label_key
+from orchestrator.corpus.task import TargetSpec, Task
 from orchestrator.errors import UserError, counted, quoted
+from orchestrator.targets import label_key
 
 # With fewer values, as in 0, 0.5 and 1, each is as likely a class.
 LEAST_SCORES = 5

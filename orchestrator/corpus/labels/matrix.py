@@ -20,9 +20,9 @@ from orchestrator.corpus.labels.cells import (
     names_in,
 )
 from orchestrator.corpus.labels.checks import refuse_unfinished
-from orchestrator.corpus.task import Grade, TargetSpec, Task, label_key
+from orchestrator.corpus.task import Grade, TargetSpec, Task
 from orchestrator.errors import UserError, counted, quoted, suggest
-from orchestrator.targets import Mask, Matrix, Target, Targets
+from orchestrator.targets import Mask, Matrix, Target, Targets, label_key
 
 MOST_SPELLINGS = 10
 
@@ -33,7 +33,9 @@ def encode_labels(task: Task, targets: Targets, table: Table, notes: list[str]) 
     for target in targets:
         spec = task.spec.targets[target.name]
         if table.find(spec.label_columns(target.name)) is None:
-            notes.append(f"{table.path.name} has no column for {target.name}, which is not scored on it.")
+            notes.append(
+                f"{table.path.name} has no column for {target.name}, so its rows have no label for it."
+            )
             continue
         block = _flag_block(spec, table) if spec.columns else _name_block(task, target, table, notes)
         ruled_out = excluded(targets, target, labels)

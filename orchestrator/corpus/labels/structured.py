@@ -35,8 +35,9 @@ from orchestrator.corpus.labels.cells import (
     split_cell,
 )
 from orchestrator.corpus.labels.separators import LEAST_REPEATS, joined_votes, likely_separator
-from orchestrator.corpus.task import TargetSpec, Task, label_key
+from orchestrator.corpus.task import TargetSpec, Task
 from orchestrator.errors import UserError, counted, first_few, quoted
+from orchestrator.targets import label_key
 
 # Brackets alone prove nothing: "[urgent]" and "(none)" may be names of classes.
 _QUOTES_OR_CALL = re.compile(r"""[\[({\s]+[ub]?["']|[\[(]?[A-Za-z][\w.]*\(|["'][\[{]""")

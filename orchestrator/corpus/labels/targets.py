@@ -9,9 +9,9 @@ import numpy as np
 from orchestrator.corpus.io.tables import Table
 from orchestrator.corpus.labels.cells import as_number, has_lists, names_in
 from orchestrator.corpus.labels.metric import with_metric
-from orchestrator.corpus.task import TargetSpec, Task, label_key
+from orchestrator.corpus.task import TargetSpec, Task
 from orchestrator.errors import UserError, counted, first_few, quoted, suggest
-from orchestrator.targets import Kind, Matrix, Target, Targets
+from orchestrator.targets import Kind, Matrix, Target, Targets, label_key
 
 MAX_LABELS = 1000
 # Labels, probabilities and votes are dense matrices of rows by labels, at 4 bytes a cell.

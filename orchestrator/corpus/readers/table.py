@@ -38,10 +38,14 @@ def add_heldout_tables(splits: Splits, task: Task, data: Path) -> Splits:
         heldout[split] = with_label_lists(table, task)
     moved = [
         f"{name} is gone, so {locate(name, task, data)} was read in its place."
-        for name in _file_names(task)
+        for name in task.spec.files
         if (written := Path(name).expanduser()).is_absolute() and not written.is_file()
     ]
     return replace(splits, heldout=heldout, notes=[*splits.notes, *moved])
+
+
+def extra_tables(task: Task, data: Path) -> list[Table]:
+    return [with_label_lists(_read(locate(name, task, data), task), task) for name in task.spec.extra]
 
 
 def locate(name: str, task: Task, data: Path) -> Path:
@@ -89,7 +93,7 @@ def with_labels(texts: Table, path: Path, task: Task) -> Table:
 def _read(path: Path, task: Task) -> Table:
     spec = task.spec
     expected = [*(spec.text or TEXT_NAMES), *([spec.id] if spec.id else ID_NAMES), *spec.label_columns]
-    return read_table(path, [*expected, *filter(None, (spec.group, spec.split))], spec.layout)
+    return read_table(path, [*expected, *filter(None, (spec.group, spec.split, spec.source))], spec.layout)
 
 
 def _read_unlabelled(path: Path, task: Task) -> Table:
@@ -104,16 +108,9 @@ def _read_unlabelled(path: Path, task: Task) -> Table:
     return _read(path, replace(task, spec=task.spec.model_copy(update={"columns": others})))
 
 
-def _file_names(task: Task) -> list[str]:
-    spec = task.spec
-    label_names = (target.label_names for target in spec.targets.values())
-    names = (spec.train, *spec.heldout.values(), *spec.heldout_labels.values(), *label_names)
-    return list(dict.fromkeys(filter(None, names)))
-
-
 def _own_ending(path: Path, task: Task) -> Path:
     """The file's name, with as many folders as tell train/rows.csv from the task's test/rows.csv."""
-    others = {Path(name).expanduser() for name in _file_names(task)} - {path}
+    others = {Path(name).expanduser() for name in task.spec.files} - {path}
     for length in range(1, len(path.parts)):
         if all(other.parts[-length:] != path.parts[-length:] for other in others):
             return Path(*path.parts[-length:])

@@ -1,0 +1,34 @@
+"""From the flags that `ensemble` and `oof` share to a choice of members."""
+
+from argparse import Namespace
+from collections.abc import Mapping
+
+from orchestrator.cli.output import Output
+from orchestrator.corpus.io.headers import ID_NAMES
+from orchestrator.ensembling.choice import MemberChoice, choose
+from orchestrator.rows import Rows
+from orchestrator.serving.outside import Outside, outside_files
+from orchestrator.storage.sweeps import Sweep
+from orchestrator.storage.workspace import LastCall
+from orchestrator.voting.selection import Rule
+
+
+def outside_answers(
+    arguments: Namespace, sweep: Sweep, call: LastCall, heldout: Mapping[str, Rows], output: Output
+) -> tuple[Outside, dict[str, Outside]]:
+    """For the validated rows, and by held-out split."""
+    files = outside_files(arguments.outside, sweep.targets, [*filter(None, [call.id_column]), *ID_NAMES])
+    output.say(*(note for file in files for note in file.notes))
+
+    def answers(split: str, rows: Rows) -> Outside:
+        for file in files:
+            file.check(zip(rows.ids, rows.texts, strict=True), f"the split {split}", split)
+        return {file.name: file.answers(rows.ids, split) for file in files}
+
+    validated = answers("train", sweep.train.take(sweep.validated))
+    return validated, {split: answers(split, rows) for split, rows in heldout.items()}
+
+
+def chosen(arguments: Namespace, sweep: Sweep, outside: Outside, output: Output) -> MemberChoice:
+    rule = Rule(arguments.max_members, arguments.top, arguments.per)
+    return choose(sweep, rule, not arguments.no_tfidf, output.meter, arguments.members, outside)
