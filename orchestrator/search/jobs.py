@@ -131,6 +131,8 @@ def linear_work(rows: int, width: int, columns: int, characters: int) -> float:
     """`characters` are those that TF-IDF reads, if the head does."""
     probed = rows if rows <= MOST_RIDGE_ROWS else PROBED_ROWS
     decomposition = 2 * probed**2 * (4 * probed + width)
+    # Weighing TF-IDF takes three smaller ones.
+    decomposition += 3 * 8 * min(rows, 1000) ** 3 * bool(characters)
     # With few columns a step waits for memory, not for arithmetic.
     cells = rows * width + 60 * characters if rows > probed else rows**2
     steps = 30 * 4 * cells * (columns + 8)

@@ -1,5 +1,5 @@
-"""Fitting a linear head on frozen vectors and TF-IDF. Its strength, and the labels' names' weight, are those
-with the least leave-one-out error, which ridge regression gives in closed form.
+"""Fitting a linear head on frozen vectors and TF-IDF. Its strength, and the weights of TF-IDF and the labels'
+names, are those with the least leave-one-out error, which ridge regression gives in closed form.
 
 Only a weight for each feature is kept, and no training row's vector.
 """
@@ -29,8 +29,8 @@ LOGISTIC_NAMES = 0.3
 MOST_STEPS = 40
 # The features' main directions are damped, since they alone would set the size of a step.
 DAMPED_DIRECTIONS = 96
-# Beside 1 for each encoder.
-TFIDF_WEIGHT = 0.5
+# Beside 1 for the encoders together. Long texts want much of it, and a few rows a class little.
+TFIDF_WEIGHTS, WEIGHING_ROWS = (0.25, 1, 4), 1000
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,9 @@ class _Features:
     def take(self, rows: Indices) -> "_Features":
         return self if len(rows) == len(self.dense) else _Features(self.dense[rows], self.ngrams[rows])
 
+    def kernels(self) -> tuple[Matrix, Matrix]:
+        return _product(self.dense, self.dense.T), (self.ngrams @ self.ngrams.T).toarray()
+
     def times(self, weights: Matrix) -> Matrix:
         width = self.dense.shape[1]
         return np.asarray(_product(self.dense, weights[:width]) + self.ngrams @ weights[width:])
@@ -72,20 +75,30 @@ def fit_head(
     on_progress: Callable[[float], None],
 ) -> Linear:
     """`labels` may be soft. The head reads the blocks' vectors side by side, and then any n-grams."""
-    total = sum(block.weight for block in blocks) + TFIDF_WEIGHT * (ngrams is not None)
+    total = sum(block.weight for block in blocks)
     dense = np.concatenate([block.rows for block in blocks], axis=1)
     centre = dense.mean(axis=0)
     dense -= centre
     ends = np.cumsum([block.rows.shape[1] for block in blocks])
     spans = [slice(end - block.rows.shape[1], end) for block, end in zip(blocks, ends, strict=True)]
     ngrams = sparse.csr_matrix((len(labels), 0), dtype=np.float32) if ngrams is None else ngrams
-    scales = np.full(len(centre) + ngrams.shape[1], (TFIDF_WEIGHT / total) ** 0.5, dtype=np.float32)
+    scales = np.ones(len(centre) + ngrams.shape[1], dtype=np.float32)
     for block, span in zip(blocks, spans, strict=True):
         # A masked language model's vectors all point much the same way, so each block's spread is evened out.
         spread = max(float(np.square(dense[:, span]).sum(axis=1).mean()), 1e-4)
         scales[span] = (block.weight / total / spread) ** 0.5
     dense *= scales[: len(centre)]
-    features = _Features(dense, ngrams * np.float32((TFIDF_WEIGHT / total) ** 0.5))
+    features = _Features(dense, ngrams)
+    if ngrams.shape[1]:
+        scored = np.hstack([labels[:, targets.columns(target)] for target in targets.scored])
+        share = _tfidf_share(features, scored)
+        for part, own in (
+            (dense, 1 - share),
+            (scales[: len(centre)], 1 - share),
+            (scales[len(centre) :], share),
+        ):
+            part *= np.float32(own**0.5)
+        features = _Features(dense, ngrams * np.float32(share**0.5))
 
     weights = np.zeros((len(scales), targets.width), dtype=np.float32)
     bias, named = np.full(targets.width, np.nan, dtype=np.float32), 0
@@ -110,6 +123,26 @@ def fit_head(
     return Linear(weights, bias - centre @ weights[: len(centre)])
 
 
+def _tfidf_share(features: _Features, labels: Matrix) -> float:
+    rng = np.random.default_rng(0)
+    rows = np.sort(evened_order(labels, rng)[:WEIGHING_ROWS])
+    centred, _ = _centred(labels[rows][:, rng.permutation(labels.shape[1])[:PROBED_COLUMNS]])
+    dense, ngrams = features.take(rows).kernels()
+
+    def error(share: float) -> float:
+        ridge = _Ridge((1 - share) * dense + share * ngrams)
+        return min(float(np.square(ridge.solve(centred, each)[1]).sum()) for each in PENALTIES.tolist())
+
+    return min((weight / (1 + weight) for weight in TFIDF_WEIGHTS), key=error)
+
+
+def _centred(labels: Matrix) -> tuple[Matrix, Matrix]:
+    """With 0 where a label is missing, and with the means."""
+    known = ~np.isnan(labels)
+    mean = np.nansum(labels, axis=0) / np.maximum(known.sum(axis=0, dtype=np.float32), 1)
+    return np.where(known, labels - mean, np.float32(0)), mean
+
+
 def _fit_target(
     target: Target,
     features: _Features,
@@ -121,10 +154,8 @@ def _fit_target(
     exclusive, rng = target.kind == "multiclass", np.random.default_rng(0)
     few = len(labels) <= MOST_RIDGE_ROWS
     rows = np.arange(len(labels)) if few else np.sort(evened_order(labels, rng)[:PROBED_ROWS])
-    probed, known = features.take(rows), ~np.isnan(labels[rows])
-    mean = np.nansum(labels[rows], axis=0) / np.maximum(known.sum(axis=0, dtype=np.float32), 1)
-    centred = np.where(known, labels[rows] - mean, np.float32(0))
-    ridge = _Ridge(probed)
+    probed, (centred, mean) = features.take(rows), _centred(labels[rows])
+    ridge = _Ridge(np.add(*probed.kernels()))
     on_progress(0.0)
 
     some = rng.permutation(target.width)[:PROBED_COLUMNS]
@@ -172,12 +203,9 @@ def evened_order(labels: Matrix, rng: np.random.Generator) -> Indices:
 class _Ridge:
     """Ridge regression on these rows, for any labels and penalty, from one decomposition."""
 
-    def __init__(self, features: _Features) -> None:
+    def __init__(self, kernel: Matrix) -> None:
         # The constant is the bias's feature.
-        kernel = (
-            _product(features.dense, features.dense.T) + (features.ngrams @ features.ngrams.T).toarray() + 1
-        )
-        values, vectors = torch.linalg.eigh(torch.from_numpy(kernel))
+        values, vectors = torch.linalg.eigh(torch.from_numpy(kernel + 1))
         self._values, self._vectors = values.numpy().clip(min=0), vectors.numpy()
         self._squares = np.square(self._vectors)
 

@@ -30,7 +30,7 @@ def head(targets, vectors, names, labels, ngrams=None):
 def test_the_leave_one_out_errors_are_those_of_leaving_each_row_out():
     rng = np.random.default_rng(0)
     features, labels = _Features(noise(rng, 20, 6), ngrams_of(rng, 20)), noise(rng, 20, 2)
-    _, errors = _Ridge(features).solve(labels, 0.5)
+    _, errors = _Ridge(np.add(*features.kernels())).solve(labels, 0.5)
     rows = np.hstack([features.dense, features.ngrams.toarray(), np.ones((20, 1))])
     for row in range(20):
         others, theirs = np.delete(rows, row, axis=0), np.delete(labels, row, axis=0)
@@ -42,6 +42,7 @@ def test_the_leave_one_out_errors_are_those_of_leaving_each_row_out():
 @pytest.mark.parametrize(("targets", "few"), [(CLASSES, True), (CLASSES, False), (BINARY, False)])
 def test_the_logistic_head_is_scikit_learns(monkeypatch, targets, few, tfidf):
     monkeypatch.setattr(linear_heads, "PENALTIES", np.float32([2]))
+    monkeypatch.setattr(linear_heads, "TFIDF_WEIGHTS", (0.5,))
     monkeypatch.setattr(linear_heads, "MOST_RIDGE_ROWS", 200 if few else 50)
     monkeypatch.setattr(linear_heads, "PROBED_ROWS", 50)
     rng, count = np.random.default_rng(0), max(2, targets.width)
@@ -54,7 +55,7 @@ def test_the_logistic_head_is_scikit_learns(monkeypatch, targets, few, tfidf):
     names, labels = np.zeros((count, WIDTH), np.float32), np.eye(count)[classes][:, -targets.width :]
     found = head(targets, vectors, names, labels, ngrams).probabilities(targets, ngrams, vectors)
 
-    centred, share = vectors - vectors.mean(axis=0), linear_heads.TFIDF_WEIGHT * tfidf
+    centred, share = vectors - vectors.mean(axis=0), 0.5 * tfidf
     rows = centred / np.square(centred).sum(axis=1).mean() ** 0.5
     rows = (np.hstack([rows, share**0.5 * ngrams.toarray()]) if tfidf else rows) / (1 + share) ** 0.5
     sizes = np.bincount(classes)
@@ -75,6 +76,17 @@ def test_helpful_names_raise_a_few_shot_score_and_misleading_ones_get_no_weight(
     )
     assert (helpful.argmax(axis=1) == asked).mean() > (blank.argmax(axis=1) == asked).mean() + 0.03
     np.testing.assert_allclose(misleading, blank, atol=1e-6)
+
+
+def test_tfidf_weighs_most_where_it_alone_tells_the_classes_apart():
+    rng, classes = np.random.default_rng(0), np.arange(120) % 3
+    labels, telling = np.eye(3, dtype=np.float32)[classes], clusters(rng, noise(rng, 3, WIDTH), classes, 1)
+    idle = unit_vectors(noise(rng, 120, WIDTH))
+    pairs = (telling, idle), (idle, telling)
+    assert [linear_heads._tfidf_share(_Features(a, sparse.csr_matrix(b)), labels) for a, b in pairs] == [
+        0.2,
+        0.8,
+    ]
 
 
 def without_a_class(vectors, labels):
