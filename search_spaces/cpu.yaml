@@ -50,16 +50,14 @@ parameters:
     # For a --model that has no trunk to freeze.
     - {low: 2.0e-5, high: 8.0e-5, log: true}
   head_learning_rate: [1.0e-3, 2.0e-3]
-# Each goes to the encoders that have done best. The first also decides how many rows the budget allows.
+# Learnt on twelve tables: see docs/results.md#the-starting-recipes. Each goes to the encoders that have done best.
 start:
+  - {pooling: first, head: mtl, loss: weighted, soft_labels: true, auxiliary: true, sampler: shuffle,
+     epochs: 5, learning_rate: 3.0e-4, head_learning_rate: 2.0e-3}
+  - {pooling: first, head: mtl, loss: plain, soft_labels: true, auxiliary: true, sampler: shuffle,
+     epochs: 3, learning_rate: 1.2e-3, head_learning_rate: 2.0e-3}
   - {pooling: first, head: mtl, loss: plain, soft_labels: true, auxiliary: true, sampler: weighted, balance: 0.5,
-     epochs: 3, learning_rate: 5.0e-4, head_learning_rate: 1.0e-3}
-  - {pooling: first, head: hmtl, loss: weighted, soft_labels: true, auxiliary: true, sampler: shuffle,
-     epochs: 3, learning_rate: 5.0e-4, head_learning_rate: 1.0e-3}
-  - {pooling: first, head: mtl, loss: focal, alpha: 0.6, gamma: 1, soft_labels: true, auxiliary: false,
-     sampler: shuffle, epochs: 4, learning_rate: 8.0e-4, head_learning_rate: 2.0e-3}
-  - {pooling: mean, head: mtl, loss: plain, soft_labels: true, auxiliary: true, sampler: weighted, balance: 0.3,
-     rows_per_epoch: all, epochs: 2, learning_rate: 4.0e-4, head_learning_rate: 2.0e-3}
+     epochs: 4, learning_rate: 8.0e-4, head_learning_rate: 2.0e-3}
 promote:
   - {tuned_layers: 2, pooling: first, head_start: 8000, rows_per_epoch: 2400, epochs: 2, batch_size: 32,
      learning_rate: 2.0e-4, head_learning_rate: 1.0e-3}

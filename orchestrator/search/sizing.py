@@ -88,8 +88,13 @@ class Sizing:
         return {each.encoder: max(each.depths) for each in self.space.features(self.encoders)}
 
     def _first_recipe(self, encoder: str) -> Recipe:
+        """After linear heads, a start that does not fit gives way to a shorter one."""
         starts = [start for start in self.space.start if start.get("encoder", encoder) == encoder]
-        return self.space.first_recipe({**next(iter(starts or self.space.start), {}), "encoder": encoder})
+        recipes = [
+            self.space.first_recipe({**each, "encoder": encoder})
+            for each in starts or self.space.start or [{}]
+        ]
+        return min(recipes, key=lambda each: each.epochs) if self.space.linear else recipes[0]
 
     def _fits(self, recipe: Recipe, share: float, extra_seconds: float = 0) -> bool:
         encoder, rows = self.encoders[recipe.encoder], round(self._rows * share)
