@@ -73,7 +73,7 @@ def _build(arguments: Namespace, workspace: "Workspace", sweep: "Sweep", call: "
     from orchestrator.reporting.page import write_report
     from orchestrator.search.members import write_reproduction
     from orchestrator.serving.ensemble import Ensemble
-    from orchestrator.serving.manifest import SCORES
+    from orchestrator.serving.manifest import SCORES, SPACE, TASK
     from orchestrator.storage.files import write_json
     from orchestrator.tracking.ensembles import record_result
 
@@ -97,6 +97,7 @@ def _build(arguments: Namespace, workspace: "Workspace", sweep: "Sweep", call: "
         report = workspace.report_file(sweep.task, folder)
         write_report(report, sweep, result)
         output.say("", f"Saved in {folder}", f"Report: {report}")
+        output.say(f"With the data, that folder's {TASK} and {SPACE} train these members again.")
         name, upload = arguments.register, arguments.upload_report
         if model := record_result(workspace, sweep, result, report, name, output.say, upload_report=upload):
             output.say(f"MLflow model: {model}")

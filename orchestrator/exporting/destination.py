@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from orchestrator.errors import UserError
 from orchestrator.exporting.description import DESCRIPTION, GRAPH, VOCABULARY, WEIGHTS
-from orchestrator.serving.manifest import MANIFEST, SCORES
+from orchestrator.serving.manifest import MANIFEST, SCORES, SPACE
 from orchestrator.storage.files import atomic, read_json, sync
 
 ModelKind = Literal["export", "student", "saved ensemble"]
@@ -22,7 +22,7 @@ SAVED = (MANIFEST, SCORES, VOCABULARY, "encoders", "members")
 PARTS: dict[ModelKind | None, tuple[str, ...]] = {
     "export": (DESCRIPTION, GRAPH, WEIGHTS, VOCABULARY, "tokenizers"),
     "student": (*SAVED, "config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"),
-    "saved ensemble": SAVED,
+    "saved ensemble": (*SAVED, SPACE),
     None: (),
 }
 # Starts a temporary folder's name. It is release 1's, so that what that release left is deleted too.

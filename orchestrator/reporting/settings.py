@@ -103,7 +103,11 @@ def _focal(
 ) -> list[tuple[float, float, float]]:
     """Empty where the points lie on a line, since they then span no surface."""
     pairs = zip(settings, scores, strict=True)
-    points = [(each["alpha"], each["gamma"], score) for each, score in pairs if each.get("loss") == "focal"]
+    points = [
+        (each["alpha"], each["gamma"], score)
+        for each, score in pairs
+        if each.get("loss") == "focal" and {"alpha", "gamma"} <= each.keys()
+    ]
     places = np.array([point[:2] for point in points], dtype=float)
     return points if len(points) > 2 and np.linalg.matrix_rank(places - places[0], tol=1e-9) == 2 else []
 

@@ -36,16 +36,18 @@ def serve(workspace: Workspace, sweep: Sweep | None, port: int, say: Callable[[s
     printed. Here the port is held first, and neither the token nor the store's address leaves the process.
     """
     with _listen(port) as listener:
+        from orchestrator.tracking.view import first_view, leaderboard_view
+
         if not named_server():
             _bring_up_to_date(workspace, say)
+        # Opening the store sets MLFLOW_TRACKING_URI, after which the sweep's runs would seem a server's.
+        view = leaderboard_view(sweep) if sweep else {}
         _open_store(workspace)
 
         # About MLflow's own imports, which no user can act on.
         warnings.filterwarnings("ignore", "starlette.middleware.wsgi is deprecated")
         import uvicorn
         from mlflow.server.fastapi_app import app
-
-        from orchestrator.tracking.view import first_view
 
         token = secrets.token_hex(24)
         config = uvicorn.Config(
@@ -58,7 +60,7 @@ def serve(workspace: Workspace, sweep: Sweep | None, port: int, say: Callable[[s
             log_level="warning",
             timeout_graceful_shutdown=SECONDS_TO_STOP,
         )
-        say(f"MLflow's UI is at http://{HOST}:{port}/?token={token}{first_view(workspace, sweep)}")
+        say(f"MLflow's UI is at http://{HOST}:{port}/?token={token}{first_view(workspace, sweep, view)}")
         say("Whoever has that link can read texts and delete models. Ctrl-C stops it.")
         uvicorn.Server(config).run([listener])
 

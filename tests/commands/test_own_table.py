@@ -47,6 +47,12 @@ def job(tmp_path_factory, tiny, with_database):
     return SimpleNamespace(model=model, workspace=workspace)
 
 
+def test_the_result_compares_its_trials_and_gives_their_out_of_fold_predictions(job):
+    rows, table = job.model.compare(trials=[1, 0], target="queue"), job.model.oof()
+    assert rows["trials"].tolist() == [[1], [0]] and rows["mean"][0] == 1
+    assert len(table) == 120 and table["vote_queue"].tolist() == table["queue"].tolist()
+
+
 def test_a_part_is_held_out_and_tfidf_is_named_as_the_better(job, here):
     scores = job.model.scores
     assert scores["task"] == "my_tickets" and not scores["encoder_beats_tfidf"]

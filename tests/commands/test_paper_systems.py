@@ -51,7 +51,7 @@ def built(shared, tiny, made_up_data, with_database, here, without_ray, without_
             line = ["sweep", task, "--space", space, "--model", tiny[encoder], "--data", made_up_data]
             line += ["--workspace", workspace, *(["--weak", WEAK[space]] if space in WEAK else [])]
             swept = here(*line)
-            assert ("Weak subtask_c: IND" in swept.stdout) == (space in WEAK)
+            assert ("Extra subtask_c: IND" in swept.stdout) == (space in WEAK)
             assert "Traceback" not in swept.stdout + swept.stderr
             printed = here("ensemble", task, "--json", "--workspace", workspace).stdout
             shared.built[space] = workspace, json.loads(printed)

@@ -67,10 +67,10 @@ def test_balanced_fills_each_level_from_the_bottom_up(solid):
         **dict.fromkeys(["not1", "not2", "not3", "not4"], "NOT"),
     }
     assert corpus.notes[-4:] == (
-        "Added 8 weak rows, for training only.",
-        "Weak subtask_a: NOT 4, OFF 4.",
-        "Weak subtask_b: TIN 2, UNT 2.",
-        "Weak subtask_c: IND 1, GRP 1, OTH 1 (1 kept under a parent label that excludes them).",
+        "Added 8 extra rows, for training only.",
+        "Extra subtask_a: NOT 4, OFF 4.",
+        "Extra subtask_b: TIN 2, UNT 2.",
+        "Extra subtask_c: IND 1, GRP 1, OTH 1 (1 kept under a parent label that excludes them).",
     )
     assert len(corpus.train) == 160
 

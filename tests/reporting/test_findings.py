@@ -7,6 +7,7 @@ import pytest
 from orchestrator.models.encoders import Encoder
 from orchestrator.recipe import Recipe
 from orchestrator.reporting.evidence import RivalComparison
+from orchestrator.reporting.setting_charts import focal_chart, slice_chart
 from orchestrator.reporting.settings import ValueGroup, what_mattered
 from orchestrator.reporting.sizes import Size, Sizes, ensemble_work, trial_work
 from orchestrator.storage.records import Trial
@@ -69,6 +70,19 @@ def test_a_setting_that_gets_trials_pruned_matters_though_their_one_fold_is_easy
     loss = findings.fields[0]
     assert loss.name == "loss" and loss.share > 0.8 and findings.importance.beyond_chance
     assert [group.median for group in loss.groups] == pytest.approx([0.5, 0.6], abs=0.02)
+
+
+@pytest.mark.parametrize(("alphas", "drawn"), [((0.2, 0.5, 0.8), True), ((0.5,), False)])
+def test_focal_loss_gets_a_contour_only_where_both_of_its_parameters_varied(alphas, drawn):
+    recipes = [Recipe.of("small", loss="focal", alpha=a, gamma=g) for a in alphas for g in (1, 2, 3)]
+    recipes.append(Recipe("small"))
+    findings = what_mattered(
+        [Trial(n, each, "", None, "complete", (n / 10,)) for n, each in enumerate(recipes)]
+    )
+    assert len(findings.focal) == 9 * drawn
+    images = [slice_chart(field, findings) for field in findings.fields]
+    images += [focal_chart(findings.focal)] if drawn else []
+    assert len(set(images)) == 2 + 2 * drawn and all(each.startswith("data:image/svg") for each in images)
 
 
 def test_many_numbers_are_cut_into_thirds_and_words_sort_last():

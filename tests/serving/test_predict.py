@@ -36,7 +36,7 @@ class Shouting:
     def count_cut(self, texts):
         return Counter(Window(8, "head_and_tail") for text in texts if len(text) > 40)
 
-    def vote(self, texts, advance):
+    def vote(self, texts, advance, *_):
         if texts:
             self.batches.append(list(texts))
         if "stop" in texts:

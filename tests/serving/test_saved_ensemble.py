@@ -96,8 +96,8 @@ def test_a_later_format_and_a_missing_model_are_named(saved, tmp_path):
     (copy / "members" / "trial-2-fold-1.safetensors").unlink()
     with pytest.raises(UserError, match=r"trial-2-fold-1\.safetensors is missing"):
         load_ensemble(copy)
-    (copy / "ensemble.json").write_text(json.dumps({"format": 6}))
-    with pytest.raises(UserError, match=r"format 6.*Upgrade"):
+    (copy / "ensemble.json").write_text(json.dumps({"format": 7}))
+    with pytest.raises(UserError, match=r"format 7.*Upgrade"):
         load_ensemble(copy)
     (copy / "ensemble.json").write_text(json.dumps({"format": 1}))
     with pytest.raises(UserError, match=r"format 1.*`ensemble` again"):

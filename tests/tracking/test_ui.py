@@ -32,7 +32,7 @@ def ui(tmp_path_factory, empty_database):
     with Watched("ui", "--port", port, "--workspace", workspace.root) as watched:
         watched.until(lambda: "Ctrl-C" in watched.output)
         view = re.escape("#/experiments/1/runs?workflowType=machine_learning")
-        link = rf"http://127.0.0.1:{port}/\?token=(\w{{48}}){view}\n"
+        link = rf"http://127.0.0.1:{port}/\?token=(\w{{48}}){view}&viewStateShareKey={sweep.name}\n"
         token = re.search(link, watched.output)[1]
         yield SimpleNamespace(watched=watched, port=port, token=token, sweep=sweep)
         watched.process.terminate()
@@ -93,3 +93,9 @@ def test_a_port_in_use_is_refused(local):
     with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(UserError, match="--port"):
         flags = ["--port", str(taken.getsockname()[1]), "--workspace", str(local[0].root)]
         command.main(command.parser().parse_args(flags))
+
+
+def test_the_view_that_the_link_names_is_stored_and_is_of_the_sweeps_runs(ui):
+    tags = json.loads(ask(ui, EXPERIMENT, {"Authorization": f"Bearer {ui.token}"}).text)["experiment"]["tags"]
+    [view] = [tag["value"] for tag in tags if tag["key"] == f"mlflow.sharedViewState.{ui.sweep.name}"]
+    assert f"tags.sweep = '{ui.sweep.folder.name}'" in json.loads(view)["searchFilter"]
