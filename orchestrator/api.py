@@ -127,6 +127,11 @@ def _flags(options: Mapping[str, Any]) -> Iterator[str]:
     for key, given in options.items():
         # `from` is a word of Python's, so its option is `from_`.
         flag = f"--{key.rstrip('_').replace('_', '-')}"
+        values = (
+            given.values() if isinstance(given, Mapping) else given if isinstance(given, list) else [given]
+        )
+        if any(isinstance(each, pd.DataFrame) for each in values):
+            raise UserError(f"Here `{key}` takes the paths of files. Save the DataFrame, and give its path.")
         if isinstance(given, Mapping):
             given = [f"{name}={value}" for name, value in given.items()]
         elif key in ("members", "trials") and isinstance(given, list | tuple):

@@ -79,7 +79,17 @@ def _build(arguments: Namespace, workspace: "Workspace", sweep: "Sweep", call: "
 
     retrain = Retrainer(workspace, sweep, progress.say, progress.meter)
     columns = call.text_column, *call.more_text_columns
-    folder = save(workspace, sweep, choice, *columns, table=call.table, retrain=retrain, tell=progress.say)
+    every = [matrix for answers in (validated, *outside.values()) for matrix in answers.values()]
+    folder = save(
+        workspace,
+        sweep,
+        choice,
+        *columns,
+        table=call.table,
+        retrain=retrain,
+        tell=progress.say,
+        outside=every,
+    )
     # The folder itself is scored, so the figures are those of what is shipped.
     # Its plug-ins are those that the sweep was given.
     ensemble, heldout = Ensemble(folder, trust_code=True), {}

@@ -129,7 +129,8 @@ def plan_sweep(
 
     output.say(*[format_1.NOTE] * corpus.as_format_1, *resume_notes(planner, previous))
     _remember(workspace, source, planner.sweep, arguments.weak)
-    add_call(planner.sweep.folder, Call(arguments.typed, space.name, space.text, planner.sweep.next_number))
+    call = Call(arguments.typed, space.name, space.text, planner.sweep.next_number, len(space.listed()))
+    add_call(planner.sweep.folder, call)
     output.say(*encoder_notes(planner))
     planner.job_builder.trim_cache()
     return planner

@@ -26,6 +26,8 @@ STOCK_SHARE = 0.2
 LEAST_SHARED_WORDS, CONTAINED = 4, 0.6
 # Such a pair is found by the words that are in at most so many known texts, which keeps the work linear.
 RARE = 30
+# Among few texts, commoner words are searched too, while texts meet by a word at most so often.
+MOST_MEETINGS = 5_000_000
 # These bound the memory.
 TEXTS_HASHED_AT_ONCE, BANDS_AT_ONCE = 2048, 4
 # Thai, Lao, Myanmar, Khmer, kana and Chinese characters have no spaces between words.
@@ -106,22 +108,27 @@ class WordSets:
         return float(both / (self._weights[ours].sum() + self._weights[theirs].sum() - both))
 
     def containing(self, known: int) -> Iterator[Indices]:
-        """Pairs of a later text and the one of the first `known` that holds most of it, or that it holds.
+        """Pairs of a later text and one of the first `known` that holds most of it, or that it holds.
 
         MinHash misses these: a text's half is far from it in similarity.
         """
         by_word = self._sets(np.arange(known)).T.tocsr()
-        telling = self._weights * (np.diff(by_word.indptr) <= RARE)
+        rare = max(RARE, MOST_MEETINGS // max(1, len(self._words) - int(self._ends[known])))
+        telling = self._weights * (np.diff(by_word.indptr) <= rare)
+        totals = np.concatenate([self._sets(np.arange(known)) @ self._weights, np.zeros(self.count - known)])
         for start in range(known, self.count, TEXTS_HASHED_AT_ONCE):
-            later = np.arange(start, min(start + TEXTS_HASHED_AT_ONCE, self.count))
-            ours = self._sets(later)
-            rare = csr_array((telling[ours.indices], ours.indices.copy(), ours.indptr.copy()), ours.shape)
-            rare.eliminate_zeros()
-            nearest = np.asarray((rare @ by_word).argmax(axis=1))
-            theirs = self._sets(nearest)
-            both, shorter = ours.multiply(theirs), np.minimum(ours @ self._weights, theirs @ self._weights)
-            held = (both.sum(axis=1) >= LEAST_SHARED_WORDS) & (both @ self._weights >= CONTAINED * shorter)
-            yield np.stack([later[held], nearest[held]])
+            texts = np.arange(start, min(start + TEXTS_HASHED_AT_ONCE, self.count))
+            ours = self._sets(texts)
+            totals[texts] = ours @ self._weights
+            weighted = csr_array((telling[ours.indices], ours.indices.copy(), ours.indptr.copy()), ours.shape)
+            weighted.eliminate_zeros()
+            shared = (weighted @ by_word).tocoo()
+            pairs = np.stack([texts[shared.row], shared.col])
+            # The common words, which were not searched, are taken to hold at most half of what is shared.
+            pairs = pairs[:, shared.data >= CONTAINED / 2 * totals[pairs].min(axis=0)]
+            both = self._sets(pairs[0]).multiply(self._sets(pairs[1]))
+            enough = both @ self._weights >= CONTAINED * totals[pairs].min(axis=0)
+            yield pairs[:, enough & (both.sum(axis=1) >= LEAST_SHARED_WORDS)]
 
     def candidates(self) -> Iterator[tuple[Indices, Indices]]:
         """Earlier and later texts that share a band of their MinHash signatures.

@@ -9,7 +9,10 @@ from orchestrator.corpus.labels.matrix import excluded
 from orchestrator.corpus.profile import label_counts
 from orchestrator.errors import UserError, counted, first_few, quoted
 from orchestrator.rows import Corpus, Rows, joined
-from orchestrator.targets import Indices
+from orchestrator.targets import Indices, Matrix
+
+# So few rows agree by chance.
+LEAST_MATCHES, MOST_DIFFERING = 10, 0.05
 
 
 def with_originals(corpus: Corpus) -> Corpus:
@@ -27,8 +30,14 @@ def with_originals(corpus: Corpus) -> Corpus:
             f"its id: {first_few(map(quoted, unknown))}. The ids begin {first_few(map(quoted, ids[:3]))}. "
             "Mend those cells, or leave them empty for a row that stems from none."
         )
+    notes, by_id = [], _by_cell([] if any(sources) else [each.strip() for each in extra.ids], ids)
+    if _agree(extra.labels[by_id[0]], known.labels[by_id[1]]):
+        notes.append(f"Taken for copies, by their ids and labels: {counted(by_id.shape[1], 'extra row')}.")
+    else:
+        by_id = by_id[:, :0]
     pairs = np.concatenate(
         [
+            by_id,
             originals(extra.texts, known.texts, corpus.cleaning),
             _by_cell(sources, ids),
             _by_cell(list(extra.groups or ()), groups),
@@ -36,19 +45,24 @@ def with_originals(corpus: Corpus) -> Corpus:
         axis=1,
     )
     kept = ~np.isin(np.arange(len(extra)), pairs[0, pairs[1] >= train])
-    notes = []
     if left_out := [extra.ids[row] for row in np.flatnonzero(~kept)]:
         notes.append(
             f"Left out {counted(len(left_out), 'extra row')} with a source, a near-copy or a group among the "
             f"held-out rows (id {first_few(left_out)})."
         )
     if not kept.any():
-        raise UserError(f"{notes[0]} No extra row remains: give others, or none.")
+        raise UserError(f"{notes[-1]} No extra row remains: give others, or none.")
     copies, rows = np.unique(pairs[:, kept[pairs[0]]], axis=1)
     extra = extra.take(kept)
     notes += _counts(corpus, extra, len(set(copies.tolist())))
     pairs = np.stack([np.cumsum(kept)[copies] - 1, rows])
     return replace(corpus, extra=extra, sources=(), originals=pairs, notes=(*corpus.notes, *notes))
+
+
+def _agree(ours: Matrix, theirs: Matrix) -> bool:
+    """Two unrelated tables may number their rows alike, but then their labels differ."""
+    differ = (np.abs(ours - theirs) > 0.5).any(axis=1)
+    return len(differ) >= LEAST_MATCHES and bool(differ.mean() <= MOST_DIFFERING)
 
 
 def _by_cell(cells: list[str], known: list[str]) -> Indices:

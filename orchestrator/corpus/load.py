@@ -78,15 +78,16 @@ def read_corpus(task: Task, data: Path, weak: str | None = None, as_format_1: bo
     targets = with_trees(targets, train.labels, notes)
     train = replace(train, soft_labels=encode_grades(task, targets, splits.train, train.labels))
     heldout = {split: _rows(task, targets, rows, cleaning, notes) for split, rows in splits.heldout.items()}
-    moved = _splits_to_train_on(task, splits)
-    for split in moved:
+    folds = _folds(task, splits.train)
+    for split in _splits_to_train_on(task, splits):
         rows = _graded(task, targets, splits.heldout[split], heldout.pop(split))
         if not set(rows.ids).isdisjoint(train.ids):
             # Rows with one id would share a fold.
             rows = replace(rows, ids=tuple(f"{split}:{each}" for each in rows.ids))
         train = joined(train, rows)
+        folds = folds and folds + _moved_folds(task, splits.heldout[split], rows, sorted(set(folds)))
         notes.append(f"The {counted(len(rows), 'row')} of {split} are training rows, and no longer held out.")
-    train = replace(train, folds=_folds(task, [splits.train, *(splits.heldout[each] for each in moved)]))
+    train = replace(train, folds=folds)
     added = [_extra_rows(task, targets, each, cleaning, notes) for each in extra]
     sources = tuple(cell for each in extra for cell in _sources(task, each))
     # To make room for the search for copies.
@@ -145,16 +146,21 @@ def _sources(task: Task, table: Table) -> list[str]:
     return table.column(task.spec.source) if task.spec.source else [""] * len(table.rows)
 
 
-def _folds(task: Task, tables: list[Table]) -> tuple[str, ...] | None:
+def _folds(task: Task, table: Table) -> tuple[str, ...] | None:
     if not (column := task.spec.fold_column):
         return None
-    folds: list[str] = []
-    for table in tables:
-        if "" in (cells := [label_key(cell) for cell in table.column(column)]):
-            place, rows = table.places[cells.index("")], counted(cells.count(""), "such row")
-            raise UserError(f"{place}: {column} is empty ({rows}). Give each training row a fold.")
-        folds += cells
-    return tuple(folds)
+    if "" in (cells := tuple(map(label_key, table.column(column)))):
+        place, rows = table.places[cells.index("")], counted(cells.count(""), "such row")
+        raise UserError(f"{place}: {column} is empty ({rows}). Give each training row a fold.")
+    return cells
+
+
+def _moved_folds(task: Task, table: Table, rows: Rows, names: list[str]) -> tuple[str, ...]:
+    """A held-out row that is in none of the folds gets one by its text, and so shares it with its copies."""
+    column = table.find([str(task.spec.fold_column)])
+    cells = map(label_key, table.column(column) if column else [""] * len(rows))
+    dealt = (names[key % len(names)] for key in text_keys(rows.texts, ()).tolist())
+    return tuple(cell if cell in names else other for cell, other in zip(cells, dealt, strict=True))
 
 
 def _cleaning(spec: TaskSpec) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ import numpy as np
 from orchestrator.errors import UserError, first_few, suggest
 from orchestrator.models.outputs import outputs_of
 from orchestrator.recipe import AnyRecipe, Recipe, as_written
-from orchestrator.storage.provenance import space_name
+from orchestrator.storage.provenance import calls_of, space_name
 from orchestrator.storage.records import Trial
 from orchestrator.storage.sweeps import Sweep
 from orchestrator.targets import Matrix, Target
@@ -117,8 +117,11 @@ def ablation(
             "A search chose these recipes by their scores on these rows, which flatters them. "
             "For an ablation, list them, or use `search: grid`."
         )
-    if not named and (left := sum(t.state != "complete" for sweep in sweeps for t in sweep.trials())):
-        notes.append(f"Trials that are not complete, and so left out: {left:,}.")
+    for sweep in sweeps:
+        trials = sweep.trials()
+        wanted = max([len(trials), *(call.listed for call in calls_of(sweep.folder))])
+        if (done := sum(trial.state == "complete" for trial in trials)) < wanted:
+            notes.append(f"Only {done:,} of the {wanted:,} trials of the sweep {sweep.name} are complete.")
     rows = map(Row, entries, _labels(entries, sweeps), runs, [None, *against_first(runs)])
     return Ablation([scored[name] for name in names], len(truth), list(rows), notes)
 

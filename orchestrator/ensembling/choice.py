@@ -76,7 +76,7 @@ def choose(
     design, targets = sweep.design, sweep.targets
     trials, notes = trial_candidates(sweep)
     _check_named(sweep, named, trials, outside or {})
-    listed = design.system is not None and rule.top is None and not named
+    listed = design.system is not None and rule.top is None and not (named or outside)
     votes = tuple(
         (each.number, each.trial.votes) for each in trials if listed and each.trial and each.trial.votes
     )
@@ -93,8 +93,13 @@ def choose(
         each.number: each for each in (*trials, *others) if with_tfidf or not reads_ngrams(each.recipe)
     }
     candidates |= {each.number: each for each in outside_candidates(sweep, outside or {})}
+    encoders = {number: each for number, each in candidates.items() if each.recipe.encoders}
     if named:
         candidates = _named(named, candidates, tfidf)
+    if design.system and outside and not (named or rule.top):
+        notes.append(
+            "With --outside, members are chosen, though the space lists them. --members keeps them all."
+        )
     if votes or named:
         notes.append(
             "The members were given, not chosen here. Where that choice was made on these rows, the estimate "
@@ -112,7 +117,7 @@ def choose(
             + " The metric may also favour one answer, as accuracy does where a class is rare."
             * any(target.metric not in MEAN_F1 for target in targets.scored)
         )
-    validated, every = sweep.validated, tfidf | candidates
+    validated, every = sweep.validated, tfidf | encoders | candidates
     truth, parts = sweep.train.labels[validated], parts_of(sweep.folds[validated])
     probabilities = {number: candidate.probabilities for number, candidate in every.items()}
     families = {number: candidate.recipe.family for number, candidate in every.items()}
@@ -137,7 +142,6 @@ def choose(
     systems = {"hard_vote": (rule, False), "soft_vote": (rule, True), "best_trial": (single, False)}
     voted = dict(zip(systems, selector.cross_fitted_votes(list(systems.values())), strict=True))
     decisions = {**{system: vote.decisions for system, vote in voted.items()}, "tfidf": by_tfidf}
-    encoders = selector.among(number for number, each in candidates.items() if each.recipe.encoders)
     estimates = {name: score_targets(targets, truth, matrix) for name, matrix in decisions.items()}
     best, estimate = candidates[best_single[0].trial], mean_score(estimates["best_trial"])
     if len(best_single) == 1 and best.score - estimate >= LEAST_NOTED_GAP * score_scale(targets, truth):
@@ -169,7 +173,7 @@ def choose(
         decisions=decisions,
         probabilities=voted["soft_vote"].shares,
         estimates=estimates,
-        verdict=tfidf_verdict(encoders, by_tfidf, single),
+        verdict=tfidf_verdict(with_tfidf_models.among(encoders), by_tfidf, single),
         notes=(*notes, *filter(None, (_collapse_note(candidates[member.trial]) for member in members))),
     )
 

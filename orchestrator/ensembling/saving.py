@@ -1,6 +1,6 @@
 """Copying what the members need into a folder that stands alone."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -31,6 +31,7 @@ from orchestrator.storage.files import DamagedError, atomic, damage_of, digest, 
 from orchestrator.storage.records import Trial
 from orchestrator.storage.sweeps import SWEEP_AGAIN, Sweep
 from orchestrator.storage.workspace import Workspace
+from orchestrator.targets import Matrix
 from orchestrator.training.ngrams import Ngrams
 
 # Trains these folds of a trial into a stand-in for its sweep.
@@ -45,10 +46,12 @@ def save(
     table: TrainingTable = TrainingTable(),
     retrain: Retrain | None = None,
     tell: Callable[[str], None] = lambda note: None,
+    outside: Iterable[Matrix] = (),
 ) -> Path:
+    """`outside` are all the outside predictions that its scores rest on."""
     manifest, encoders = _manifest(sweep, choice, text_columns)
     manifest = replace(manifest, table=table.with_labels(sweep.train.labels))
-    folder = ensemble_folder(workspace, sweep, manifest)
+    folder = ensemble_folder(workspace, sweep, manifest, outside)
     if folder.exists():
         if not (damaged := _damaged(manifest, folder)):
             return folder
@@ -87,12 +90,15 @@ def save(
     return folder
 
 
-def ensemble_folder(workspace: Workspace, sweep: Sweep, manifest: Manifest) -> Path:
+def ensemble_folder(
+    workspace: Workspace, sweep: Sweep, manifest: Manifest, outside: Iterable[Matrix] = ()
+) -> Path:
     """Named after its content and what it is scored on, so no model or record is ever overwritten."""
     scored_on = [
         digest(name, rows.texts, np.nan_to_num(rows.labels, nan=-1).tobytes())
         for name, rows in sweep.heldout().items()
     ]
+    scored_on += (digest(np.nan_to_num(each, nan=-1).tobytes()) for each in outside)
     return workspace.ensemble_folder_of(sweep, _key(manifest) + digest(scored_on)[:6])
 
 

@@ -79,7 +79,7 @@ def space_of_model(folder: Path, targets: Targets, trust_code: bool) -> tuple[Sp
         )
     about = f"No search: training the members of {folder}."
     if manifest.outside:
-        about += f" For {', '.join(manifest.outside)}, give `ensemble` --outside again."
+        about += f" For {', '.join(manifest.outside)}, give `ensemble` --outside and --members."
     return space_in(file, path, _as_yaml({"version": VERSION, **keys}), []), about
 
 

@@ -352,10 +352,11 @@ class Space:
     def listed(self) -> dict[AnyRecipe, Votes | None]:
         """With their repeats, a seed at a time, so that a sweep that stops early has as many of each."""
         entries, listed = self.entries(), {}
+        step = 1 + max((abs(getattr(each, "training_seed", None) or 0) for each in entries), default=0)
         for repeat in range(self.repeats):
             for recipe, votes in entries.items():
                 if isinstance(recipe, Recipe) and repeat:
-                    recipe = replace(recipe, training_seed=(recipe.training_seed or 0) + repeat)
+                    recipe = replace(recipe, training_seed=(recipe.training_seed or 0) + repeat * step)
                 listed[recipe] = votes
         return listed
 

@@ -10,13 +10,13 @@ import pandas as pd
 from orchestrator.corpus.io.headers import column_key
 from orchestrator.corpus.io.tables import Place, Table, columns_of, read_table
 from orchestrator.errors import UserError, counted, first_few, quoted, suggest
-from orchestrator.targets import Matrix, Target, Targets, label_key
+from orchestrator.targets import Mask, Matrix, Target, Targets, label_key
 
 # By name, with a row for each text.
 Outside = Mapping[str, Matrix]
 
 # For a task of one target. They go before a column of its name, which may then hold the gold labels.
-USUAL_NAMES = ("prediction", "predicted", "pred", "probability")
+USUAL_NAMES = ("prediction", "predicted", "pred")
 SPLIT = "split"
 BY_SPLIT = f"tell the predictions apart by a column `{SPLIT}` that holds train, or a held-out split's name"
 
@@ -60,6 +60,7 @@ class OutsideFile:
                     f"{place}: the id {quoted(row_id)} has had another prediction. Keep one, or {BY_SPLIT}."
                 )
         self.notes += (note for table in tables for note in table.notes)
+        self._splits = {split for split, _ in self._rows}
         self._texts: dict[int, int] = {}
 
     def check(self, rows: Iterable[tuple[str, str]], what: str, split: str = "") -> None:
@@ -87,7 +88,15 @@ class OutsideFile:
         return self._answers[np.array([self._row(each, split) for each in ids], dtype=np.int64)]
 
     def _row(self, row_id: str, split: str) -> int | None:
-        return self._rows.get((split.casefold(), row_id.strip()), self._rows.get(("", row_id.strip())))
+        """A row that --train-on has moved may have its split before its id. New rows are in no split."""
+        before, _, after = (row_id := row_id.strip()).partition(":")
+        for key in ((split.casefold(), row_id), ("", row_id), (before.casefold(), after)):
+            if key in self._rows:
+                return self._rows[key]
+        others = (each for each in self._splits if each != "train" or not split)
+        found = {each: self._rows[each, row_id] for each in others if (each, row_id) in self._rows}
+        found = {each: row for each, row in found.items() if each != "train"} or found
+        return next(iter(found.values())) if len(found) == 1 and split in ("", "train") else None
 
 
 def outside_files(
@@ -138,10 +147,15 @@ def _matrix(table: Table, targets: Targets, keys: Collection[str], notes: list[s
     """NaN for a target that it leaves out, and for an empty cell. `keys` are columns of no prediction."""
     matrix = np.full((len(table.rows), targets.width), np.nan, dtype=np.float32)
     others = [name for name in table.header if column_key(name) not in map(column_key, keys)]
-    found = False
+    found, left_empty = False, dict[str, Mask]()
     for target in targets.scored:
         usual = [*USUAL_NAMES, target.name, *others * (len(others) == 1)]
         column = table.find(usual if len(targets.scored) == 1 else [target.name])
+        if len(targets.scored) == 1 and target.kind == "binary" and table.find(["probability"]):
+            # Beside a column of labels, one that is never under a half is the confidence in that label.
+            column = (
+                "probability" if column is None or (_numbers(table, "probability") < 0.5).any() else column
+            )
         block = _probabilities(table, targets.share_columns(target, "probability"), target)
         if block is None and (column is None or target.kind == "multilabel"):
             names = targets.label_columns(target) if target.kind == "multilabel" else list(target.labels)
@@ -153,7 +167,10 @@ def _matrix(table: Table, targets: Targets, keys: Collection[str], notes: list[s
             continue
         if target.parent:
             # As `predict` leaves a child empty where its parent's answer excludes it.
-            block[np.isnan(block)] = 0 if target.kind == "multilabel" else 1 / len(target.labels)
+            left_empty[target.name] = empty = _may_be_empty(targets, target, matrix, left_empty)
+            block[np.isnan(block) & empty[:, None]] = (
+                0 if target.kind == "multilabel" else 1 / len(target.labels)
+            )
         matrix[:, targets.columns(target)], found = block, True
     if not found:
         first = targets.scored[0]
@@ -163,6 +180,14 @@ def _matrix(table: Table, targets: Targets, keys: Collection[str], notes: list[s
             f"{columns_of(table)}"
         )
     return matrix
+
+
+def _may_be_empty(targets: Targets, target: Target, matrix: Matrix, left_empty: Mapping[str, Mask]) -> Mask:
+    """The rows on which the file's own answers for its ancestors do not call for `target`."""
+    parent = targets[str(target.parent)]
+    answers = parent.per_label(matrix[:, targets.columns(parent)])
+    called_for = np.isin(answers.argmax(axis=1), [parent.labels.index(label) for label in target.when])
+    return np.asarray(~called_for | np.isnan(answers[:, 0]) | left_empty.get(parent.name, False))
 
 
 def _probabilities(table: Table, names: list[str], target: Target) -> Matrix | None:

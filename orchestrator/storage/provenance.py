@@ -25,6 +25,8 @@ class Call:
     space_text: str
     # The number of the first trial that it could begin.
     first_trial: int
+    # How many trials its space lists, repeats included.
+    listed: int = 0
     started: float = field(default_factory=time.time)
     versions: dict[str, str] = field(default_factory=versions)
 

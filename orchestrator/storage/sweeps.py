@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import asdict, replace
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +36,7 @@ WEIGHTS = "model.safetensors"
 # What a fold keeps for good. Its weights may be dropped.
 RESULTS = ("probabilities.npy", "fold.json")
 # All that a fold is trained from.
-INPUTS = ("sweep.json", "folds.npy", "train.npz", "weak.npz", "spare.npz", "copies.npy")
+INPUTS = ("sweep.json", "folds.npy", "train.npz", "weak.npz", "spare.npz", "copies.npy", "spare-folds.npy")
 SWEEP_AGAIN = "Run the task's `sweep` command again, which mends it; with --trials 1 it starts no new trial."
 # Without sweep.json, only the same budget takes the same sample of the rows.
 SAME_SWEEP_AGAIN = "Run that sweep's own `sweep` command again, with the same flags, or delete its folder."
@@ -86,8 +87,12 @@ class Sweep:
         if corpus.extra:
             rows["weak.npz"] = corpus.extra
         arrays = {"folds.npy": folds}
+        of_row = _folds_of_all(corpus, folds, sample)
         if corpus.originals is not None:
-            arrays["copies.npy"] = _copies_by_fold(corpus, folds, sample)
+            copies, originals = corpus.originals
+            arrays["copies.npy"] = np.unique(np.stack([copies, of_row[originals]]), axis=1)
+        if "spare.npz" in rows and corpus.train.folds:
+            arrays["spare-folds.npy"] = of_row[spare]
         described = {
             "format": 1 if corpus.as_format_1 else 3,
             "task": corpus.name,
@@ -146,6 +151,12 @@ class Sweep:
         """The order in which models take them up, so that one with more has all of another's."""
         return np.random.default_rng(0).permutation(len(self.spare or ()))
 
+    def spare_of(self, fold: int, count: int) -> Indices:
+        """Of the first `count` places of `spare_order`, those whose rows a column puts in this fold."""
+        if "spare-folds.npy" not in self._row_files:
+            return np.empty(0, np.int64)
+        return np.flatnonzero(_read_array(self.folder / "spare-folds.npy")[self.spare_order[:count]] == fold)
+
     @property
     def validated(self) -> Mask:
         """The training rows that get out-of-fold predictions."""
@@ -180,7 +191,10 @@ class Sweep:
 
     def training_rows(self, fold: int, more_rows: int | None = None) -> Indices:
         """Of `learnable_with`."""
-        unseen = np.concatenate([self.validation_rows(fold), len(self.train) + self.copies_of(fold)])
+        copies, spare = self.copies_of(fold), self.spare_of(fold, more_rows or 0)
+        unseen = np.concatenate(
+            [self.validation_rows(fold), len(self.train) + copies, len(self.learnable) + spare]
+        )
         return np.delete(np.arange(self.count_with(more_rows)), unseen)
 
     def count_with(self, more_rows: int | None) -> int:
@@ -393,12 +407,16 @@ def damage_notes(sweeps: Iterable[Sweep]) -> list[str]:
     return [f"{damage_of(some)} {outcome}" for some, outcome in outcomes if some]
 
 
-def _copies_by_fold(corpus: Corpus, folds: Indices, sample: Sample | None) -> Indices:
-    assert corpus.originals is not None
-    # A row outside the sample is in no fold.
+def _folds_of_all(corpus: Corpus, folds: Indices, sample: Sample | None) -> Indices:
+    """A row outside the sample is in none, -1, unless a column gives it one."""
+    if sample is None:
+        return folds
+    if (cells := corpus.train.folds) is not None:
+        named = dict(zip(compress(cells, sample.rows), folds.tolist(), strict=True))
+        return np.array([named.get(cell, -1) for cell in cells])
     of_row = np.full(len(corpus.train), -1)
-    of_row[sample.rows if sample else slice(None)] = folds
-    return np.unique(np.stack([corpus.originals[0], of_row[corpus.originals[1]]]), axis=1)
+    of_row[sample.rows] = folds
+    return of_row
 
 
 def _write_rows(path: Path, rows: Rows) -> None:

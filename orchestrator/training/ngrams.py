@@ -66,7 +66,8 @@ class Ngrams:
             sweep.validation_rows(fold),
             np.flatnonzero(np.isin(self._extra, sweep.copies_of(fold))),
         )
-        rows = np.delete(np.arange(len(self.texts)), np.concatenate([held, len(sweep.train) + copies]))
+        spare = len(self.texts) - self.spare_rows + sweep.spare_of(fold, self.spare_rows)
+        rows = np.delete(np.arange(len(self.texts)), np.concatenate([held, len(sweep.train) + copies, spare]))
         model = fit_ngrams(recipe, sweep.targets, features[rows], self.labels[rows], on_progress)
         return model, model.probabilities(sweep.targets, features[held])
 

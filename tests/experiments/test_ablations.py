@@ -47,7 +47,9 @@ def test_repeats_carry_a_grid_on_and_compare_groups_them(lab):
     flags = "--folds", 2, "--space", lab.space({"learning_rate": [0.01, 1e-9]}, search="grid")
     lab.sweep(*flags)
     assert "one seed" in lab.run("compare").stderr
-    assert "Carrying on a sweep with 2" in lab.sweep(*flags, "--repeats", 3).stdout
+    assert "Carrying on a sweep with 2" in lab.sweep(*flags, "--repeats", 3, "--trials", 3).stdout
+    assert "Only 3 of the 6 trials" in lab.run("compare").stderr
+    lab.sweep(*flags, "--repeats", 3)
     trials = lab.json("status")["trials"]
     assert [each["state"] for each in trials] == ["complete"] * 6
     assert len({lab.current().out_of_fold(number, 2).tobytes() for number in (0, 2, 4)}) == 3
@@ -87,6 +89,11 @@ def test_users_words_stay_words(lab):
     )
     assert r"\caption{\$x\textasciicircum{} " in as_latex(table)
     assert list(csv.reader(io.StringIO(as_csv(table))))[1][0] == "'" + words.replace("\n", " ")
+
+
+def test_repeats_never_meet_a_listed_seed(tmp_path):
+    space = load_space(write_space(tmp_path, {"encoder": "a", "training_seed": [1, 2, 3]}, search="grid"), [])
+    assert len(replace(space, repeats=3).listed()) == 9
 
 
 def test_repeats_need_listed_recipes(lab):

@@ -29,6 +29,13 @@ def test_copies_halves_and_rewordings_are_traced_and_other_texts_are_not():
     assert len({text for text, _ in pairs if text > 200}) <= 2
 
 
+def test_a_text_made_of_several_is_traced_to_each_even_by_common_words():
+    rng = random.Random(0)
+    known = [" ".join(f"w{rng.randrange(300)}" for _ in range(24)) for _ in range(1500)]
+    texts = [" ".join(known[row] for row in (3, 50, 120)), " ".join(known[7].split()[:12])]
+    assert {(0, 3), (0, 50), (0, 120), (1, 7)} <= set(zip(*originals(texts, known, ()).tolist(), strict=True))
+
+
 @pytest.fixture
 def memorable(lab, tmp_path):
     """Labels that only a copy of the row itself can give away."""
@@ -63,6 +70,27 @@ def test_a_copy_never_trains_the_model_that_validates_its_original(lab, memorabl
         printed["estimate_details"]["label"]["rows"] == 120
         and printed["heldout"]["test"]["label"]["score"] < 0.8
     )
+
+
+def test_an_id_links_an_extra_row_only_where_the_labels_bear_it_out(lab, memorable, tmp_path):
+    copies = pd.read_csv(tmp_path / "extra.csv").rename(columns={"of": "id"})
+    copies.to_csv(tmp_path / "extra.csv", index=False)
+    assert "Taken for copies" in lab.sweep(*memorable, "--extra", "extra.csv").stdout
+    assert lab.current().copies.shape == (2, 120) and lab.current().trials()[0].score < 0.65
+    copies.assign(id=copies["id"][::-1].tolist()).to_csv(tmp_path / "extra.csv", index=False)
+    assert "Added 140 extra rows" in lab.sweep(*memorable, "--extra", "extra.csv").stdout
+
+
+def test_a_row_outside_the_sample_stays_out_of_the_fold_that_its_column_gives(lab, tmp_path):
+    # Each site has a word and a label of its own, which only its other rows can teach.
+    rows = [(f"site{n % 4}x site{n % 4}x own{n}", "ab"[n % 4 // 2], n % 4) for n in range(400)]
+    pd.DataFrame(rows, columns=["text", "label", "site"]).to_csv(tmp_path / "tickets.csv", index=False)
+    space = lab.space(recipes=[TFIDF], sample=0.25, threshold=0.5)
+    lab.run("sweep", "tickets.csv", "--label", "label", "--fold-column", "site", "--space", space)
+    sweep = lab.current()
+    assert len(sweep.spare) > 200 and sweep.trials()[0].score < 0.5
+    texts = np.array(sweep.learnable_with(150).texts)[sweep.training_rows(2, 150)]
+    assert len(texts) > len(sweep.train) and not any("site2x" in text for text in texts)
 
 
 def test_every_kind_of_model_learns_from_the_extra_rows(lab, tiny, tmp_path):
@@ -122,6 +150,8 @@ def test_a_column_gives_the_folds_and_oof_gives_them_back(lab, tmp_path):
     assert lab.current().folds.tolist() == [2] * 30 + [1] * 30 + [0] * 30 and not lab.current().heldout()
     lab.run("oof", "-o", "oof.csv")
     assert pd.read_csv(tmp_path / "oof.csv")["fold"].tolist() == table["part"].tolist()
+    lab.run("sweep", *flags, "--test", "test.csv", "--train-on", "test")
+    assert len(lab.current().train) == 120 and np.bincount(lab.current().folds).min() > 30
     assert "has 3 folds ('1', '9', '10'), not 5" in lab.refusal("sweep", *flags, "--folds", 5)
     table.assign(part=table["part"].mask(table.index == 4)).to_csv(tmp_path / "tickets.csv", index=False)
     assert "line 6: part is empty" in lab.refusal("sweep", *flags)

@@ -61,6 +61,10 @@ def test_members_are_picked_by_hand_and_each_gives_its_answer(lab, swept, tmp_pa
     every, one = (pd.read_csv(tmp_path / name) for name in ("all.csv", "one.csv"))
     assert every["trial_1_label"].tolist() == one["label"].tolist()
     assert len([name for name in every if name.endswith("_label")]) == 3
+    assert not any(
+        "none has a complete" in each["message"]
+        for each in lab.json("ensemble", "--members", "tfidf")["warnings"]
+    )
     assert "There is no trial '7'" in lab.refusal("ensemble", "--members", "0,7")
 
 
@@ -85,6 +89,11 @@ def test_outside_predictions_are_chosen_saved_and_asked_for(lab, swept, tmp_path
     assert "cannot be exported" in lab.refusal("export", "tickets", "-o", "exported")
     assert "cannot be distilled" in lab.refusal("distill", "-o", "student")
     assert "cannot serve" in lab.refusal("ensemble", "--outside", "llm=llm.csv", "--register", "name")
+
+    swept.assign(label=swept["label"].mask(swept.index >= 90, "low")).to_csv(
+        tmp_path / "other.csv", index=False
+    )
+    assert lab.json("ensemble", "--outside", "llm=other.csv")["path"] != printed["path"]
 
     swept.drop([5, 95]).to_csv(tmp_path / "llm.csv", index=False)
     assert "1 row of the split train: id 'r5'" in lab.refusal("ensemble", "--outside", "llm=llm.csv")
@@ -120,6 +129,10 @@ def read(folder, targets, text):
         (BINARY, "id,score\n1,0.25\n2,1\n", [[0.25], [1]]),
         (BINARY, "id,spam,prediction\n1,no,yes\n2,yes,no\n", [[1], [0]]),
         (BINARY, "id,spam,spam_probability_yes\n2,no,0.5\n1,no,0.75\n", [[0.75], [0.5]]),
+        (BINARY, "id,spam,probability\n1,no,0.75\n2,yes,1\n", [[0], [1]]),
+        (BINARY, "id,spam,probability\n1,no,0.75\n2,no,0.25\n", [[0.75], [0.25]]),
+        (CLASSES, "id,queue,probability\n1,c,0.4\n2,a,1\n", [[0, 0, 1], [1, 0, 0]]),
+        (BINARY, "id,split,spam\n1,train,yes\n1,test,no\n2,test,yes\n", [[0], [1]]),
         (CLASSES, "id,text,queue\n1,any,c\n2,any,a\n", [[0, 0, 1], [1, 0, 0]]),
         (CLASSES, "id,a,b,c\n1,0.2,0.2,0.4\n2,1,0,0\n", [[0.25, 0.25, 0.5], [1, 0, 0]]),
         (LABELS, 'id,tags\n1,"x, y"\n2,\n', [[1, 1], [0, 0]]),
@@ -158,6 +171,14 @@ def test_an_id_that_two_splits_share_needs_a_split_column(tmp_path):
         file.check([("1", "other")], "test", "test")
     file = read(tmp_path, BINARY, "id,split,spam\n1,train,yes\n1,Test,no\n")
     assert [file.answers(["1"], split).item() for split in ("train", "test")] == [1, 0]
+    assert file.answers(["test:1"], "train").item() == 0
+
+
+def test_a_child_may_be_empty_only_where_the_files_own_parent_excludes_it(tmp_path):
+    with pytest.raises(UserError, match="1 row of the rows: id '3'"):
+        read(tmp_path, CHAIN, "id,spam,kind\n1,yes,q\n2,no,\n3,yes,\n").check(
+            zip("123", "abc", strict=True), "the rows"
+        )
 
 
 def test_python_gives_one_for_each_text():
