@@ -44,6 +44,7 @@ def main(arguments: Namespace) -> None:
     # Imported here so that --help is quick. torch waits for `open_folder`, after the input is checked.
     from orchestrator.cli.lookup import ensemble_folder, input_files
     from orchestrator.cli.output import Output
+    from orchestrator.cli.outside_files import outside_files
     from orchestrator.cli.predictions import (
         XLSX,
         LabelledRows,
@@ -55,7 +56,7 @@ def main(arguments: Namespace) -> None:
     from orchestrator.corpus.io.texts import TextFile, Wanted
     from orchestrator.exporting.destination import check_file, staged_file
     from orchestrator.models.tokenization import cut_note
-    from orchestrator.serving.outside import check_names, outside_files
+    from orchestrator.serving.outside import check_names
     from orchestrator.shipped import open_folder, read_manifest
 
     output = Output(sys.stderr)

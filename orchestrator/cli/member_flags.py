@@ -4,10 +4,11 @@ from argparse import Namespace
 from collections.abc import Mapping
 
 from orchestrator.cli.output import Output
+from orchestrator.cli.outside_files import outside_files
 from orchestrator.corpus.io.headers import ID_NAMES
 from orchestrator.ensembling.choice import MemberChoice, choose
 from orchestrator.rows import Rows
-from orchestrator.serving.outside import Outside, outside_files
+from orchestrator.serving.outside import Outside
 from orchestrator.storage.sweeps import Sweep
 from orchestrator.storage.workspace import LastCall
 from orchestrator.voting.selection import Rule

@@ -15,6 +15,7 @@ from typing import Any, TextIO
 
 import pandas as pd
 
+from orchestrator.cli.outside_files import OutsideFile
 from orchestrator.corpus.io.formats import PARQUET, UNSUPPORTED, open_grid
 from orchestrator.corpus.io.grid import PLAIN, Layout
 from orchestrator.corpus.io.texts import TextFile, TextRow
@@ -23,7 +24,6 @@ from orchestrator.models.tokenization import Window
 from orchestrator.rows import TrainingTable
 from orchestrator.serving.label_shift import LabelCounter
 from orchestrator.serving.labeller import Labeller, as_frame
-from orchestrator.serving.outside import OutsideFile
 from orchestrator.targets import unused
 
 JSON_LINES, XLSX = (".jsonl", ".ndjson"), ".xlsx"

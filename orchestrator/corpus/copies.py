@@ -22,8 +22,9 @@ BANDS, HASHES_PER_BAND = 20, 4
 BUCKETS = 2**21
 # A word in more than this share of the texts is boilerplate, which would put them all in one band.
 STOCK_SHARE = 0.2
-# A text stems from another if they share so many words, and this share of the shorter one's weight.
-LEAST_SHARED_WORDS, CONTAINED = 4, 0.6
+# A text stems from another if they share this much of the shorter one's weight, and that of so many words
+# that occur once. Short texts on one subject share less than that by nature.
+CONTAINED, LEAST_SHARED = 0.6, 3
 # Such a pair is found by the words that are in at most so many known texts, which keeps the work linear.
 RARE = 30
 # Among few texts, commoner words are searched too, while texts meet by a word at most so often.
@@ -127,8 +128,8 @@ class WordSets:
             # The common words, which were not searched, are taken to hold at most half of what is shared.
             pairs = pairs[:, shared.data >= CONTAINED / 2 * totals[pairs].min(axis=0)]
             both = self._sets(pairs[0]).multiply(self._sets(pairs[1]))
-            enough = both @ self._weights >= CONTAINED * totals[pairs].min(axis=0)
-            yield pairs[:, enough & (both.sum(axis=1) >= LEAST_SHARED_WORDS)]
+            least = np.maximum(CONTAINED * totals[pairs].min(axis=0), LEAST_SHARED * self._weights.max())
+            yield pairs[:, both @ self._weights >= least]
 
     def candidates(self) -> Iterator[tuple[Indices, Indices]]:
         """Earlier and later texts that share a band of their MinHash signatures.

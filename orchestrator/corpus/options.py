@@ -10,7 +10,8 @@ from typing import Any, get_args
 from orchestrator.corpus.io.formats import refuse_folder
 from orchestrator.corpus.io.grid import PLAIN, Layout
 from orchestrator.corpus.io.headers import ID_NAMES, TEXT_NAMES, column_key
-from orchestrator.corpus.io.tables import Table, columns_of, read_table
+from orchestrator.corpus.io.reading import read_table
+from orchestrator.corpus.io.tables import Table, columns_of
 from orchestrator.corpus.labels.cells import FLAGS, check_marks_in
 from orchestrator.corpus.load import load_task
 from orchestrator.corpus.task import OWN_METRIC, TABLE_KEYS, TEXT_FILE_KEYS, Task, TaskSpec

@@ -8,8 +8,8 @@ from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 import numpy as np
 
 from orchestrator.corpus.io.lines import read_lines
+from orchestrator.corpus.io.reading import fixed_table
 from orchestrator.corpus.io.sniffing import PCL_COLUMNS, pcl_disclaimer_length
-from orchestrator.corpus.io.tables import fixed_table
 from orchestrator.corpus.labels.matrix import excluded
 from orchestrator.corpus.labels.targets import build_targets
 from orchestrator.corpus.load import load_task

@@ -1,4 +1,4 @@
-"""Predictions that were made elsewhere, as labels or probabilities, and their join by id."""
+"""Predictions that were made elsewhere, as labels or probabilities."""
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from orchestrator.corpus.io.headers import column_key
-from orchestrator.corpus.io.tables import Place, Table, columns_of, read_table
-from orchestrator.errors import UserError, counted, first_few, quoted, suggest
+from orchestrator.corpus.io.tables import Place, Table, columns_of
+from orchestrator.errors import UserError, counted, quoted, suggest
 from orchestrator.targets import Mask, Matrix, Target, Targets, label_key
 
 # By name, with a row for each text.
@@ -17,8 +17,6 @@ Outside = Mapping[str, Matrix]
 
 # For a task of one target. They go before a column of its name, which may then hold the gold labels.
 USUAL_NAMES = ("prediction", "predicted", "pred")
-SPLIT = "split"
-BY_SPLIT = f"tell the predictions apart by a column `{SPLIT}` that holds train, or a held-out split's name"
 
 
 def check_names(needed: Sequence[str], given: Collection[str]) -> None:
@@ -31,83 +29,6 @@ def check_names(needed: Sequence[str], given: Collection[str]) -> None:
         raise UserError(f"{name} is no member of this model. Leave out its outside predictions.")
 
 
-class OutsideFile:
-    """One model's predictions, from one file or several."""
-
-    def __init__(self, name: str, paths: Sequence[Path], targets: Targets, id_names: Sequence[str]) -> None:
-        self.name, self._files, self.notes = name, " or ".join(map(str, paths)), list[str]()
-        names = [*id_names, *USUAL_NAMES, *(column for t in targets.scored for column in _names(targets, t))]
-        tables = [read_table(_existing(path), names) for path in paths]
-        id_columns = [_id_column(table, id_names) for table in tables]
-        self._answers = np.concatenate(
-            [
-                _matrix(table, targets, {own, SPLIT}, self.notes)
-                for table, own in zip(tables, id_columns, strict=True)
-            ]
-        )
-        self._answered = ~np.isnan(self._answers).all(axis=0)
-        # By split, which is "" where the file does not say, and id.
-        self._rows: dict[tuple[str, str], int] = {}
-        places = (
-            (split.strip().casefold(), row_id.strip(), place)
-            for table, own in zip(tables, id_columns, strict=True)
-            for split, row_id, place in zip(_splits(table), table.column(own), table.places, strict=True)
-        )
-        for row, (split, row_id, place) in enumerate(places):
-            first = self._rows.setdefault((split, row_id), row)
-            if first != row and not np.array_equal(self._answers[first], self._answers[row], equal_nan=True):
-                raise UserError(
-                    f"{place}: the id {quoted(row_id)} has had another prediction. Keep one, or {BY_SPLIT}."
-                )
-        self.notes += (note for table in tables for note in table.notes)
-        self._splits = {split for split, _ in self._rows}
-        self._texts: dict[int, int] = {}
-
-    def check(self, rows: Iterable[tuple[str, str]], what: str, split: str = "") -> None:
-        """That each id and text has a prediction, and shares it with no other text that was checked."""
-        missing = []
-        for row_id, text in rows:
-            if (row := self._row(row_id, split)) is None or np.isnan(
-                self._answers[row, self._answered]
-            ).any():
-                missing.append(quoted(row_id))
-            elif self._texts.setdefault(row, hash(text)) != hash(text):
-                raise UserError(
-                    f"The id {quoted(row_id)} of {what} is another text's too, so {self._files} cannot be "
-                    f"joined by it. Give each row its own id, or {BY_SPLIT}."
-                )
-        if missing:
-            raise UserError(
-                f"{self._files} has no prediction of {self.name} for {counted(len(missing), 'row')} of "
-                f"{what}: id {first_few(missing, 10)}. Add them there, or with a second "
-                f"--outside {self.name}=FILE."
-            )
-
-    def answers(self, ids: Sequence[str], split: str = "") -> Matrix:
-        """For rows that were checked."""
-        return self._answers[np.array([self._row(each, split) for each in ids], dtype=np.int64)]
-
-    def _row(self, row_id: str, split: str) -> int | None:
-        """A row that --train-on has moved may have its split before its id. New rows are in no split."""
-        before, _, after = (row_id := row_id.strip()).partition(":")
-        for key in ((split.casefold(), row_id), ("", row_id), (before.casefold(), after)):
-            if key in self._rows:
-                return self._rows[key]
-        others = (each for each in self._splits if each != "train" or not split)
-        found = {each: self._rows[each, row_id] for each in others if (each, row_id) in self._rows}
-        found = {each: row for each, row in found.items() if each != "train"} or found
-        return next(iter(found.values())) if len(found) == 1 and split in ("", "train") else None
-
-
-def outside_files(
-    given: Sequence[tuple[str, Path]], targets: Targets, id_names: Sequence[str]
-) -> list[OutsideFile]:
-    return [
-        OutsideFile(name, [path for own, path in given if own == name], targets, id_names)
-        for name in dict(given)
-    ]
-
-
 def in_order(name: str, given: pd.DataFrame | Iterable[object], targets: Targets, count: int) -> Matrix:
     """From Python: a DataFrame with a file's columns, or a label or probability for each text."""
     frame = given if isinstance(given, pd.DataFrame) else pd.DataFrame({USUAL_NAMES[0]: list(given)})
@@ -117,33 +38,13 @@ def in_order(name: str, given: pd.DataFrame | Iterable[object], targets: Targets
     table = Table(
         path, list(map(str, frame.columns)), cells, [Place(path, row, "row") for row in range(count)]
     )
-    answers = _matrix(table, targets, {"id"}, [])
+    answers = answers_in(table, targets, {"id"}, [])
     if len(gaps := np.flatnonzero(np.isnan(answers[:, ~np.isnan(answers).all(axis=0)]).any(axis=1))):
         raise UserError(f"{table.places[gaps[0]]} has no prediction. Give one for each text.")
     return answers
 
 
-def _existing(path: Path) -> Path:
-    if not path.is_file():
-        raise UserError(f"There is no file {path}.")
-    return path
-
-
-def _id_column(table: Table, names: Sequence[str]) -> str:
-    if (found := table.find(names)) is None:
-        raise UserError(f"{table.path} is joined by id, and has no column {names[0]!r}. {columns_of(table)}")
-    return found
-
-
-def _splits(table: Table) -> list[str]:
-    return table.column(SPLIT) if table.find([SPLIT]) else [""] * len(table.rows)
-
-
-def _names(targets: Targets, target: Target) -> list[str]:
-    return [target.name, *targets.share_columns(target, "probability"), *target.labels]
-
-
-def _matrix(table: Table, targets: Targets, keys: Collection[str], notes: list[str]) -> Matrix:
+def answers_in(table: Table, targets: Targets, keys: Collection[str], notes: list[str]) -> Matrix:
     """NaN for a target that it leaves out, and for an empty cell. `keys` are columns of no prediction."""
     matrix = np.full((len(table.rows), targets.width), np.nan, dtype=np.float32)
     others = [name for name in table.header if column_key(name) not in map(column_key, keys)]

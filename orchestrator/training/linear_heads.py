@@ -92,12 +92,12 @@ def fit_head(
     if ngrams.shape[1]:
         scored = np.hstack([labels[:, targets.columns(target)] for target in targets.scored])
         share = _tfidf_share(features, scored)
-        for part, own in (
+        for part, kept in (
             (dense, 1 - share),
             (scales[: len(centre)], 1 - share),
             (scales[len(centre) :], share),
         ):
-            part *= np.float32(own**0.5)
+            part *= np.float32(kept**0.5)
         features = _Features(dense, ngrams * np.float32(share**0.5))
 
     weights = np.zeros((len(scales), targets.width), dtype=np.float32)

@@ -8,7 +8,7 @@ import pytest
 
 from orchestrator.corpus.io import limits, texts
 from orchestrator.corpus.io.grid import Layout
-from orchestrator.corpus.io.tables import read_table
+from orchestrator.corpus.io.reading import read_table
 from orchestrator.corpus.io.texts import TextFile, Wanted
 from orchestrator.errors import UserError
 from tests.corpus.reading import read_texts

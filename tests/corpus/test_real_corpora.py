@@ -128,7 +128,9 @@ def test_solid_level_b_sample(real_data):
     paper = load_corpus("olid", real_data("solid"), "paper")
     assert "task_b_distant.tsv: read 56,692 rows." in paper.notes
     assert any("Left out 171 weak rows" in note and "and 14 whose" in note for note in paper.notes)
-    assert label_counts(paper.targets, paper.extra)["subtask_b"] == {"TIN": 0, "UNT": 9379 - 171 - 14}
+    [near] = [int(note.split()[2]) for note in paper.notes if "among the held-out rows" in note]
+    assert 0 < near < 50
+    assert label_counts(paper.targets, paper.extra)["subtask_b"] == {"TIN": 0, "UNT": 9379 - 171 - 14 - near}
     known = {
         text
         for rows in (paper.train, *paper.heldout.values())

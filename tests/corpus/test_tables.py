@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from orchestrator.corpus.io.grid import Layout
-from orchestrator.corpus.io.tables import read_table
+from orchestrator.corpus.io.reading import read_table
 from orchestrator.errors import UserError
 from tests.corpus.reading import read_texts
 

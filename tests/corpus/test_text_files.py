@@ -12,7 +12,7 @@ import pytest
 from orchestrator import describe
 from orchestrator.corpus.io import limits
 from orchestrator.corpus.io.grid import PLAIN, Layout
-from orchestrator.corpus.io.tables import read_table
+from orchestrator.corpus.io.reading import read_table
 from orchestrator.corpus.io.values import ListCell
 from orchestrator.errors import UserError
 from tests.corpus.reading import read_texts

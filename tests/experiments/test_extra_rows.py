@@ -13,13 +13,13 @@ TFIDF = {"encoder": "tfidf", "c": 100, "naive_bayes": False}
 
 
 def made_up_texts(count, rng):
-    return [" ".join(f"w{int(rng.paretovariate(0.25)) % 9000}" for _ in range(30)) for _ in range(count)]
+    return [" ".join(f"w{int(rng.paretovariate(0.25)) % 9000}" for _ in range(44)) for _ in range(count)]
 
 
 def test_copies_halves_and_rewordings_are_traced_and_other_texts_are_not():
     rng = random.Random(0)
     known, others = made_up_texts(400, rng), made_up_texts(200, rng)
-    halves = [" ".join(text.split()[:14]) for text in known[:100]]
+    halves = [" ".join(text.split()[:21]) for text in known[:100]]
     reworded = [
         " ".join(word if at % 5 else "other" for at, word in enumerate(t.split())) for t in known[100:200]
     ]

@@ -6,7 +6,8 @@ import pytest
 from sklearn.metrics import f1_score
 
 from orchestrator import UserError, load_ensemble
-from orchestrator.serving.outside import OutsideFile, in_order
+from orchestrator.cli.outside_files import OutsideFile
+from orchestrator.serving.outside import in_order
 from orchestrator.targets import Target, Targets
 
 

@@ -70,7 +70,7 @@ def test_ui_refuses_a_store_that_it_cannot_open_without_them(name_server, uri, m
     # It leaves the server's settings there.
     monkeypatch.setattr("os.environ", dict(os.environ))
     with pytest.raises(UserError, match="the store in MLFLOW_TRACKING_URI") as refused:
-        ui.main(Namespace(workspace=Path("runs"), port=0))
+        ui.main(Namespace(workspace=Path("runs"), port=0, task=None, sweep=None))
     assert is_clean(str(refused.value))
 
 

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from orchestrator.corpus.io.headers import column_key
 from orchestrator.corpus.io.lines import read_lines
-from orchestrator.corpus.io.tables import Place, Table, fixed_table
+from orchestrator.corpus.io.reading import fixed_table
+from orchestrator.corpus.io.tables import Place, Table
 from orchestrator.corpus.readers.splits import Splits, find_file, require_files
 from orchestrator.corpus.task import Task
 from orchestrator.errors import UserError

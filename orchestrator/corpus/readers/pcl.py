@@ -4,8 +4,9 @@ import re
 from pathlib import Path
 
 from orchestrator.corpus.io.lines import read_lines
+from orchestrator.corpus.io.reading import fixed_table, read_table
 from orchestrator.corpus.io.sniffing import PCL_COLUMNS, pcl_disclaimer_length
-from orchestrator.corpus.io.tables import Place, Table, fixed_table, read_table
+from orchestrator.corpus.io.tables import Place, Table
 from orchestrator.corpus.readers.splits import Splits, require_files
 from orchestrator.corpus.task import Task
 from orchestrator.errors import UserError, counted, first_few, quoted

@@ -7,7 +7,8 @@ from pathlib import Path
 from orchestrator.corpus.io.grid import Layout
 from orchestrator.corpus.io.headers import ID_NAMES, TEXT_NAMES, column_key
 from orchestrator.corpus.io.lines import first_characters
-from orchestrator.corpus.io.tables import Place, Table, read_table
+from orchestrator.corpus.io.reading import read_table
+from orchestrator.corpus.io.tables import Place, Table
 from orchestrator.corpus.labels.cells import NO_LABEL
 from orchestrator.corpus.labels.structured import with_label_lists
 from orchestrator.corpus.readers.splits import Splits, refuse_unused_split, split_by_column, split_column
