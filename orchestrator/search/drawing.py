@@ -1,6 +1,6 @@
 """The recipes that tune layers or a head: an earlier sweep's best, the space's `start`, and the sampler's."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from orchestrator.recipe import Recipe
@@ -25,7 +25,9 @@ class Drawing:
     def __init__(self, space: Space, study: Study, inherited: Sequence[Recipe]) -> None:
         self._space, self._study, self._inherited = space, study, inherited
 
-    def first(self, outlook: Outlook, number: int, frozen: Mapping[str, float]) -> Iterator[Proposal]:
+    def first(
+        self, outlook: Outlook, number: int, frozen: Mapping[str, float], fits: Callable[[Recipe], bool]
+    ) -> Iterator[Proposal]:
         """Those that are tried whatever they gain."""
         yield from (Proposal(recipe, INHERITED) for recipe in self._inherited)
         starts: Iterable[tuple[int, Settings]] = enumerate(self._space.start)
@@ -33,7 +35,11 @@ class Drawing:
             named = [(index, start) for index, start in starts if "encoder" in start]
             given = self._space.values("encoder") if self._space.encoders_given else []
             encoders = dict.fromkeys(
-                [*_worth_tuning(outlook, frozen), *sorted(self._space.unsplittable), *given]
+                [
+                    *_worth_tuning(outlook, self._affordable(outlook, frozen, fits)),
+                    *sorted(self._space.unsplittable),
+                    *given,
+                ]
             )
             if given:
                 # Each that the user names is tuned, in place of those that the space does.
@@ -57,6 +63,18 @@ class Drawing:
         for architecture in _best_architectures(outlook.trials) if self._space.fit_budget else ():
             yield Proposal(self._study.propose(number, architecture, outlook.trials))
         yield from map(Proposal, self._study.at_random(number, RANDOM_DRAWS, settled))
+
+    def _affordable(
+        self, outlook: Outlook, frozen: Mapping[str, float], fits: Callable[[Recipe], bool]
+    ) -> dict[str, float]:
+        """An encoder that is too costly to tune leaves its place to the next."""
+        tuned = {each.encoder for each in outlook.tried if isinstance(each, Recipe)}
+        return {
+            name: score
+            for name, score in frozen.items()
+            for _, start in self._open[:1]
+            if name in tuned or fits(self._space.first_recipe(start | {"encoder": name}))
+        }
 
     @property
     def _open(self) -> list[tuple[int, Settings]]:

@@ -247,7 +247,10 @@ class Planner:
 
     def _move(self, outlook: Outlook, number: int) -> Proposal | None:
         frozen = self._linear.scores(outlook)
-        if first := outlook.first_fitting(self._drawing.first(outlook, number, frozen), self._largest_share):
+        starts = self._drawing.first(
+            outlook, number, frozen, lambda r: outlook.fits(r, self._largest_share(r))
+        )
+        if first := outlook.first_fitting(starts, self._largest_share):
             return first
         drawn = outlook.first_fitting(self._drawing.further(outlook, number, frozen), self._largest_share)
         found: dict[Move, Proposal | None] = {"draw": drawn}

@@ -21,7 +21,9 @@ def should_prune(
     unlike the leaders.
     """
     # One fold in five is too noisy to judge by, and a linear head's last folds cost next to nothing.
-    if not isinstance(trial.recipe, Recipe) or not (2 if folds > 3 else 1) <= trial.folds_done < folds:
+    # One fold from its end, a trial is mostly paid for, and may yet help the vote.
+    first, last = (2, folds - 2) if folds > 3 else (1, folds - 1)
+    if not isinstance(trial.recipe, Recipe) or not first <= trial.folds_done <= last:
         return False
     step, complete = trial.folds_done - 1, [other for other in others if other.state == "complete"]
     if error is not None and complete:

@@ -196,6 +196,16 @@ def test_a_third_encoder_is_tuned_only_if_its_linear_head_is_near_the_best(third
     assert drawing._worth_tuning(outlook_of([]), frozen) == list("abc")[:count]
 
 
+@pytest.mark.parametrize(("tried", "offered"), [([], ["b", "c"]), ([tuned(0, "a", 0.5)], ["a", "b"])])
+def test_an_encoder_that_is_too_costly_to_tune_leaves_its_place_to_the_next(tmp_path, tried, offered):
+    frozen = {"a": 0.7, "b": 0.6, "c": 0.5, "d": 0.4}
+    linear = [{"encoder": name} for name in frozen]
+    space = load_space(write_space(tmp_path, {"encoder": list(frozen)}, linear=linear, start=[{}]), [])
+    study = SimpleNamespace(propose=lambda number, preferred, _: space.first_recipe(preferred))
+    found = Drawing(space, study, []).first(outlook_of(tried), 9, frozen, lambda each: each.encoder != "a")
+    assert [each.recipe.encoder for each in found] == offered
+
+
 def test_a_pruned_recipe_is_trained_for_longer_but_not_reseeded():
     outlook = outlook_of([tuned(number, "any", number / 10, "pruned") for number in range(3)])
     found = Allocator(SimpleNamespace(linear=True, promote=()), None).derived(outlook)
