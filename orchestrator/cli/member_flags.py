@@ -22,9 +22,10 @@ def outside_answers(
     output.say(*(note for file in files for note in file.notes))
 
     def answers(split: str, rows: Rows) -> Outside:
+        keys = list(zip(rows.ids, rows.texts, strict=True))
         for file in files:
-            file.check(zip(rows.ids, rows.texts, strict=True), f"the split {split}", split)
-        return {file.name: file.answers(rows.ids, split) for file in files}
+            file.check(keys, f"the split {split}", split)
+        return {file.name: file.answers(keys, split) for file in files}
 
     validated = answers("train", sweep.train.take(sweep.validated))
     return validated, {split: answers(split, rows) for split, rows in heldout.items()}

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from orchestrator.corpus.io.headers import TEXT_NAMES
 from orchestrator.corpus.io.reading import read_table
 from orchestrator.corpus.io.tables import Table, columns_of
 from orchestrator.errors import UserError, counted, first_few, quoted
@@ -12,7 +13,7 @@ from orchestrator.serving.outside import USUAL_NAMES, answers_in
 from orchestrator.targets import Matrix, Target, Targets
 
 SPLIT = "split"
-BY_SPLIT = f"tell the predictions apart by a column `{SPLIT}` that holds train, or a held-out split's name"
+APART = f"add a column `text`, or a column `{SPLIT}` that holds train or a held-out split's name"
 
 
 class OutsideFile:
@@ -25,23 +26,29 @@ class OutsideFile:
         id_columns = [_id_column(table, id_names) for table in tables]
         self._answers = np.concatenate(
             [
-                answers_in(table, targets, {own, SPLIT}, self.notes)
+                answers_in(table, targets, {own, SPLIT, *TEXT_NAMES}, self.notes)
                 for table, own in zip(tables, id_columns, strict=True)
             ]
         )
         self._answered = ~np.isnan(self._answers).all(axis=0)
-        # By split, which is "" where the file does not say, and id.
-        self._rows: dict[tuple[str, str], int] = {}
+        # By split and id, and then by text. A split or a text is "" where the file does not say.
+        self._rows: dict[tuple[str, str], dict[str, int]] = {}
         places = (
-            (split.strip().casefold(), row_id.strip(), place)
+            (split.strip().casefold(), row_id.strip(), " ".join(text.split()), place)
             for table, own in zip(tables, id_columns, strict=True)
-            for split, row_id, place in zip(_splits(table), table.column(own), table.places, strict=True)
+            for split, row_id, text, place in zip(
+                _cells(table, [SPLIT]),
+                table.column(own),
+                _cells(table, TEXT_NAMES),
+                table.places,
+                strict=True,
+            )
         )
-        for row, (split, row_id, place) in enumerate(places):
-            first = self._rows.setdefault((split, row_id), row)
+        for row, (split, row_id, text, place) in enumerate(places):
+            first = self._rows.setdefault((split, row_id), {}).setdefault(text, row)
             if first != row and not np.array_equal(self._answers[first], self._answers[row], equal_nan=True):
                 raise UserError(
-                    f"{place}: the id {quoted(row_id)} has had another prediction. Keep one, or {BY_SPLIT}."
+                    f"{place}: the id {quoted(row_id)} has had another prediction. Keep one, or {APART}."
                 )
         self.notes += (note for table in tables for note in table.notes)
         self._splits = {split for split, _ in self._rows}
@@ -51,14 +58,13 @@ class OutsideFile:
         """That each id and text has a prediction, and shares it with no other text that was checked."""
         missing = []
         for row_id, text in rows:
-            if (row := self._row(row_id, split)) is None or np.isnan(
-                self._answers[row, self._answered]
-            ).any():
+            row = self._row(row_id, text, split)
+            if row is None or np.isnan(self._answers[row, self._answered]).any():
                 missing.append(quoted(row_id))
             elif self._texts.setdefault(row, hash(text)) != hash(text):
                 raise UserError(
                     f"The id {quoted(row_id)} of {what} is another text's too, so {self._files} cannot be "
-                    f"joined by it. Give each row its own id, or {BY_SPLIT}."
+                    f"joined by it. Give each row its own id, or {APART}."
                 )
         if missing:
             raise UserError(
@@ -67,11 +73,16 @@ class OutsideFile:
                 f"--outside {self.name}=FILE."
             )
 
-    def answers(self, ids: Sequence[str], split: str = "") -> Matrix:
-        """For rows that were checked."""
-        return self._answers[np.array([self._row(each, split) for each in ids], dtype=np.int64)]
+    def answers(self, rows: Iterable[tuple[str, str]], split: str = "") -> Matrix:
+        """For ids and texts that were checked."""
+        return self._answers[np.array([self._row(*each, split) for each in rows], dtype=np.int64)]
 
-    def _row(self, row_id: str, split: str) -> int | None:
+    def _row(self, row_id: str, text: str, split: str) -> int | None:
+        """The text counts only where the file has several under the id, as for OLID's test files of 2020."""
+        by_text = self._under(row_id, split)
+        return next(iter(by_text.values())) if len(by_text) == 1 else by_text.get(" ".join(text.split()))
+
+    def _under(self, row_id: str, split: str) -> dict[str, int]:
         """A row that --train-on has moved may have its split before its id. New rows are in no split."""
         before, _, after = (row_id := row_id.strip()).partition(":")
         for key in ((split.casefold(), row_id), ("", row_id), (before.casefold(), after)):
@@ -79,8 +90,8 @@ class OutsideFile:
                 return self._rows[key]
         others = (each for each in self._splits if each != "train" or not split)
         found = {each: self._rows[each, row_id] for each in others if (each, row_id) in self._rows}
-        found = {each: row for each, row in found.items() if each != "train"} or found
-        return next(iter(found.values())) if len(found) == 1 and split in ("", "train") else None
+        found = {each: rows for each, rows in found.items() if each != "train"} or found
+        return next(iter(found.values())) if len(found) == 1 and split in ("", "train") else {}
 
 
 def outside_files(
@@ -104,8 +115,8 @@ def _id_column(table: Table, names: Sequence[str]) -> str:
     return found
 
 
-def _splits(table: Table) -> list[str]:
-    return table.column(SPLIT) if table.find([SPLIT]) else [""] * len(table.rows)
+def _cells(table: Table, names: Iterable[str]) -> list[str]:
+    return table.column(found) if (found := table.find(names)) else [""] * len(table.rows)
 
 
 def _names(targets: Targets, target: Target) -> list[str]:

@@ -73,8 +73,8 @@ class LabelledRows:
             yield given.join(voted)
 
     def _vote(self, rows: list[TextRow], advance: Callable[[int], None]) -> pd.DataFrame:
-        texts, ids = [row.text or "" for row in rows], [row.id for row in rows]
-        outside = {each.name: each.answers(ids) for each in self._outside}
+        texts, keys = [row.text or "" for row in rows], [(row.id, row.text or "") for row in rows]
+        outside = {each.name: each.answers(keys) for each in self._outside}
         vote = self._ensemble.vote(texts, advance, outside, self._each_member)
         self.counter.add(vote.decisions)
         self.cut += self._ensemble.count_cut(texts)

@@ -134,6 +134,7 @@ def read(folder, targets, text):
         (BINARY, "id,spam,probability\n1,no,0.75\n2,no,0.25\n", [[0.75], [0.25]]),
         (CLASSES, "id,queue,probability\n1,c,0.4\n2,a,1\n", [[0, 0, 1], [1, 0, 0]]),
         (BINARY, "id,split,spam\n1,train,yes\n1,test,no\n2,test,yes\n", [[0], [1]]),
+        (BINARY, "id,text,llm\n1,other,no\n1, one,yes\n2,edited,no\n", [[1], [0]]),
         (CLASSES, "id,text,queue\n1,any,c\n2,any,a\n", [[0, 0, 1], [1, 0, 0]]),
         (CLASSES, "id,a,b,c\n1,0.2,0.2,0.4\n2,1,0,0\n", [[0.25, 0.25, 0.5], [1, 0, 0]]),
         (LABELS, 'id,tags\n1,"x, y"\n2,\n', [[1, 1], [0, 0]]),
@@ -146,7 +147,7 @@ def read(folder, targets, text):
 def test_each_form_of_an_outside_file_is_read(tmp_path, targets, text, wanted):
     file = read(tmp_path, targets, text)
     file.check([("1", "one"), ("2", "two")], "the rows")
-    np.testing.assert_allclose(file.answers(["1", "2"]), wanted)
+    np.testing.assert_allclose(file.answers([("1", "one"), ("2", "two")]), wanted)
 
 
 @pytest.mark.parametrize(
@@ -171,8 +172,8 @@ def test_an_id_that_two_splits_share_needs_a_split_column(tmp_path):
     with pytest.raises(UserError, match="is another text's too"):
         file.check([("1", "other")], "test", "test")
     file = read(tmp_path, BINARY, "id,split,spam\n1,train,yes\n1,Test,no\n")
-    assert [file.answers(["1"], split).item() for split in ("train", "test")] == [1, 0]
-    assert file.answers(["test:1"], "train").item() == 0
+    assert [file.answers([("1", "any")], split).item() for split in ("train", "test")] == [1, 0]
+    assert file.answers([("test:1", "any")], "train").item() == 0
 
 
 def test_a_child_may_be_empty_only_where_the_files_own_parent_excludes_it(tmp_path):
