@@ -50,7 +50,8 @@ def focal_chart(points: Sequence[tuple[float, float, float]]) -> str:
     axes = figure.subplots()
     # Triangles are cut on equal scales, or γ's wider range would stretch them.
     scaled = Triangulation(alphas / np.ptp(alphas), gammas / np.ptp(gammas))
-    levels = np.linspace(scores.min(), max(scores.max(), scores.min() + 0.001), 11)
+    # A scale of at least two points, so that noise does not look like a slope.
+    levels = np.linspace(scores.min(), max(scores.max(), scores.min() + 0.02), 11)
     surface = axes.tricontourf(Triangulation(alphas, gammas, scaled.triangles), scores, levels, cmap="Blues")
     axes.plot(alphas, gammas, "o", color="black", markeredgecolor="white", clip_on=False)
     best = alphas[scores.argmax()], gammas[scores.argmax()]
