@@ -12,6 +12,9 @@ Truncation = Literal["head", "head_and_tail"]
 SYMBOLS = {"alpha": "α", "gamma": "γ"}
 # A linear head's closed form takes the cube of its rows. Of a larger table it probes a sample.
 MOST_RIDGE_ROWS, PROBED_ROWS = 2200, 1200
+# TF-IDF's weights beside 1 for the encoders together, and the rows that choose among them.
+# Long texts want much of it, and a few rows a class little.
+TFIDF_WEIGHTS, WEIGHING_ROWS = (0.25, 1, 4), 1000
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Rows that are trained on and never validated, and which training rows each of them would give away."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -19,9 +20,7 @@ def with_originals(corpus: Corpus) -> Corpus:
     """Comes after the hold-out. An extra row that stems from a held-out one is left out altogether."""
     if (extra := corpus.extra) is None or corpus.as_format_1:
         return corpus
-    train, parts = len(corpus.train), [corpus.train, *corpus.heldout.values()]
-    known = joined(*parts)
-    groups = [group for rows in parts for group in rows.groups or [""] * len(rows)]
+    train, known = len(corpus.train), joined(corpus.train, *corpus.heldout.values())
     sources = [source.strip() for source in corpus.sources]
     ids = [each.strip() for each in known.ids]
     if unknown := sorted(set(sources) - set(ids) - {""}):
@@ -40,7 +39,7 @@ def with_originals(corpus: Corpus) -> Corpus:
             by_id,
             originals(extra.texts, known.texts, corpus.cleaning),
             _by_cell(sources, ids),
-            _by_cell(list(extra.groups or ()), groups),
+            _by_cell(extra.groups or (), known.groups or ()),
         ],
         axis=1,
     )
@@ -65,7 +64,7 @@ def _agree(ours: Matrix, theirs: Matrix) -> bool:
     return len(differ) >= LEAST_MATCHES and bool(differ.mean() <= MOST_DIFFERING)
 
 
-def _by_cell(cells: list[str], known: list[str]) -> Indices:
+def _by_cell(cells: Sequence[str], known: Sequence[str]) -> Indices:
     """Each cell with the first known row that has it. So a training row's id wins over a test row's."""
     first = {cell: row for row, cell in reversed(list(enumerate(known))) if cell}
     pairs = [(row, first[cell]) for row, cell in enumerate(cells) if cell in first]

@@ -6,7 +6,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from orchestrator.models.encoders import Encoder, Split
-from orchestrator.recipe import MOST_RIDGE_ROWS, PROBED_ROWS, LinearRecipe, NgramRecipe, Recipe
+from orchestrator.recipe import (
+    MOST_RIDGE_ROWS,
+    PROBED_ROWS,
+    TFIDF_WEIGHTS,
+    WEIGHING_ROWS,
+    LinearRecipe,
+    NgramRecipe,
+    Recipe,
+)
 from orchestrator.targets import Indices
 
 if TYPE_CHECKING:
@@ -131,8 +139,8 @@ def linear_work(rows: int, width: int, columns: int, characters: int) -> float:
     """`characters` are those that TF-IDF reads, if the head does."""
     probed = rows if rows <= MOST_RIDGE_ROWS else PROBED_ROWS
     decomposition = 2 * probed**2 * (4 * probed + width)
-    # Weighing TF-IDF takes three smaller ones.
-    decomposition += 3 * 8 * min(rows, 1000) ** 3 * bool(characters)
+    # Weighing TF-IDF takes a smaller one for each weight.
+    decomposition += len(TFIDF_WEIGHTS) * 8 * min(rows, WEIGHING_ROWS) ** 3 * bool(characters)
     # With few columns a step waits for memory, not for arithmetic.
     cells = rows * width + 60 * characters if rows > probed else rows**2
     steps = 30 * 4 * cells * (columns + 8)

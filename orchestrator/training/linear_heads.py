@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from orchestrator.models.linear import CERTAIN, Linear, Sparse
-from orchestrator.recipe import MOST_RIDGE_ROWS, PROBED_ROWS, LinearRecipe
+from orchestrator.recipe import MOST_RIDGE_ROWS, PROBED_ROWS, TFIDF_WEIGHTS, WEIGHING_ROWS, LinearRecipe
 from orchestrator.storage.sweeps import Sweep
 from orchestrator.targets import Indices, Matrix, Target, Targets
 from orchestrator.training.lbfgs import minimised
@@ -29,8 +29,6 @@ LOGISTIC_NAMES = 0.3
 MOST_STEPS = 40
 # The features' main directions are damped, since they alone would set the size of a step.
 DAMPED_DIRECTIONS = 96
-# Beside 1 for the encoders together. Long texts want much of it, and a few rows a class little.
-TFIDF_WEIGHTS, WEIGHING_ROWS = (0.25, 1, 4), 1000
 
 
 @dataclass(frozen=True)
