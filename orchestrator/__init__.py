@@ -8,19 +8,22 @@ from orchestrator.errors import SweepError, UserError
 
 if TYPE_CHECKING:
     from orchestrator.api import train
-    from orchestrator.serving.labeller import Labeller
+    from orchestrator.model import Model
 
 __all__ = ["SweepError", "UserError", "load_ensemble", "train"]
 
 
-def load_ensemble(folder: str | os.PathLike[str], trust_code: bool = False) -> "Labeller":
-    """Open a saved ensemble or its export. `predict(texts)` gives a DataFrame with a row for each text.
+def load_ensemble(folder: str | os.PathLike[str], trust_code: bool = False) -> "Model":
+    """Open a saved ensemble, a student or an export. `predict(texts)` gives a row for each text.
 
     `trust_code` lets an ensemble import the head or pooling that it was trained with as a plug-in.
     """
-    from orchestrator.shipped import open_folder
+    from orchestrator.model import Model
 
-    return open_folder(Path(folder).expanduser(), trust_code)
+    model = Model(Path(folder), trust_code)
+    # A fault of the folder shows now, and not at the first text.
+    _ = model.labeller
+    return model
 
 
 def __getattr__(name: str) -> Any:

@@ -18,6 +18,8 @@ COMMANDS = {
     "oof": "write out-of-fold predictions",
     "ensemble": "build, score and save a vote of the best trials",
     "predict": "label a table",
+    "evaluate": "score a saved model on a labelled table",
+    "suggest": "pick the rows that are most worth labelling",
     "export": "write an ensemble as ONNX",
     "distill": "teach one small encoder what an ensemble knows",
     "submit": "write a shared task's official files",

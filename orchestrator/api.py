@@ -9,60 +9,70 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
 import pandas as pd
 
+from orchestrator.cli.from_python import as_flags, write_table
 from orchestrator.corpus.task_names import safe_name
 from orchestrator.errors import SweepError, UserError
-from orchestrator.serving.labeller import Labeller
-from orchestrator.shipped import open_folder, read_manifest
+from orchestrator.model import Model
+from orchestrator.shipped import read_manifest
 from orchestrator.storage.workspace import Workspace
 from orchestrator.targets import label_key
 
-MEMBER_OPTIONS = ("max_members", "top", "members", "outside", "per", "no_tfidf")
-ENSEMBLE_OPTIONS = (*MEMBER_OPTIONS, "register", "upload_report")
+MEMBER_OPTIONS = ("max_members", "top", "members", "outside", "per", "no_tfidf", "vote")
+ENSEMBLE_OPTIONS = (*MEMBER_OPTIONS, "precision", "recall", "confidence", "register", "upload_report")
 ERROR = "error: "
 
 
-@dataclass(frozen=True)
-class Trained:
-    path: Path
-    report: Path
-    # What `ensemble --json` prints.
-    scores: dict[str, Any] = field(repr=False)
-    # By target, from a label's key to the value that the DataFrame had for it.
-    _values: dict[str, dict[str, Any]] = field(repr=False)
-    # The flags that chose its members.
-    _choice: tuple[str, ...] = field(default=(), repr=False)
+class Trained(Model):
+    def __init__(self, scores: dict[str, Any], frame: pd.DataFrame, choice: Sequence[str]) -> None:
+        """`scores` is what `ensemble --json` printed, and `choice` the flags that chose its members."""
+        # The caller named any plug-in that it has.
+        super().__init__(Path(scores["path"]), trust_code=True)
+        self.scores, self.report, self._choice = scores, Path(scores["report"]), choice
+        # By target, from a label's key to the value that the DataFrame had for it.
+        self._values = _label_values(frame, self.path)
 
-    def predict(
-        self,
-        texts: Iterable[str | Sequence[str]] | pd.DataFrame,
-        ungated: bool = False,
-        outside: Mapping[str, pd.DataFrame | Iterable[object]] | None = None,
-        each_member: bool = False,
-    ) -> pd.DataFrame:
+    def predict(self, *arguments: Any, **options: Any) -> pd.DataFrame:
         """As a loaded ensemble's, with labels of the type that they had in the DataFrame."""
-        labels = self._ensemble.predict(texts, ungated, outside, each_member)
+        labels = super().predict(*arguments, **options)
         for name, values in self._values.items():
             known = {text: values.get(label_key(text), text) for text in labels[name].dropna().unique()}
             labels[name] = labels[name].map(known)
         return labels
 
+    @cached_property
+    def leaderboard(self) -> pd.DataFrame:
+        """A row for each trial, the best complete one first, with a column for each field of a recipe."""
+        members = {each["trial"] for each in self.scores["members"]}
+        rows = [
+            {"trial": each["number"], "member": each["number"] in members}
+            | {key: each[key] for key in ("state", "folds_done", "score")}
+            | {
+                f"score_{name}": score
+                for name, score in each["target_scores"].items()
+                if len(self.scores["metrics"]) > 1
+            }
+            | each["recipe"]
+            for each in _json_of("status", self._its_sweep)["trials"]
+        ]
+        rows.sort(key=lambda row: (row["state"] != "complete", row["score"] is None, -(row["score"] or 0)))
+        return pd.DataFrame(rows)
+
     def compare(self, **options: Any) -> pd.DataFrame:
         """The `rows` of `compare --json`. Each option is one of its flags."""
-        return pd.DataFrame(_json_of("compare", [*self._its_sweep, *_flags(options)])["rows"])
+        return pd.DataFrame(_json_of("compare", [*self._its_sweep, *as_flags(options)])["rows"])
 
     def oof(self, **options: Any) -> pd.DataFrame:
         """The table of `oof`. Each option is one of its flags."""
         with tempfile.TemporaryDirectory() as scratch:
             path = Path(scratch, "oof.parquet")
-            _json_of("oof", [*self._its_sweep, *self._choice, *_flags({"output": path, **options})])
+            _json_of("oof", [*self._its_sweep, *self._choice, *as_flags({"output": path, **options})])
             return pd.read_parquet(path)
 
     @property
@@ -70,12 +80,7 @@ class Trained:
         workspace = Workspace(self.path.parents[3])
         if (sweep := workspace.sweep_behind(self.path)) is None:
             raise UserError(f"The sweep behind {self.path} is gone.")
-        return [self.scores["task"], *_flags({"sweep": sweep.name, "workspace": workspace.root})]
-
-    @cached_property
-    def _ensemble(self) -> Labeller:
-        # The caller named any plug-in that it has.
-        return open_folder(self.path, trust_code=True)
+        return [self.scores["task"], *as_flags({"sweep": sweep.name, "workspace": workspace.root})]
 
 
 def train(
@@ -89,19 +94,20 @@ def train(
     **options: Any,
 ) -> Trained:
     """Sweep `frame` and build its ensemble. Each option is a flag of `sweep` or `ensemble`, with _ for -."""
-    name, where = safe_name(name), list(_flags({"workspace": workspace}))
+    name, where = safe_name(name), list(as_flags({"workspace": workspace}))
     for_ensemble = {key: options.pop(key) for key in ENSEMBLE_OPTIONS if key in options}
     with tempfile.TemporaryDirectory() as scratch:
-        table = _write(frame, Path(scratch, f"{name}.jsonl"))
+        table = write_table(frame, Path(scratch, f"{name}.jsonl"))
         if test is not None:
-            options["test"] = _write(test, Path(scratch, f"{name}-test.jsonl"))
+            options["test"] = write_table(test, Path(scratch, f"{name}-test.jsonl"))
         if isinstance(options.get("extra"), pd.DataFrame):
-            options["extra"] = _write(options["extra"], Path(scratch, f"{name}-extra.jsonl"))
+            options["extra"] = write_table(options["extra"], Path(scratch, f"{name}-extra.jsonl"))
         # Named, since each call's table is another file, and the result is of this call's sweep alone.
-        _run("sweep", [str(table), *_flags({"name": name, "text": text, "label": label, **options}), *where])
-        scores = _json_of("ensemble", [name, *_flags(for_ensemble), *where])
-    path, choice = Path(scores["path"]), {key: for_ensemble.get(key) for key in MEMBER_OPTIONS}
-    return Trained(path, Path(scores["report"]), scores, _label_values(frame, path), tuple(_flags(choice)))
+        _run(
+            "sweep", [str(table), *as_flags({"name": name, "text": text, "label": label, **options}), *where]
+        )
+        scores = _json_of("ensemble", [name, *as_flags(for_ensemble), *where])
+    return Trained(scores, frame, list(as_flags({key: for_ensemble.get(key) for key in MEMBER_OPTIONS})))
 
 
 def _json_of(command: str, arguments: Sequence[str]) -> Any:
@@ -109,38 +115,6 @@ def _json_of(command: str, arguments: Sequence[str]) -> Any:
         _run(command, [*arguments, "--json"], printed)
         printed.seek(0)
         return json.load(printed)
-
-
-def _write(frame: pd.DataFrame, path: Path) -> Path:
-    """JSON Lines, which holds lists and columns of mixed types. The index stands in for an id column."""
-    if not isinstance(frame, pd.DataFrame):
-        raise UserError(f"Give a pandas DataFrame, not a {type(frame).__name__}.")
-    if frame.empty or not frame.columns.is_unique:
-        raise UserError("The DataFrame needs rows, and a different name for each column.")
-    if "id" not in (str(column).strip().casefold() for column in frame.columns):
-        frame = frame.assign(id=[str(key) for key in frame.index])
-    frame.to_json(path, orient="records", lines=True, date_format="iso", default_handler=str)
-    return path
-
-
-def _flags(options: Mapping[str, Any]) -> Iterator[str]:
-    for key, given in options.items():
-        # `from` is a word of Python's, so its option is `from_`.
-        flag = f"--{key.rstrip('_').replace('_', '-')}"
-        values = (
-            given.values() if isinstance(given, Mapping) else given if isinstance(given, list) else [given]
-        )
-        if any(isinstance(each, pd.DataFrame) for each in values):
-            raise UserError(f"Here `{key}` takes the paths of files. Save the DataFrame, and give its path.")
-        if isinstance(given, Mapping):
-            given = [f"{name}={value}" for name, value in given.items()]
-        elif key in ("members", "trials") and isinstance(given, list | tuple):
-            given = ",".join(map(str, given))
-        if given is True:
-            yield flag
-        elif given is not None and given is not False:
-            many = isinstance(given, Iterable) and not isinstance(given, str)
-            yield from (f"{flag}={value}" for value in (given if many else [given]))
 
 
 def _run(command: str, arguments: Sequence[str], stdout: IO[str] | None = None) -> None:

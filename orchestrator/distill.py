@@ -78,9 +78,7 @@ def _distill(
     manifest = Manifest.read(teacher)
     manifest.refuse_outside("distilled")
     manifest.allow_code(teacher, arguments.trust_code)
-    wanted = Wanted(
-        arguments.text, trained_on=manifest.text_columns, table=manifest.table, cleaning=manifest.cleaning
-    )
+    wanted = Wanted.of(manifest, arguments.text)
     files = [TextFile(file, wanted, layout_of(arguments)) for file in arguments.unlabelled]
 
     from orchestrator.cli.scoreboard import print_student

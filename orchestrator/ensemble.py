@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from orchestrator.cli.command import Parser, command_line, path, run
-from orchestrator.cli.flags import add_member_flags
+from orchestrator.cli.flags import add_member_flags, add_point_flags
 from orchestrator.errors import SweepError, UserError
 
 if TYPE_CHECKING:
@@ -19,6 +19,7 @@ def parser() -> Parser:
     parser = Parser("ensemble", __doc__)
     parser.add_argument("task", nargs="?", metavar="TASK", help="default: that of the latest sweep")
     add_member_flags(parser)
+    add_point_flags(parser)
     parser.add_argument("--register", metavar="NAME", help="add the ensemble to MLflow's registry under NAME")
     parser.add_argument(
         "--upload-report",
@@ -55,18 +56,21 @@ def _build(arguments: Namespace, workspace: "Workspace", sweep: "Sweep", call: "
     # Before the long work, so that damage is found at once.
     splits = sweep.heldout()
 
-    from orchestrator.cli.member_flags import chosen, outside_answers
+    from orchestrator.cli.member_flags import chosen, goals_of, outside_answers
     from orchestrator.tracking.models import check_model_name
 
     if arguments.register is not None:
         check_model_name(arguments.register)
     if arguments.register and arguments.outside:
         raise UserError("MLflow cannot serve an ensemble that needs outside predictions. Leave out one flag.")
+    goals = goals_of(arguments, sweep, call)
     validated, outside = outside_answers(arguments, sweep, call, splits, progress)
-    choice = chosen(arguments, sweep, validated, progress)
+    choice = replace(chosen(arguments, sweep, validated, progress), goals=goals)
 
+    from orchestrator.cli.label_errors import write_label_errors
     from orchestrator.cli.scoreboard import print_next_step, print_result
     from orchestrator.ensembling.heldout import score_split
+    from orchestrator.ensembling.previous import against_previous
     from orchestrator.ensembling.result import Result
     from orchestrator.ensembling.saving import save
     from orchestrator.execution.retraining import Retrainer
@@ -97,7 +101,8 @@ def _build(arguments: Namespace, workspace: "Workspace", sweep: "Sweep", call: "
         with progress.bar(f"Labelling the split {split}", len(rows)) as advance:
             given = {name: outside[split][name] for name in ensemble.manifest.outside}
             heldout[split] = score_split(ensemble, sweep, choice, split, rows, advance, given)
-    result = Result(sweep.task, folder, sweep.targets, choice, heldout)
+    previous = against_previous(workspace, sweep, ensemble, splits, heldout, progress.bar)
+    result = Result(sweep.task, folder, sweep.targets, choice, heldout, previous)
     print_result(output, result)
     scores = {key: value for key, value in result.stored_json().items() if key != "path"}
     with workspace.publishing(sweep.task):
@@ -105,8 +110,11 @@ def _build(arguments: Namespace, workspace: "Workspace", sweep: "Sweep", call: "
         write_reproduction(folder, workspace, sweep, call, ensemble.manifest)
         workspace.remember_ensemble(sweep.task, folder)
         report = workspace.report_file(sweep.task, folder)
-        write_report(report, sweep, result)
-        output.say("", f"Saved in {folder}", f"Report: {report}")
+        write_report(report, sweep, result, ensemble)
+        errors = workspace.label_errors_file(sweep.task, folder)
+        output.say(
+            "", f"Saved in {folder}", f"Report: {report}", write_label_errors(errors, sweep, call, result)
+        )
         output.say(f"With the data, that folder's {TASK} and {SPACE} train these members again.")
         name, upload = arguments.register, arguments.upload_report
         if model := record_result(workspace, sweep, result, report, name, output.say, upload_report=upload):
@@ -121,7 +129,8 @@ def _build(arguments: Namespace, workspace: "Workspace", sweep: "Sweep", call: "
     following = command_line("predict", arguments.workspace, sweep.task, "FILE", "-o", "OUT.csv", *flags)
     print_next_step(output, result, following)
     if arguments.json:
-        print_json({**result.to_json(), "report": str(report), "mlflow_model": model})
+        places = {"report": str(report), "label_errors": str(errors), "mlflow_model": model}
+        print_json({**result.to_json(), "previous": previous and previous.to_json(), **places})
 
 
 def _read_heldout_again(sweep: "Sweep", call: "LastCall", data: Path) -> None:

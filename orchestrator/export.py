@@ -85,9 +85,7 @@ def _sample(arguments: Namespace, folder: Path, output: "Output") -> "ComparedTe
     manifest.refuse_outside("exported")
     manifest.allow_code(folder, arguments.trust_code)
     if arguments.rows:
-        wanted = Wanted(
-            arguments.text, trained_on=manifest.text_columns, table=manifest.table, cleaning=manifest.cleaning
-        )
+        wanted = Wanted.of(manifest, arguments.text)
         file = TextFile(arguments.rows, wanted, layout_of(arguments))
         output.say(*file.notes)
         return sample_of_file(file)

@@ -34,7 +34,13 @@ def main(arguments: Namespace) -> None:
 
     from orchestrator.cli.member_flags import chosen, outside_answers
     from orchestrator.cli.out_of_fold import holds_out_of_fold, out_of_fold_frames
-    from orchestrator.cli.predictions import XLSX, check_sheet, check_suffix, write_predictions
+    from orchestrator.cli.predictions import (
+        XLSX,
+        apostrophe_note,
+        check_sheet,
+        check_suffix,
+        write_predictions,
+    )
     from orchestrator.ensembling.ablation import complete_trials
     from orchestrator.exporting.destination import check_file, staged_file
 
@@ -53,10 +59,7 @@ def main(arguments: Namespace) -> None:
         check_sheet(arguments.output, header, rows, ([each] for each in sweep.train.ids))
     with staged_file(arguments.output, check_output) as temporary:
         guarded = write_predictions(out_of_fold_frames(sweep, trials, choice), temporary)
-    if guarded:
-        output.say(
-            f"Cells that a spreadsheet would run as a formula got an apostrophe in front: {guarded:,}."
-        )
+    output.say(*apostrophe_note(guarded))
     if left := len(sweep.train) + len(sweep.spare or ()) - rows:
         output.say(
             f"The other {left:,} training rows were not validated, and have no out-of-fold prediction."

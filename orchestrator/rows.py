@@ -82,6 +82,26 @@ def joined(*parts: Rows) -> Rows:
 
 
 @dataclass(frozen=True)
+class LabelCells:
+    """How a table held one target's labels. The fields are a task file's, with every default decided."""
+
+    target: str
+    column: str | None = None
+    columns: tuple[str, ...] = ()
+    separator: str | None = None
+    missing: tuple[str, ...] = ()
+    blank: str | None = None
+    # Where cells held numbers: the names that they stand for, and the first one's number.
+    numbered: tuple[str, ...] = ()
+    first_number: int = 0
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "LabelCells":
+        tuples: dict[str, Any] = {key: tuple(stored[key]) for key in ("columns", "missing", "numbered")}
+        return cls(**stored | tuples)
+
+
+@dataclass(frozen=True)
 class TrainingTable:
     """What a saved model remembers of the table that it learnt from, to read and check new ones by."""
 
@@ -89,6 +109,7 @@ class TrainingTable:
     # For each column of the label matrix, the share of its labelled rows that are positive, and their count.
     label_shares: tuple[float, ...] = ()
     labelled_rows: tuple[int, ...] = ()
+    label_cells: tuple[LabelCells, ...] = ()
 
     def with_labels(self, labels: Matrix) -> "TrainingTable":
         counts = np.count_nonzero(~np.isnan(labels), axis=0)
@@ -98,7 +119,8 @@ class TrainingTable:
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "TrainingTable":
         shares, counts = (tuple(stored.get(key, ())) for key in ("label_shares", "labelled_rows"))
-        return cls(stored.get("id_column"), shares, counts)
+        cells = tuple(map(LabelCells.from_json, stored.get("label_cells", ())))
+        return cls(stored.get("id_column"), shares, counts, cells)
 
 
 @dataclass(frozen=True)

@@ -97,6 +97,15 @@ class Targets:
         start = sum(earlier.width for earlier in self.members[: self.members.index(target)])
         return slice(start, start + target.width)
 
+    def label_span(self, target: Target) -> slice:
+        """In a matrix of probabilities, which has a column for each label of each scored target."""
+        start = sum(len(earlier.labels) for earlier in self.scored[: self.scored.index(target)])
+        return slice(start, start + len(target.labels))
+
+    @property
+    def label_count(self) -> int:
+        return sum(len(target.labels) for target in self.scored)
+
     def label_columns(self, target: Target) -> list[str]:
         """In a table of predictions, the names of a multi-label target's 0/1 columns."""
         bare = Counter(

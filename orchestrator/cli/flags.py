@@ -167,7 +167,53 @@ def add_member_flags(parser: ArgumentParser) -> None:
         help="choose members once (default), for each target, or for each label",
     )
     group.add_argument("--no-tfidf", action="store_true", help="let no model that reads TF-IDF be a member")
+    group.add_argument(
+        "--vote",
+        choices=("hard", "soft"),
+        default="hard",
+        help="by majority (default), or by mean probability",
+    )
     add_outside_flag(group)
+
+
+def add_point_flags(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group(
+        "operating points",
+        "Each is a cut on the probabilities, and a 0/1 column NAME of `predict`. They repeat.",
+    )
+    for measure, text in (
+        (
+            "precision",
+            "flag as many rows as this precision allows. With no label: answer only where so often right",
+        ),
+        ("recall", "flag as few rows as this recall allows"),
+    ):
+        group.add_argument(
+            f"--{measure}",
+            dest="goals",
+            type=lambda written, measure=measure: (measure, written),  # type: ignore[misc]
+            action="append",
+            default=[],
+            metavar="NAME=[TARGET:]LABEL:0.9",
+            help=text,
+        )
+    group.add_argument(
+        "--confidence", type=_share, default=0.99, metavar="SHARE", help="that each holds (default: 0.99)"
+    )
+
+
+def add_text_flags(parser: ArgumentParser) -> None:
+    """For a file that a saved model reads."""
+    parser.add_argument(
+        "--text",
+        action="append",
+        default=[],
+        metavar="COLUMN",
+        help="repeats (default: the columns that the model was trained on, or a usual name)",
+    )
+    parser.add_argument(
+        "--id", metavar="COLUMN", help="default: the one in training, a usual name, or else row numbers"
+    )
 
 
 def add_outside_flag(parser: "ArgumentParser | _ArgumentGroup") -> None:

@@ -2,15 +2,19 @@
 
 from argparse import Namespace
 from collections.abc import Mapping
+from dataclasses import replace
 
 from orchestrator.cli.output import Output
 from orchestrator.cli.outside_files import outside_files
 from orchestrator.corpus.io.headers import ID_NAMES
 from orchestrator.ensembling.choice import MemberChoice, choose
+from orchestrator.errors import UserError
 from orchestrator.rows import Rows
+from orchestrator.serving.columns import own_names
 from orchestrator.serving.outside import Outside
 from orchestrator.storage.sweeps import Sweep
 from orchestrator.storage.workspace import LastCall
+from orchestrator.voting.operating_points import Goal, parse_goals
 from orchestrator.voting.selection import Rule
 
 
@@ -33,4 +37,12 @@ def outside_answers(
 
 def chosen(arguments: Namespace, sweep: Sweep, outside: Outside, output: Output) -> MemberChoice:
     rule = Rule(arguments.max_members, arguments.top, arguments.per)
-    return choose(sweep, rule, not arguments.no_tfidf, output.meter, arguments.members, outside)
+    choice = choose(sweep, rule, not arguments.no_tfidf, output.meter, arguments.members, outside)
+    return replace(choice, soft=arguments.vote == "soft")
+
+
+def goals_of(arguments: Namespace, sweep: Sweep, call: LastCall) -> tuple[Goal, ...]:
+    if arguments.confidence < 0.5:
+        raise UserError("Give --confidence 0.5 or more, such as 0.95.")
+    taken = [*own_names(sweep.targets), call.id_column or "id", call.text_column, *call.more_text_columns]
+    return parse_goals(sweep.targets, arguments.goals, arguments.confidence, taken)

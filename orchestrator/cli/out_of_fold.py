@@ -10,7 +10,7 @@ from orchestrator.corpus.io.formats import open_grid
 from orchestrator.corpus.io.grid import PLAIN
 from orchestrator.ensembling.choice import MemberChoice
 from orchestrator.errors import UserError
-from orchestrator.serving.labeller import label_columns, share_columns
+from orchestrator.serving.columns import label_columns, share_columns
 from orchestrator.storage.records import Trial
 from orchestrator.storage.sweeps import Sweep
 from orchestrator.targets import Matrix, unused
@@ -32,7 +32,7 @@ def out_of_fold_frames(sweep: Sweep, trials: Sequence[Trial], choice: MemberChoi
         }
         named = [*label_columns(targets, rows.labels[some]).items()]
         named += (
-            (f"vote_{n}", c) for n, c in label_columns(targets, choice.decisions["hard_vote"][some]).items()
+            (f"vote_{n}", c) for n, c in label_columns(targets, choice.decisions[choice.system][some]).items()
         )
         for voter, matrix in answers.items():
             own = share_columns(targets, matrix[some], "probability", DIGITS)

@@ -101,6 +101,11 @@ class Output(Console):
             yield lambda done: progress.update(task, completed=done)
 
 
+def visible(message: str) -> str:
+    """A quoted text may hold a terminal's control codes."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in message)
+
+
 def print_json(content: dict[str, Any]) -> None:
     try:
         print(json.dumps(content, indent=1), flush=True)

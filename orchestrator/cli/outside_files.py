@@ -5,11 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
+from orchestrator.cli.output import Output
 from orchestrator.corpus.io.headers import TEXT_NAMES
 from orchestrator.corpus.io.reading import read_table
 from orchestrator.corpus.io.tables import Table, columns_of
+from orchestrator.corpus.io.texts import TextFile
 from orchestrator.errors import UserError, counted, first_few, quoted
-from orchestrator.serving.outside import USUAL_NAMES, answers_in
+from orchestrator.serving.columns import Described
+from orchestrator.serving.outside import USUAL_NAMES, answers_in, check_names
 from orchestrator.targets import Matrix, Target, Targets
 
 SPLIT = "split"
@@ -121,3 +124,16 @@ def _cells(table: Table, names: Iterable[str]) -> list[str]:
 
 def _names(targets: Targets, target: Target) -> list[str]:
     return [target.name, *targets.share_columns(target, "probability"), *target.labels]
+
+
+def outside_for(
+    file: TextFile, model: Described, named: Sequence[tuple[str, Path]], output: Output
+) -> list[OutsideFile]:
+    """Checked to have a prediction for each row of `file`."""
+    check_names(model.outside, dict(named))
+    found = outside_files(named, model.targets, file.id_names)
+    for each in found:
+        output.say(*each.notes)
+        rows = (row for batch in file.batches() for row in batch if row.text is not None)
+        each.check(((row.id, row.text or "") for row in rows), file.path.name)
+    return found

@@ -21,9 +21,9 @@ from orchestrator.corpus.io.grid import PLAIN, Layout
 from orchestrator.corpus.io.texts import TextFile, TextRow
 from orchestrator.errors import UserError
 from orchestrator.models.tokenization import Window
-from orchestrator.rows import TrainingTable
+from orchestrator.serving.columns import Columns
 from orchestrator.serving.label_shift import LabelCounter
-from orchestrator.serving.labeller import Labeller, as_frame
+from orchestrator.serving.labeller import Labeller
 from orchestrator.targets import unused
 
 JSON_LINES, XLSX = (".jsonl", ".ndjson"), ".xlsx"
@@ -45,14 +45,11 @@ class LabelledRows:
         self,
         file: TextFile,
         ensemble: Labeller,
-        ungated: bool,
-        table: TrainingTable,
+        columns: Columns,
         outside: Sequence[OutsideFile] = (),
-        each_member: bool = False,
     ) -> None:
-        self._file, self._ensemble, self._ungated = file, ensemble, ungated
-        self._outside, self._each_member = outside, each_member
-        self.counter = LabelCounter(ensemble.manifest.targets, table)
+        self._file, self._ensemble, self._columns, self._outside = file, ensemble, columns, outside
+        self.counter = LabelCounter(ensemble.manifest.targets, ensemble.manifest.table)
         self.cut = Counter[Window]()
         voted = self._vote([], lambda _: None).columns
         self._names = _input_names(file, voted)
@@ -75,16 +72,16 @@ class LabelledRows:
     def _vote(self, rows: list[TextRow], advance: Callable[[int], None]) -> pd.DataFrame:
         texts, keys = [row.text or "" for row in rows], [(row.id, row.text or "") for row in rows]
         outside = {each.name: each.answers(keys) for each in self._outside}
-        vote = self._ensemble.vote(texts, advance, outside, self._each_member)
+        frame, vote = self._ensemble.frame(texts, self._columns, advance, outside)
         self.counter.add(vote.decisions)
         self.cut += self._ensemble.count_cut(texts)
-        return as_frame(self._ensemble.manifest.targets, vote, self._ungated)
+        return frame
 
 
 def check_suffix(path: Path) -> None:
     if path.suffix.lower() in (".tsv", ".json", ".xlsm", *UNSUPPORTED):
         raise UserError(
-            f"Predictions are written as .csv, .xlsx, .jsonl or .parquet. Give -o {path.with_suffix('.csv')}."
+            f"Tables are written as .csv, .xlsx, .jsonl or .parquet. Give -o {path.with_suffix('.csv')}."
         )
 
 
@@ -104,7 +101,7 @@ def check_sheet(path: Path, header: Sequence[str], count: int, copied: Iterable[
                 )
 
 
-def write_predictions(frames: Iterable[pd.DataFrame], path: Path) -> int:
+def write_predictions(frames: Iterable[pd.DataFrame], path: Path, id_name: str | None = None) -> int:
     """Writes parts of one table as they come. Returns how many cells got an apostrophe to keep them text."""
     suffix = path.suffix.lower()
     if suffix in PARQUET:
@@ -114,19 +111,32 @@ def write_predictions(frames: Iterable[pd.DataFrame], path: Path) -> int:
     elif suffix == XLSX:
         write_xlsx(frames, path)
     else:
-        return write_csv(frames, path)
+        return write_csv(frames, path, id_name)
     return 0
 
 
-def holds_predictions(path: Path) -> bool:
-    """Whether a file ends in label columns and then their vote shares, as any model's output does."""
+def apostrophe_note(cells: int) -> list[str]:
+    note = (
+        f"Cells that a spreadsheet would run as a formula got an apostrophe in front: {cells:,}. "
+        "In .xlsx, .jsonl and .parquet none needs one."
+    )
+    return [note] * bool(cells)
+
+
+def holds_predictions(path: Path, points: Collection[str] = ()) -> bool:
+    """Whether a file ends in label columns and then their vote shares, as any model's output does.
+
+    Their probabilities and words may follow, and the operating points that are named.
+    """
     is_csv = path.suffix.lower() not in (*PARQUET, *JSON_LINES, XLSX)
     try:
         grid = open_grid(path, ["id"], Layout(multiline=True, delimiter=",") if is_csv else PLAIN)
         header = [name.removeprefix("'") for name in grid.header]
+        while header and (header[-1] in points or _is_further_column(header)):
+            header.pop()
         if not (shares := _share_columns(header)):
             return False
-        rows = [row.cells for row in islice(grid.rows, ROWS_TO_JUDGE)]
+        rows = [row.cells[: len(header)] for row in islice(grid.rows, ROWS_TO_JUDGE)]
     except UserError:
         return False
     flags = [header.index(label) for name, label in shares.items() if name == f"{label}_share"]
@@ -137,8 +147,8 @@ def holds_predictions(path: Path) -> bool:
     )
 
 
-def write_csv(frames: Iterable[pd.DataFrame], path: Path) -> int:
-    """The first column holds ids. Returns how many cells got an apostrophe to keep them text."""
+def write_csv(frames: Iterable[pd.DataFrame], path: Path, id_name: str | None = None) -> int:
+    """By default the first column holds ids. Returns how many cells got an apostrophe to keep them text."""
     changed = 0
     with path.open("w", encoding="utf-8", newline="") as file:
         for number, frame in enumerate(frames):
@@ -148,7 +158,7 @@ def write_csv(frames: Iterable[pd.DataFrame], path: Path) -> int:
             safe = frame.copy()
             for name in frame.select_dtypes("str"):
                 safe[name], more = _as_text(
-                    frame[name], FORMULA_IN_ID if name == frame.columns[0] else FORMULA
+                    frame[name], FORMULA_IN_ID if name == (id_name or frame.columns[0]) else FORMULA
                 )
                 changed += more
             _append(safe, file)
@@ -217,6 +227,17 @@ def _write_json_lines(frames: Iterable[pd.DataFrame], path: Path) -> None:
             names = frame.columns.tolist()
             for row in plain_rows(frame):
                 file.write(json.dumps(dict(zip(names, row, strict=True)), ensure_ascii=False) + "\n")
+
+
+def _is_further_column(header: Sequence[str]) -> bool:
+    """Whether the last one holds the probability or the words of an earlier one."""
+    *earlier, name = header
+    if name.endswith("_words"):
+        # A multi-label target has no column of its own.
+        return name.removesuffix("_words") in earlier or any(each.endswith("_share") for each in earlier)
+    return any(
+        f"{name[: at.start()]}_share{name[at.end() :]}" in earlier for at in re.finditer("_probability", name)
+    )
 
 
 def _share_columns(header: Sequence[str]) -> dict[str, str]:

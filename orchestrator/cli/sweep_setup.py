@@ -1,7 +1,7 @@
 """From the flags of `sweep` to a planner, saying on the way what was read and chosen."""
 
 from argparse import Namespace
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from time import time
@@ -148,5 +148,6 @@ def _remember(workspace: Workspace, source: LoadedTask, sweep: Sweep, weak: str 
     task_file = workspace.keep_task(sweep.task, partial(task_file_text, source.task))
     first, *more = source.corpus.text_columns
     id_column, data = source.corpus.table.id_column, str(source.data)
-    call = LastCall(sweep.folder.name, str(task_file), data, weak, first, time(), more, id_column)
+    cells = list(map(asdict, source.corpus.table.label_cells))
+    call = LastCall(sweep.folder.name, str(task_file), data, weak, first, time(), more, id_column, cells)
     workspace.remember(sweep.task, call)

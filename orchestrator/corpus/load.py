@@ -16,6 +16,7 @@ from orchestrator.corpus.extra import with_originals
 from orchestrator.corpus.folds import HOLDOUT_SPLIT, hold_out
 from orchestrator.corpus.io.tables import Table
 from orchestrator.corpus.io.values import prose
+from orchestrator.corpus.labels.cells import first_number
 from orchestrator.corpus.labels.matrix import encode_grades, encode_labels
 from orchestrator.corpus.labels.targets import build_targets, with_trees
 from orchestrator.corpus.profile import copies, quality_notes
@@ -25,7 +26,7 @@ from orchestrator.corpus.readers.table import add_heldout_tables, extra_tables
 from orchestrator.corpus.task import Task, TaskSpec
 from orchestrator.corpus.task_names import safe_name
 from orchestrator.errors import UserError, counted, suggest
-from orchestrator.rows import CopyCounts, Corpus, Rows, TrainingTable, joined
+from orchestrator.rows import CopyCounts, Corpus, LabelCells, Rows, TrainingTable, joined
 from orchestrator.targets import Mask, Targets, label_key
 from orchestrator.yaml_files import find_yaml, load_yaml
 
@@ -72,7 +73,7 @@ def read_corpus(task: Task, data: Path, weak: str | None = None, as_format_1: bo
     task = with_defaults(task, splits.train, data)
     targets = build_targets(task, splits.train)
     notes = [*splits.notes, *task.notes]
-    spec, table = task.spec, TrainingTable(task.spec.id)
+    spec, table = task.spec, TrainingTable(task.spec.id, label_cells=_label_cells(task.spec))
     cleaning = spec.cleaning if as_format_1 else _cleaning(spec)
     train = _rows(task, targets, splits.train, cleaning, notes)
     targets = with_trees(targets, train.labels, notes)
@@ -118,6 +119,18 @@ def add_weak_rows(corpus: Corpus, selected: Rows, notes: Sequence[str]) -> Corpu
     )
     extra = joined(*filter(None, [corpus.extra]), weak)
     return replace(corpus, extra=extra, notes=(*corpus.notes, *notes, left_out))
+
+
+def _label_cells(spec: TaskSpec) -> tuple[LabelCells, ...]:
+    return tuple(
+        LabelCells(
+            name,
+            *(each.column, each.columns, each.separator, each.missing, each.blank),
+            each.labels if each.label_names else (),
+            first_number(each),
+        )
+        for name, each in spec.targets.items()
+    )
 
 
 def _splits_to_train_on(task: Task, splits: Splits) -> list[str]:

@@ -1,6 +1,6 @@
 """The task that a table, a task file or a built-in name amounts to with a command's flags."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from functools import cache
@@ -178,9 +178,9 @@ def _targets_of(options: TargetOptions, table: Callable[[], Table]) -> tuple[dic
         targets[name] = keys
     targets, notes = _joined(targets, options, table)
     for key in ("kind", "metric", "positive", "separator", "blank", "label_names"):
-        for name, value in _settings(key, getattr(options, key), targets):
+        for name, value in settings_by_target(key, getattr(options, key), targets):
             targets[name][key] = _checked(key, value)
-    for name, value in _settings("missing", options.missing, targets):
+    for name, value in settings_by_target("missing", options.missing, targets):
         targets[name].setdefault("missing", []).append(value.strip())
     for text in options.parent:
         _add_parent(text, targets)
@@ -244,7 +244,9 @@ def _checked(key: str, value: str) -> str:
     raise UserError(f"{_flag(key)} cannot be {value!r}. Choose from: {', '.join(CHOICES[key])}.{own}")
 
 
-def _settings(key: str, values: Sequence[str], targets: dict[str, Keys]) -> Iterator[tuple[str, str]]:
+def settings_by_target(
+    key: str, values: Sequence[str], targets: Collection[str]
+) -> Iterator[tuple[str, str]]:
     """(target, value), with the values for all targets first, so that one target's own replace them."""
     own = []
     for text in values:
@@ -258,7 +260,7 @@ def _settings(key: str, values: Sequence[str], targets: dict[str, Keys]) -> Iter
     yield from own
 
 
-def _find(name: str, targets: dict[str, Keys]) -> str:
+def _find(name: str, targets: Collection[str]) -> str:
     return next((target for target in targets if column_key(target) == column_key(name)), "")
 
 

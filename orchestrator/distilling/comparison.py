@@ -1,18 +1,14 @@
 """The student beside its teacher: the score that is kept, and the speed that is gained."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
 from orchestrator.ensembling.heldout import Breakdown, break_down, measure, training_copies
+from orchestrator.ensembling.previous import Bar
 from orchestrator.exporting.comparison import sample_of_sweep, timed_vote
 from orchestrator.serving.ensemble import Ensemble
 from orchestrator.storage.sweeps import Sweep
-
-# Given a title and a number of rows, it yields a function that is called with how many more are done.
-Bar = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
 
 
 @dataclass(frozen=True)

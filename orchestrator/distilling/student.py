@@ -108,7 +108,8 @@ def save_as_ensemble(folder: Path, student: Student, teacher: Manifest) -> None:
     every = range(teacher.targets.width)
     columns = tuple(column for output in student.network.outputs for column in every[output.columns])
     saved = SavedMember(Member(0, student.thresholds, columns), student.recipe, encoder=0, folds=(0,))
-    replace(teacher, members=(saved,), ngram_members=(), linear_members=()).write(folder)
+    described = teacher.task, teacher.targets, teacher.cleaning, teacher.text_columns
+    Manifest(*described, members=(saved,), table=teacher.table).write(folder)
     copy_encoder(student.encoder, encoder_folder(folder, 0), depth=0)
     weights = weights_file(folder, 0, 0)
     weights.parent.mkdir()

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -14,7 +15,9 @@ from orchestrator.ensembling.candidates import (
     tfidf_candidates,
     trial_candidates,
 )
+from orchestrator.ensembling.probabilities import Calibrated, calibrated, excess_of_sample
 from orchestrator.errors import UserError, first_few
+from orchestrator.metrics import Floats
 from orchestrator.recipe import OutsideRecipe, reads_ngrams
 from orchestrator.storage.sweeps import Sweep
 from orchestrator.targets import Indices, Mask, Matrix
@@ -22,6 +25,7 @@ from orchestrator.training.ngrams import Ngrams
 from orchestrator.voting.cross_fitting import parts_of
 from orchestrator.voting.intervals import paired_draws
 from orchestrator.voting.metrics import MEAN_F1, Scores, mean_score, score_scale, score_targets
+from orchestrator.voting.operating_points import Goal
 from orchestrator.voting.selection import Member, Rule, Selector
 from orchestrator.voting.thresholds import Vector
 
@@ -56,6 +60,20 @@ class MemberChoice:
     # Says so where no encoder beats TF-IDF.
     verdict: str | None
     notes: tuple[str, ...]
+    # By column, in log odds: how much commoner its label is among these rows than in the whole table.
+    excess: Floats
+    # Whether the soft vote is the one to save.
+    soft: bool = False
+    goals: tuple[Goal, ...] = ()
+
+    @property
+    def system(self) -> str:
+        return "soft_vote" if self.soft else "hard_vote"
+
+    @cached_property
+    def calibrated(self) -> Calibrated:
+        voted = self.decisions[self.system]
+        return calibrated(self.selector, self.rule, voted, self.goals, self.excess)
 
     def voting_folds(self, member: Member) -> tuple[int, ...]:
         return self.candidates[member.trial].folds
@@ -175,6 +193,7 @@ def choose(
         estimates=estimates,
         verdict=tfidf_verdict(with_tfidf_models.among(encoders), by_tfidf, single),
         notes=(*notes, *filter(None, (_collapse_note(candidates[member.trial]) for member in members))),
+        excess=excess_of_sample(sweep),
     )
 
 
@@ -200,7 +219,9 @@ def _named(
     chosen = {by_name[name].number: by_name[name] for name in named}
     if not all(each.folds for each in chosen.values()):
         raise UserError("TF-IDF gives all rows one answer, and cannot vote. Leave it out of --members.")
-    if min(chosen) in NUMBERED and any(reads_ngrams(each.recipe) for each in chosen.values() if each.trial):
+    if NUMBERED.keys() & chosen.keys() and any(
+        reads_ngrams(each.recipe) for each in chosen.values() if each.trial
+    ):
         raise UserError("The sweep has no TF-IDF trial to go with those heads. Leave tfidf out of --members.")
     return chosen
 

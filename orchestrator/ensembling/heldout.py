@@ -4,23 +4,24 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from statistics import fmean
-
-import numpy as np
+from typing import Any
 
 from orchestrator.corpus.copies import has_copy_in
+from orchestrator.ensembling.answers import all_answers, keep_answers, kept_answers
 from orchestrator.ensembling.candidates import tfidf_answers
 from orchestrator.ensembling.choice import MemberChoice
 from orchestrator.ensembling.shift import shift_warnings
 from orchestrator.errors import DataWarning
 from orchestrator.metrics import MetricError
 from orchestrator.rows import Rows
-from orchestrator.serving.ensemble import Answers, Ensemble, ballots
+from orchestrator.serving.ensemble import Answers, Ensemble, ballots, vote_of
 from orchestrator.serving.outside import Outside
 from orchestrator.storage.sweeps import Sweep
 from orchestrator.targets import Mask, Matrix, Targets
 from orchestrator.voting.hierarchy import end_to_end, is_gated
 from orchestrator.voting.intervals import bootstrap_intervals
 from orchestrator.voting.metrics import LabelScores, Scores, outcomes, score_targets
+from orchestrator.voting.operating_points import Judged
 from orchestrator.voting.votes import Ballot, hard_vote, soft_vote
 
 
@@ -55,6 +56,9 @@ class Breakdown(Measured):
     # None unless some of its rows are copies of training rows.
     without_copies: ScoreOnRows | None
 
+    def to_json(self) -> dict[str, Any]:
+        return {**asdict(self), "left_out": list(self.left_out)}
+
 
 @dataclass(frozen=True)
 class SplitResult:
@@ -67,6 +71,9 @@ class SplitResult:
     systems: dict[str, dict[str, Measured]]
     # The other systems' decisions.
     comparisons: dict[str, Matrix]
+    # The rows with a copy in training.
+    copies: Mask
+    judged: Judged | None = None
     # Where the score is far from the estimate, or below TF-IDF's. They may quote texts.
     shift: tuple[DataWarning, ...] = ()
 
@@ -81,11 +88,9 @@ def score_split(
     outside: Outside | None = None,
 ) -> SplitResult:
     targets = sweep.targets
-    answers: Answers = {}
-    for indices, some in ensemble.answers(rows.texts, outside):
-        for model, matrix in some.items():
-            answers.setdefault(model, np.empty_like(rows.labels))[indices] = matrix
-        advance(len(indices))
+    if (answers := kept_answers(ensemble, sweep, rows.texts)) is None:
+        answers = all_answers(ensemble, rows.texts, advance, outside)
+        keep_answers(ensemble, sweep, rows.texts, answers)
     # A member has answered already, and the sweep may have dropped the weights that the ensemble holds.
     by_tfidf = [matrix for (number, _), matrix in answers.items() if number == choice.baseline.number]
     by_tfidf = by_tfidf or tfidf_answers(sweep, choice.baseline, rows.texts)
@@ -99,19 +104,24 @@ def score_split(
     }
     one_model = _one_model(targets, rows.labels, choice, answers)
     copies = training_copies(sweep, rows.texts)
-    result = split_result(targets, rows.labels, decisions, one_model, copies, sweep.design.seed)
+    result = split_result(
+        targets, rows.labels, decisions, one_model, copies, sweep.design.seed, choice.system
+    )
     shift = shift_warnings(
         targets,
         split,
         sweep.train,
         rows,
         sweep.cleaning,
-        out_of_fold=(choice.truth, choice.decisions["hard_vote"]),
-        decisions=decisions["hard_vote"],
+        out_of_fold=(choice.truth, choice.decisions[choice.system]),
+        decisions=result.decisions,
         tfidf_decisions=decisions["tfidf"],
         seed=sweep.design.seed,
     )
-    return replace(result, shift=tuple(shift))
+    probabilities = vote_of(ensemble.manifest, answers).probabilities
+    assert probabilities is not None
+    judged = Judged.of(targets, rows.labels, result.decisions, probabilities)
+    return replace(result, judged=judged, shift=tuple(shift))
 
 
 def split_result(
@@ -121,17 +131,19 @@ def split_result(
     one_model: dict[str, Measured],
     copies: Mask,
     seed: int,
+    saved: str = "hard_vote",
 ) -> SplitResult:
     """`decisions` are by system."""
     systems = {name: measure(targets, truth, each, seed) for name, each in decisions.items()}
-    voted = decisions["hard_vote"]
+    voted = decisions[saved]
     return SplitResult(
         truth,
         voted,
         score_targets(targets, truth, voted),
-        break_down(targets, truth, voted, systems["hard_vote"], seed, copies),
+        break_down(targets, truth, voted, systems[saved], seed, copies),
         {**systems, "one_model": one_model},
-        {name: each for name, each in decisions.items() if name != "hard_vote"},
+        {name: each for name, each in decisions.items() if name != saved},
+        copies,
     )
 
 
@@ -163,13 +175,13 @@ def break_down(
     if copies is not None and copies.any():
         # A user's metric may have no value on the few rows that are left.
         with suppress(MetricError):
-            fresh = _on_rows(targets, truth[~copies], decisions[~copies], seed)
+            fresh = on_rows(targets, truth[~copies], decisions[~copies], seed)
     breakdowns = {}
     for name, scores in score_targets(targets, truth, decisions).items():
         gated = None
         if is_gated(targets, targets[name]):
             with suppress(MetricError):
-                gated = _on_rows(*end_to_end(targets, targets[name], truth, decisions), seed).get(name)
+                gated = on_rows(*end_to_end(targets, targets[name], truth, decisions), seed).get(name)
         rest = None if fresh is None else fresh.get(name, ScoreOnRows(0))
         breakdowns[name] = Breakdown(
             **asdict(measured[name]),
@@ -186,7 +198,7 @@ def _scored_rows(targets: Targets, truth: Matrix, decisions: Matrix) -> dict[str
     return {each.target.name: int(each.scored_rows.sum()) for each in outcomes(targets, truth, decisions)}
 
 
-def _on_rows(targets: Targets, truth: Matrix, decisions: Matrix, seed: int) -> dict[str, ScoreOnRows]:
+def on_rows(targets: Targets, truth: Matrix, decisions: Matrix, seed: int) -> dict[str, ScoreOnRows]:
     rows = _scored_rows(targets, truth, decisions)
     return {
         name: ScoreOnRows(rows[name], each.score, each.low, each.high)

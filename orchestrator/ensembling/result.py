@@ -8,14 +8,17 @@ from typing import Any
 
 from orchestrator.ensembling.choice import MemberChoice
 from orchestrator.ensembling.heldout import Breakdown, Measured, ScoreOnRows, SplitResult, break_down
+from orchestrator.ensembling.previous import Previous
 from orchestrator.errors import DataWarning, counted, first_few
 from orchestrator.metrics import metric_setting, metric_title
 from orchestrator.plugins import is_plugin
 from orchestrator.targets import Target, Targets
 from orchestrator.voting.hierarchy import is_gated
+from orchestrator.voting.label_errors import LabelError, label_errors
+from orchestrator.voting.operating_points import Judged, OperatingPoint, Rates, missed_warnings
 
 SYSTEMS = {
-    "hard_vote": "Hard vote (saved)",
+    "hard_vote": "Hard vote",
     "soft_vote": "Soft vote",
     "best_trial": "Best single trial",
     "one_model": "One of its models (mean)",
@@ -36,15 +39,49 @@ class Result:
     targets: Targets
     choice: MemberChoice
     heldout: dict[str, SplitResult]
+    previous: Previous | None = None
+
+    @property
+    def titles(self) -> dict[str, str]:
+        """By system, the saved one first."""
+        saved = self.choice.system
+        return {saved: f"{SYSTEMS[saved]} (saved)"} | {key: SYSTEMS[key] for key in SYSTEMS if key != saved}
+
+    @property
+    def judged(self) -> dict[str | None, Judged]:
+        """By split. None is the training rows, out of fold."""
+        heldout = {split: each.judged for split, each in self.heldout.items() if each.judged}
+        return {None: self.choice.calibrated.out_of_fold} | heldout
+
+    @cached_property
+    def points(self) -> list[tuple[OperatingPoint, dict[str | None, Rates]]]:
+        """With their rates on each of `judged` that has labels for them."""
+        return [
+            (
+                point,
+                {
+                    key: each.rates(point)
+                    for key, each in self.judged.items()
+                    if point.goal.target in each.reliabilities
+                },
+            )
+            for point in self.choice.calibrated.points
+        ]
+
+    @cached_property
+    def label_errors(self) -> list[LabelError]:
+        """Their rows count the validated ones."""
+        judged = self.choice.calibrated.out_of_fold
+        return label_errors(self.targets, judged.truth, judged.probabilities)
 
     @cached_property
     def estimate(self) -> dict[str, Breakdown]:
         choice = self.choice
         measured = {
             name: Measured(each.precision, each.recall, each.score)
-            for name, each in choice.estimates["hard_vote"].items()
+            for name, each in choice.estimates[choice.system].items()
         }
-        return break_down(self.targets, choice.truth, choice.decisions["hard_vote"], measured, seed=0)
+        return break_down(self.targets, choice.truth, choice.decisions[choice.system], measured, seed=0)
 
     @property
     def warnings(self) -> list[DataWarning]:
@@ -53,13 +90,30 @@ class Result:
         shift = (warning for outcome in self.heldout.values() for warning in outcome.shift)
         return [
             *sorted(shift, key=lambda warning: warning.kind != "shift"),
-            *(warning for split, outcome in self.heldout.items() for warning in _overlap(split, outcome)),
+            *(
+                each
+                for split, own in self.heldout.items()
+                for each in overlap_warnings(split, own.breakdowns)
+            ),
+            *(self.previous.warnings if self.previous else ()),
+            *(point.warning for point, _ in self.points if not point.reachable),
+            *(
+                warning
+                for split in self.heldout
+                for warning in missed_warnings(
+                    split, ((p, own[split]) for p, own in self.points if split in own)
+                )
+            ),
             *verdict,
         ]
 
     def to_json(self) -> dict[str, Any]:
         """docs/reference.md names these keys, so they stay."""
         members = ((self.choice.candidates[each.trial], each.most_votes) for each in self.choice.members)
+        errors = {
+            split: {name: each.error for name, each in judged.reliabilities.items()}
+            for split, judged in self.judged.items()
+        }
         return {
             "task": self.task,
             "path": str(self.path),
@@ -71,15 +125,25 @@ class Result:
             "metrics": {target.name: metric_setting(target) for target in self.targets.scored},
             "estimate": {name: own.score for name, own in self.estimate.items()},
             "estimate_details": {
-                name: {key: value for key, value in _as_json(own).items() if key in _OF_THE_ESTIMATE}
+                name: {key: value for key, value in own.to_json().items() if key in _OF_THE_ESTIMATE}
                 for name, own in self.estimate.items()
             },
             "heldout": {
-                split: {name: _as_json(own) for name, own in outcome.breakdowns.items()}
+                split: {name: own.to_json() for name, own in outcome.breakdowns.items()}
                 for split, outcome in self.heldout.items()
             },
             "encoder_beats_tfidf": self.choice.verdict is None,
-            "comparisons": {system: self.of_system(system) for system in SYSTEMS if system != "hard_vote"},
+            "comparisons": {system: self.of_system(system) for system in list(self.titles)[1:]},
+            "vote": "soft" if self.choice.soft else "hard",
+            "calibration_error": {
+                "estimate": errors.pop(None),
+                "heldout": errors,
+            },
+            "operating_points": {
+                point.goal.name: point.report(own[None])
+                | {"heldout": {split: asdict(each) for split, each in own.items() if split is not None}}
+                for point, own in self.points
+            },
         }
 
     def stored_json(self) -> dict[str, Any]:
@@ -133,13 +197,9 @@ def remarks(target: Target, own: Breakdown) -> Iterator[str]:
         yield f"End to end, after the vote for {target.parent}: {_worded(own.end_to_end)}."
 
 
-def _as_json(own: Breakdown) -> dict[str, Any]:
-    return {**asdict(own), "left_out": list(own.left_out)}
-
-
-def _overlap(split: str, outcome: SplitResult) -> Iterator[DataWarning]:
+def overlap_warnings(split: str, breakdowns: dict[str, Breakdown]) -> Iterator[DataWarning]:
     clauses = []
-    for name, own in outcome.breakdowns.items():
+    for name, own in breakdowns.items():
         if (rest := own.without_copies) is None:
             continue
         if rest.score is None:

@@ -99,7 +99,7 @@ def ensemble_folder(
         for name, rows in sweep.heldout().items()
     ]
     scored_on += (digest(np.nan_to_num(each, nan=-1).tobytes()) for each in outside)
-    return workspace.ensemble_folder_of(sweep, _key(manifest) + digest(scored_on)[:6])
+    return workspace.ensemble_folder_of(sweep, _key(manifest) + digest(scored_on, manifest.to_json())[:6])
 
 
 def _damaged(manifest: Manifest, folder: Path) -> list[Path]:
@@ -129,7 +129,9 @@ def _take_weights(
 
 
 def _key(manifest: Manifest) -> str:
-    return digest(manifest.to_json())[:10]
+    """Of what its weights depend on."""
+    plain = replace(manifest, soft=False, calibration=None, operating_points=())
+    return digest(plain.to_json())[:10]
 
 
 def _manifest(sweep: Sweep, choice: MemberChoice, text_columns: Sequence[str]) -> tuple[Manifest, list[str]]:
@@ -157,5 +159,8 @@ def _manifest(sweep: Sweep, choice: MemberChoice, text_columns: Sequence[str]) -
         tuple(ngram_members),
         linear_members=tuple(linear_members),
         outside_members=tuple(outside_members),
+        soft=choice.soft,
+        calibration=choice.calibrated.calibration,
+        operating_points=choice.calibrated.points,
     )
     return manifest, list(encoders)

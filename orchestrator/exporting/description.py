@@ -9,8 +9,9 @@ from orchestrator.models.tokenization import PairTemplate, Window
 from orchestrator.rows import TrainingTable
 from orchestrator.storage.files import check_format, damage_of, is_whole, read_json, reading, write_json
 from orchestrator.targets import Targets
+from orchestrator.voting.operating_points import OperatingPoint
 
-FORMAT = 3
+FORMAT = 4
 DESCRIPTION = "export.json"
 GRAPH = "model.onnx"
 WEIGHTS = "model.onnx.data"
@@ -24,6 +25,7 @@ OUTPUTS = {
     "ungated_decisions": "the same, with each child answered whatever its parent's vote",
     "shares": "the fraction of voters that chose the column, ungated",
 }
+PROBABILITIES = {"probabilities": "calibrated, with a column for each entry of probability_columns"}
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,12 @@ class Description:
     token_inputs: tuple[TokenInput, ...]
     reads_features: bool
     table: TrainingTable
+    calibrated: bool = False
+    operating_points: tuple[OperatingPoint, ...] = ()
+
+    @property
+    def outside(self) -> list[str]:
+        return []
 
     def write(self, folder: Path) -> None:
         columns = [
@@ -89,6 +97,7 @@ class Description:
             for target in self.targets
             for label in target.labels[-target.width :]
         ]
+        by_label = [{"target": t.name, "label": label} for t in self.targets.scored for label in t.labels]
         features = {"vocabulary": VOCABULARY, "ids": FEATURE_IDS, "values": FEATURE_VALUES}
         described = {
             "format": FORMAT,
@@ -98,8 +107,10 @@ class Description:
             "cleaning": self.cleaning,
             "token_inputs": [each.to_json() for each in self.token_inputs],
             "feature_input": features if self.reads_features else None,
-            "outputs": OUTPUTS,
+            "outputs": OUTPUTS | (PROBABILITIES if self.calibrated else {}),
             "columns": columns,
+            "probability_columns": by_label if self.calibrated else None,
+            "operating_points": [point.to_json() for point in self.operating_points],
             "targets": self.targets.to_json(),
             "training_table": asdict(self.table),
         }
@@ -126,6 +137,8 @@ class Description:
                 tuple(map(TokenInput.from_json, stored["token_inputs"])),
                 stored["feature_input"] is not None,
                 TrainingTable.from_json(stored["training_table"] if stored["format"] > 1 else {}),
+                bool(stored.get("probability_columns")),
+                tuple(map(OperatingPoint.from_json, stored.get("operating_points", ()))),
             )
         tokenizers = (each.tokenizer for each in read.token_inputs)
         parts = [folder / part for part in (GRAPH, WEIGHTS, *tokenizers, *[VOCABULARY] * read.reads_features)]

@@ -43,16 +43,23 @@ class ExportedEnsemble(Labeller):
             raise UserError(
                 "An export gives the vote alone. For each member's answer, use its saved ensemble."
             )
-        decisions, shares = np.empty((2, len(texts), self.manifest.targets.width), dtype=np.float32)
+        shape, targets = (len(texts), self.manifest.targets.width), self.manifest.targets
+        outputs: dict[str, Any] = {
+            name: np.empty(shape, np.float32) for name in ("ungated_decisions", "shares")
+        }
+        if self.manifest.calibrated:
+            outputs["probabilities"] = np.empty((len(texts), targets.label_count))
         for rows, cleaned in self._passes(texts):
             inputs = [reader.read(cleaned) for reader in self._readers]
             lengths = np.max([each.lengths for each in inputs], axis=0)
             for batch in inference_batches(np.arange(len(rows)), lengths):
                 feed = {name: array for each in inputs for name, array in each.batch(batch).items()}
-                indices = np.take(rows, batch)
-                decisions[indices], shares[indices] = self._session.run(["ungated_decisions", "shares"], feed)
+                for matrix, some in zip(
+                    outputs.values(), self._session.run(list(outputs), feed), strict=True
+                ):
+                    matrix[np.take(rows, batch)] = some
                 advance(len(batch))
-        return Vote(decisions, shares)
+        return Vote(outputs["ungated_decisions"], outputs["shares"], {}, outputs.get("probabilities"))
 
 
 def require(*names: str) -> None:

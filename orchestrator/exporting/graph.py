@@ -45,9 +45,11 @@ class Graph:
         self._model.graph.input.append(helper.make_tensor_value_info(name, kind, shape))
         return name
 
-    def output(self, name: str, value: str, shape: Sequence[str | int]) -> None:
+    def output(
+        self, name: str, value: str, shape: Sequence[str | int], kind: int = TensorProto.FLOAT
+    ) -> None:
         self.add(helper.make_node("Identity", [value], [name]))
-        self._model.graph.output.append(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape))
+        self._model.graph.output.append(helper.make_tensor_value_info(name, kind, shape))
 
     def op(self, kind: str, *operands: Operand, **attributes: Any) -> str:
         """Adds a node with one output, and returns that output's name."""

@@ -1,4 +1,4 @@
-"""The thresholds, the hard vote and the gating of `orchestrator.voting`, as nodes of the graph."""
+"""The thresholds, the vote and the gating of `orchestrator.voting`, as nodes of the graph."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -27,12 +27,12 @@ class Voter:
     columns: tuple[int, ...]
 
 
-def add_vote(graph: Graph, targets: Targets, voters: Sequence[Voter]) -> None:
-    """Adds the graph's outputs."""
+def add_vote(graph: Graph, targets: Targets, voters: Sequence[Voter], soft: bool = False) -> None:
+    """Adds the graph's decisions and shares."""
     op = graph.op
     voters = [replace(voter, member=once) for voter in voters for once in voter.member.single_votes()]
     # Voter, row, column.
-    ballots = op("Concat", *(_ballot(graph, targets, voter) for voter in voters), axis=0)
+    ballots = op("Concat", *(ballot(graph, targets, voter) for voter in voters), axis=0)
     thresholds = np.nan_to_num(np.stack([voter.member.thresholds for voter in voters]))[:, None]
     ungated: dict[str, str] = {}
     gated, shares = [], []
@@ -41,7 +41,7 @@ def add_vote(graph: Graph, targets: Targets, voters: Sequence[Voter]) -> None:
         block = op("Slice", ballots, integers(columns.start), integers(columns.stop), integers(2))
         table = branches(targets, target)
         ruled_out = None if table is None else _denied(graph, targets[str(target.parent)], ungated, table)
-        decisions, share = _hard_vote(graph, target, block, thresholds[..., columns], ruled_out)
+        decisions, share = _vote(graph, target, block, thresholds[..., columns], ruled_out, soft)
         ungated[target.name] = decisions
         if excluded := _excluded_rows(graph, targets, target, ungated):
             # Multiplying leaves NaN in a label that nobody predicted.
@@ -53,7 +53,7 @@ def add_vote(graph: Graph, targets: Targets, voters: Sequence[Voter]) -> None:
         graph.output(name, op("Concat", *blocks, axis=1), ["batch", targets.width])
 
 
-def _ballot(graph: Graph, targets: Targets, voter: Voter) -> str:
+def ballot(graph: Graph, targets: Targets, voter: Voter) -> str:
     """Its probabilities in the task's layout, and NaN where it abstains."""
     scored = {column for each in targets.scored for column in range(targets.width)[targets.columns(each)]}
     cast = scored & set(voter.member.columns)
@@ -64,8 +64,8 @@ def _ballot(graph: Graph, targets: Targets, voter: Voter) -> str:
     return graph.op("Add", graph.op("Gather", voter.probabilities, indices, axis=1), abstaining)
 
 
-def _hard_vote(
-    graph: Graph, target: Target, block: str, thresholds: np.ndarray, ruled_out: str | None
+def _vote(
+    graph: Graph, target: Target, block: str, thresholds: np.ndarray, ruled_out: str | None, soft: bool
 ) -> tuple[str, str]:
     """One target's decisions and shares."""
     op = graph.op
@@ -83,10 +83,13 @@ def _hard_vote(
     probability = total(op("Floor", op("Mul", block, FIXED_POINT)))
     threshold = total(np.floor(thresholds * FIXED_POINT))
     if target.kind == "multiclass":
-        allowed_ayes = op("Where", ruled_out, np.float64(-1), ayes) if ruled_out else ayes
+        counted = op("Mul", ayes, np.float64(0)) if soft else ayes
+        allowed_ayes = op("Where", ruled_out, np.float64(-1), counted) if ruled_out else counted
         leading = op("Equal", allowed_ayes, op("ReduceMax", allowed_ayes, integers(1)))
         strength = op("Div", probability, op("Max", threshold, np.float64(1)))
         chosen = _strongest(graph, op("Where", leading, strength, np.float64(-1)), target.width)
+    elif soft:
+        chosen = op("GreaterOrEqual", probability, threshold)
     else:
         noes = op("Sub", voters, ayes)
         tie_won = op("And", op("Equal", ayes, noes), op("GreaterOrEqual", probability, threshold))

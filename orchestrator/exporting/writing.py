@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from onnx import TensorProto
 
+from orchestrator.exporting.calibration import add_probabilities
 from orchestrator.exporting.description import (
     FEATURE_IDS,
     FEATURE_VALUES,
@@ -40,7 +41,9 @@ def write_export(ensemble: Path, export: Path, precision: str, trust_code: bool 
         stored = PRECISIONS[precision](graph)
         token_inputs, voters, vectors = add_encoder_members(stored, ensemble, manifest, export)
         voters += _add_linear_members(graph, ensemble, manifest, export, vectors)
-        add_vote(graph, manifest.targets, voters)
+        add_vote(graph, manifest.targets, voters, manifest.soft)
+        if manifest.calibration:
+            add_probabilities(graph, manifest.targets, voters, manifest.calibration)
     graph.save(export / GRAPH)
     Description(
         manifest.task,
@@ -51,6 +54,8 @@ def write_export(ensemble: Path, export: Path, precision: str, trust_code: bool 
         token_inputs,
         reads_features=manifest.reads_ngrams,
         table=manifest.table,
+        calibrated=manifest.calibrated,
+        operating_points=manifest.operating_points,
     ).write(export)
 
 

@@ -6,18 +6,17 @@ from statistics import fmean
 import numpy as np
 
 from orchestrator.ensembling.heldout import Breakdown, Measured
-from orchestrator.ensembling.result import SYSTEMS, Result
-from orchestrator.targets import Matrix, Targets
+from orchestrator.ensembling.result import Result
+from orchestrator.targets import Matrix
 from orchestrator.voting.intervals import Difference, Draws, interval, paired_draws, paired_test
 from orchestrator.voting.metrics import Scores, score_targets
 
 RIVALS = {"best_trial": "the best single trial", "tfidf": "the TF-IDF baseline"}
-SIGNIFICANT = 0.05
 
 
 @dataclass(frozen=True)
 class RivalComparison:
-    """The hard vote against a rival."""
+    """The saved vote against a rival."""
 
     rival: str
     overall: Difference
@@ -26,9 +25,7 @@ class RivalComparison:
 
     @property
     def outcome(self) -> str:
-        if self.overall.p_value >= SIGNIFICANT:
-            return "unclear"
-        return "better" if self.overall.low + self.overall.high > 0 else "worse"
+        return self.overall.outcome
 
     @property
     def sentence(self) -> str:
@@ -57,19 +54,19 @@ class Evidence:
     # By target, then by system.
     measured: dict[str, dict[str, Measured]]
     comparisons: list[RivalComparison]
-    # The hard vote's, by target.
+    # The saved vote's, by target.
     breakdowns: dict[str, Breakdown]
 
 
 def gather_evidence(result: Result, seed: int) -> list[Evidence]:
     """The estimate first. A held-out split keeps the intervals that `ensemble` printed."""
     choice = result.choice
-    return [_evidence(result.targets, None, choice.truth, choice.decisions, None, result.estimate, seed)] + [
+    return [_evidence(result, None, choice.truth, choice.decisions, None, result.estimate, seed)] + [
         _evidence(
-            result.targets,
+            result,
             split,
             outcome.truth,
-            {"hard_vote": outcome.decisions, **outcome.comparisons},
+            {choice.system: outcome.decisions, **outcome.comparisons},
             outcome.systems,
             outcome.breakdowns,
             seed,
@@ -79,7 +76,7 @@ def gather_evidence(result: Result, seed: int) -> list[Evidence]:
 
 
 def _evidence(
-    targets: Targets,
+    result: Result,
     split: str | None,
     truth: Matrix,
     decisions: dict[str, Matrix],
@@ -87,6 +84,7 @@ def _evidence(
     breakdowns: dict[str, Breakdown],
     seed: int,
 ) -> Evidence:
+    targets, saved = result.targets, result.choice.system
     scores = {system: score_targets(targets, truth, matrix) for system, matrix in decisions.items()}
     draws = paired_draws(targets, truth, decisions, seed)
     systems = systems or {
@@ -97,29 +95,28 @@ def _evidence(
         for system, own in scores.items()
     }
     measured = {
-        name: {system: systems[system][name] for system in SYSTEMS if name in systems.get(system, {})}
-        for name in scores["hard_vote"]
+        name: {system: systems[system][name] for system in result.titles if name in systems.get(system, {})}
+        for name in scores[saved]
     }
     comparisons = [
-        _compare(rival, decisions, scores, draws) for rival in RIVALS if measured and scores.get(rival)
+        _compare(saved, rival, decisions, scores, draws) for rival in RIVALS if measured and scores.get(rival)
     ]
     return Evidence(split, truth, decisions, scores, measured, comparisons, breakdowns)
 
 
 def _compare(
+    saved: str,
     rival: str,
     decisions: dict[str, Matrix],
     scores: dict[str, dict[str, Scores]],
     draws: dict[str, dict[str, Draws]],
 ) -> RivalComparison:
-    names = [name for name in scores["hard_vote"] if name in scores[rival]]
+    names = [name for name in scores[saved] if name in scores[rival]]
 
     def test(over: list[str]) -> Difference:
-        observed = fmean(scores["hard_vote"][name].score - scores[rival][name].score for name in over)
-        ours, theirs = (
-            np.mean([draws[each][name] for name in over], axis=0) for each in ("hard_vote", rival)
-        )
+        observed = fmean(scores[saved][name].score - scores[rival][name].score for name in over)
+        ours, theirs = (np.mean([draws[each][name] for name in over], axis=0) for each in (saved, rival))
         return paired_test(observed, ours, theirs)
 
-    identical = np.array_equal(decisions["hard_vote"], decisions[rival], equal_nan=True)
+    identical = np.array_equal(decisions[saved], decisions[rival], equal_nan=True)
     return RivalComparison(rival, test(names), {name: test([name]) for name in names}, identical)

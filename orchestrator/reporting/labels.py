@@ -1,23 +1,16 @@
-"""Label by label: scores, what is mistaken for what, and the given labels that deserve a second look."""
+"""Label by label: scores, and what is mistaken for what."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from orchestrator.ensembling.choice import MemberChoice
-from orchestrator.reporting.evidence import Evidence
-from orchestrator.rows import COLUMN_BREAK
-from orchestrator.storage.sweeps import Sweep
-from orchestrator.targets import Target, Targets
-from orchestrator.voting.diagnostics import Dispute, disputes
-from orchestrator.voting.metrics import LabelScores, Outcomes, confusion, outcomes
+from orchestrator.targets import Matrix, Target, Targets
+from orchestrator.voting.metrics import LabelScores, Outcomes, Scores, confusion, outcomes, score_targets
 
 # Past this many, a confusion matrix cannot be read.
 MOST_CLASSES = 15
 MOST_MIX_UPS = 15
-
-MOST_SUSPECTS = 100
-MOST_CHARACTERS = 400
 
 
 @dataclass(frozen=True)
@@ -49,49 +42,25 @@ class LabelTable:
     mix_ups: list[MixUp]
 
 
-@dataclass(frozen=True)
-class Suspect:
-    id: str
-    text: str
-    dispute: Dispute
-
-
-@dataclass(frozen=True)
-class Suspects:
-    shown: list[Suspect]
-    labels: int
-    rows: int
-
-
-def label_tables(targets: Targets, evidence: Evidence) -> dict[str, LabelTable]:
-    tables = {}
-    decisions = evidence.decisions["hard_vote"]
-    for outcome in outcomes(targets, evidence.truth, decisions):
+def label_tables(
+    targets: Targets, truth: Matrix, decisions: Matrix, tfidf: Mapping[str, Scores] | None = None
+) -> dict[str, LabelTable]:
+    tables, scores = {}, score_targets(targets, truth, decisions)
+    for outcome in outcomes(targets, truth, decisions):
         target, columns = outcome.target, targets.columns(outcome.target)
         matrix, mix_ups = [], []
         if target.kind != "multilabel" and len(target.labels) > MOST_CLASSES:
             mix_ups = _mix_ups(outcome)
         elif target.kind != "multilabel":
-            matrix = confusion(target, evidence.truth[:, columns], decisions[:, columns]).tolist()
-        tables[target.name] = LabelTable(target, _rows(evidence, outcome), matrix, mix_ups)
+            matrix = confusion(target, truth[:, columns], decisions[:, columns]).tolist()
+        rows = _rows(outcome, scores[target.name], (tfidf or {}).get(target.name))
+        tables[target.name] = LabelTable(target, rows, matrix, mix_ups)
     return tables
 
 
-def likely_label_errors(sweep: Sweep, choice: MemberChoice) -> Suspects:
-    ballots = [member.ballot(choice.candidates[member.trial].probabilities) for member in choice.members]
-    found = disputes(sweep.targets, choice.truth, ballots)
-    train, indices = sweep.train, np.flatnonzero(choice.validated)
-    shown = [
-        Suspect(train.ids[indices[each.row]], _clipped(train.texts[indices[each.row]]), each)
-        for each in found[:MOST_SUSPECTS]
-    ]
-    return Suspects(shown, len(found), len({each.row for each in found}))
-
-
-def _rows(evidence: Evidence, outcome: Outcomes) -> list[LabelRow]:
-    own = evidence.scores["hard_vote"][outcome.target.name]
+def _rows(outcome: Outcomes, own: Scores, baseline: Scores | None) -> list[LabelRow]:
     theirs, left_out = {}, set(own.left_out)
-    if baseline := evidence.scores.get("tfidf", {}).get(outcome.target.name):
+    if baseline:
         theirs = {name: each.f1 for name, each in baseline.per_label.items() if name not in baseline.left_out}
     rows = (
         LabelRow(
@@ -115,8 +84,3 @@ def _mix_ups(outcome: Outcomes) -> list[MixUp]:
         MixUp(outcome.labels[given], outcome.labels[voted], int(rows), float(rows / support[given]))
         for given, voted, rows in zip(*mistakes[:, commonest], counts[commonest], strict=True)
     ]
-
-
-def _clipped(text: str) -> str:
-    text = text.replace(COLUMN_BREAK, "\n")
-    return text if len(text) <= MOST_CHARACTERS else text[:MOST_CHARACTERS] + "…"

@@ -14,12 +14,12 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties, findfont, get_font
 
 from orchestrator.ensembling.heldout import SplitResult
-from orchestrator.ensembling.result import SYSTEMS, Result
+from orchestrator.ensembling.result import Result
 from orchestrator.metrics import metric_title
 from orchestrator.reporting.labels import MOST_CLASSES
 from orchestrator.reporting.sizes import Sizes, times
 from orchestrator.targets import Target, Targets
-from orchestrator.voting.diagnostics import Curve
+from orchestrator.voting.curves import Curve
 from orchestrator.voting.metrics import confusion
 
 # Okabe and Ito's, which colour-blind readers can tell apart.
@@ -99,7 +99,7 @@ def plots(result: Result) -> Iterator[tuple[str, Figure]]:
             outcome.scores, figure.subplots(len(outcome.scores), 2, squeeze=False), strict=True
         ):
             target = result.targets[name]
-            _systems(left, outcome, name)
+            _systems(left, outcome, name, result.titles)
             left.set_xlabel(_drawable(metric_title(target), "score"), parse_math=False)
             title = _drawable(name, f"Target {result.targets.scored.index(target) + 1}")
             left.set_title(
@@ -138,13 +138,13 @@ def plain(axes: Axes) -> Axes:
     return axes
 
 
-def _systems(axes: Axes, outcome: SplitResult, target: str) -> None:
-    for index, system in enumerate(SYSTEMS):
+def _systems(axes: Axes, outcome: SplitResult, target: str, titles: dict[str, str]) -> None:
+    for index, system in enumerate(titles):
         if measured := outcome.systems[system].get(target):
             axes.plot(measured.score, index, "o", color="tab:blue")
             if measured.low is not None and measured.high is not None:
                 axes.hlines(index, measured.low, measured.high, color="tab:blue")
-    axes.set_yticks(range(len(SYSTEMS)), SYSTEMS.values())
+    axes.set_yticks(range(len(titles)), titles.values())
     axes.invert_yaxis()
 
 
@@ -158,7 +158,7 @@ def _labels(axes: Axes, outcome: SplitResult, target: Target) -> None:
         range(len(commonest)), ticks, parse_math=False, fontsize=min(10, 180 / max(len(ticks), 1))
     )
     axes.invert_yaxis()
-    axes.set(xlim=(0, 1), xlabel="each label's F1 in the hard vote")
+    axes.set(xlim=(0, 1), xlabel="each label's F1 in the vote")
 
 
 def _confusion(axes: Axes, outcome: SplitResult, targets: Targets, target: Target) -> None:
@@ -172,7 +172,7 @@ def _confusion(axes: Axes, outcome: SplitResult, targets: Targets, target: Targe
     names = list(_label_names(target).values())
     axes.set_xticks(range(len(counts)), names, parse_math=False, rotation=30, ha="right")
     axes.set_yticks(range(len(counts)), names, parse_math=False)
-    axes.set(xlabel="hard vote", ylabel="given label")
+    axes.set(xlabel="vote", ylabel="given label")
 
 
 def _label_names(target: Target) -> dict[str, str]:

@@ -94,7 +94,7 @@ def ensemble_sizes(targets: Targets, choice: MemberChoice, works: Mapping[int, W
             size(step.cap, step.members, mean_score(score_targets(targets, choice.truth, step.decisions)))
             for step in growth(choice.selector, rule, most_rows)
         ]
-    saved = size(None, choice.members, mean_score(choice.estimates["hard_vote"]))
+    saved = size(None, choice.members, mean_score(choice.estimates[choice.system]))
     flag, negligible = "--top" if ranked else "--max-members", NEGLIGIBLE * score_scale(targets, choice.truth)
     return Sizes(flag, saved, steps, most_rows if sampled else None, negligible)
 

@@ -7,7 +7,7 @@ import numpy as np
 from orchestrator.ensembling.choice import MemberChoice
 from orchestrator.reporting.plots import MEMBER_COLOURS, precision_recall_chart
 from orchestrator.targets import Target, Targets
-from orchestrator.voting.diagnostics import Curve, label_curves
+from orchestrator.voting.curves import Curve, label_curves
 
 # For the whole report, since each takes a moment to draw.
 MOST_PANELS = 32

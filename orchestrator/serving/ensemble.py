@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
@@ -46,7 +47,7 @@ class Ensemble(Labeller):
     manifest: Manifest
 
     def __init__(self, folder: Path, trust_code: bool = False) -> None:
-        folder = folder.expanduser().resolve()
+        self.folder = folder = folder.expanduser().resolve()
         self.manifest = Manifest.read(folder)
         self.manifest.allow_code(folder, trust_code)
         self._models = _Models(folder, self.manifest)
@@ -63,13 +64,16 @@ class Ensemble(Labeller):
         targets, members = self.manifest.targets, _by_name(self.manifest)
         decisions, shares = np.empty((2, len(texts), targets.width), dtype=np.float32)
         own = {name: np.empty_like(decisions) for name in members if each_member}
+        probabilities = np.empty((len(texts), targets.label_count)) if self.manifest.calibrated else None
         for rows, answers in self.answers(texts, outside):
-            vote = hard_vote(targets, ballots(list(members.values()), answers))
+            vote = vote_of(self.manifest, answers)
             decisions[rows], shares[rows] = vote.decisions, vote.shares
+            if probabilities is not None:
+                probabilities[rows] = vote.probabilities
             for name, matrix in own.items():
                 matrix[rows] = hard_vote(targets, ballots([members[name]], answers)).decisions
             advance(len(rows))
-        return Vote(decisions, shares, own)
+        return Vote(decisions, shares, own, probabilities)
 
     def answers(
         self, texts: Sequence[str], outside: Outside | None = None
@@ -85,6 +89,14 @@ class Ensemble(Labeller):
                     (saved.member.trial, fold): outside[saved.recipe.name][rows] for fold in saved.folds
                 }
             yield rows, answers
+
+
+def vote_of(manifest: Manifest, answers: Answers) -> Vote:
+    vote = hard_vote(manifest.targets, ballots(list(_by_name(manifest).values()), answers), manifest.soft)
+    if manifest.calibration is None:
+        return vote
+    by_member = ((member, matrix) for (member, _), matrix in answers.items())
+    return replace(vote, probabilities=manifest.calibration.probabilities(manifest.targets, by_member))
 
 
 def _by_name(manifest: Manifest) -> dict[str, Member]:

@@ -1,9 +1,9 @@
-"""What a saved ensemble and its export have in common: from texts to a table of labels and vote shares."""
+"""What a saved ensemble and its export have in common: from texts to a table of predictions."""
 
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,73 +12,23 @@ from orchestrator.corpus.cleaning import clean, is_paired, row_text
 from orchestrator.corpus.io.headers import column_key
 from orchestrator.corpus.io.values import field
 from orchestrator.errors import UserError, counted
+from orchestrator.metrics import Floats
 from orchestrator.models.tokenization import Window, WindowTokenizer
 from orchestrator.rows import COLUMN_BREAK
+from orchestrator.serving.columns import Columns, Described, as_frame
+from orchestrator.serving.explaining import supporting_words
 from orchestrator.serving.outside import Outside, in_order
-from orchestrator.targets import Matrix, Targets, unused
-from orchestrator.voting.hierarchy import excluded_rows
-from orchestrator.voting.votes import Vote, gate
+from orchestrator.voting.calibration import by_label
+from orchestrator.voting.votes import Vote
 
-SHARE_DIGITS = 4
+Texts: TypeAlias = Iterable[str | Sequence[str]] | pd.DataFrame
 
 # The trunk's output for this many texts is held at once.
 TEXTS_PER_PASS = 512
-
-
-def as_frame(targets: Targets, vote: Vote, ungated: bool) -> pd.DataFrame:
-    """Any members' labels, the vote's, and its shares. What a parent excludes is missing."""
-
-    def labels_of(decisions: Matrix) -> dict[str, pd.Series]:
-        return label_columns(targets, decisions if ungated else gate(targets, decisions))
-
-    shares = vote.shares.copy()
-    for target in () if ungated else targets.scored:
-        shares[excluded_rows(targets, target, vote.decisions), targets.columns(target)] = np.nan
-    columns, own = labels_of(vote.decisions), dict[str, pd.Series]()
-    for name, share in share_columns(targets, shares, "share", SHARE_DIGITS):
-        columns[unused(name, columns)] = share
-    for member, decisions in vote.members.items():
-        for name, labels in labels_of(decisions).items():
-            own[unused(f"{member}_{name}", own.keys() | columns.keys())] = labels
-    return pd.DataFrame(own | columns)
-
-
-def label_columns(targets: Targets, decisions: Matrix) -> dict[str, pd.Series]:
-    columns: dict[str, pd.Series] = {}
-    for target in targets.scored:
-        chosen = target.per_label(decisions[:, targets.columns(target)])
-        if target.kind == "multilabel":
-            for name, flags in zip(targets.label_columns(target), chosen.T, strict=True):
-                columns[name] = pd.Series(flags).astype("Int64")
-        else:
-            named = pd.Series(np.array(target.labels)[chosen.argmax(axis=1)], dtype="str")
-            columns[target.name] = named.mask(np.isnan(chosen[:, 0]))
-    return columns
-
-
-def share_columns(
-    targets: Targets, shares: Matrix, word: str, digits: int
-) -> Iterator[tuple[str, pd.Series]]:
-    """One for each label, with `word` in its name."""
-    for target in targets.scored:
-        values = target.per_label(shares[:, targets.columns(target)]).astype(float).round(digits)
-        yield from zip(targets.share_columns(target, word), map(pd.Series, values.T), strict=True)
-
-
-class Described(Protocol):
-    @property
-    def targets(self) -> Targets: ...
-
-    @property
-    def cleaning(self) -> tuple[str, ...]: ...
-
-    @property
-    def text_columns(self) -> tuple[str, ...]: ...
+EXPLAINED_AT_ONCE = 16
 
 
 class Labeller(ABC):
-    """`predict` is the public part."""
-
     manifest: Described
     # Those of the members with an encoder.
     tokenizers: Sequence[WindowTokenizer]
@@ -93,24 +43,47 @@ class Labeller(ABC):
     ) -> Vote:
         """`advance` is called with how many more texts are done."""
 
+    def probabilities(self, texts: Sequence[str]) -> Floats:
+        found = self.vote(texts).probabilities
+        assert found is not None
+        return found
+
+    def frame(
+        self,
+        texts: Sequence[str],
+        columns: Columns = Columns(),
+        advance: Callable[[int], None] = lambda _: None,
+        outside: Outside | None = None,
+    ) -> tuple[pd.DataFrame, Vote]:
+        """The columns of `predict`, less the input's."""
+        columns.check(self.manifest)
+        vote = self.vote(
+            texts, (lambda _: None) if columns.explain else advance, outside, columns.each_member
+        )
+        words = self._words(texts, vote, columns.ungated, advance) if columns.explain else None
+        return as_frame(self.manifest, vote, columns, words), vote
+
     def predict(
         self,
-        texts: Iterable[str | Sequence[str]] | pd.DataFrame,
+        texts: Texts,
         ungated: bool = False,
         outside: Mapping[str, pd.DataFrame | Iterable[object]] | None = None,
         each_member: bool = False,
+        probabilities: bool = False,
+        explain: bool = False,
     ) -> pd.DataFrame:
-        """A row for each text, in order, with the columns of `orchestrator predict`.
+        listed, index = self.texts_of(texts)
+        targets = self.manifest.targets
+        given = {name: in_order(name, each, targets, len(listed)) for name, each in (outside or {}).items()}
+        frame, _ = self.frame(listed, Columns(ungated, each_member, probabilities, explain), outside=given)
+        return frame.set_axis(index)
 
-        `outside` has each outside member's predictions, in the order of the texts.
-        """
+    def texts_of(self, texts: Texts) -> tuple[list[str], pd.Index]:
+        """A string for each row, and the rows' index."""
         if isinstance(texts, pd.DataFrame):
             texts = self._cells_of(texts)
         listed = [self._text_of(*each) for each in enumerate([texts] if isinstance(texts, str) else texts)]
-        targets = self.manifest.targets
-        given = {name: in_order(name, each, targets, len(listed)) for name, each in (outside or {}).items()}
-        frame = as_frame(targets, self.vote(listed, outside=given, each_member=each_member), ungated)
-        return frame.set_axis(texts.index) if isinstance(texts, pd.Series) else frame
+        return listed, texts.index if isinstance(texts, pd.Series) else pd.RangeIndex(len(listed))
 
     def count_cut(self, texts: Sequence[str]) -> Counter[Window]:
         """The texts that some member reads only a part of, by the narrowest window that cuts each."""
@@ -120,6 +93,25 @@ class Labeller(ABC):
             counts[tokenizer.window] += len(left) - len(whole)
             left = whole
         return +counts
+
+    def _words(
+        self, texts: Sequence[str], vote: Vote, ungated: bool, advance: Callable[[int], None]
+    ) -> list[dict[int, list[str]]]:
+        """For each text, by the column of each label that it is given."""
+        assert vote.probabilities is not None
+        targets, found = self.manifest.targets, []
+        blocks = [each.per_label(vote.decisions[:, targets.columns(each)]) for each in targets.scored]
+        given = np.hstack(blocks) if ungated else by_label(targets, vote.decisions)
+        for start in range(0, len(texts), EXPLAINED_AT_ONCE):
+            some = slice(start, start + EXPLAINED_AT_ONCE)
+            labels = [np.flatnonzero(row == 1).tolist() for row in given[some]]
+            claims = [[(column, True) for column in own] for own in labels]
+            words = supporting_words(
+                texts[some], vote.probabilities[some], claims, lambda shorter, _: self.probabilities(shorter)
+            )
+            found += [dict(zip(*own, strict=True)) for own in zip(labels, words, strict=True)]
+            advance(len(labels))
+        return found
 
     def _text_of(self, place: int, item: object) -> str:
         columns, steps = self.manifest.text_columns, self.manifest.cleaning

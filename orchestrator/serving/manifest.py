@@ -23,9 +23,11 @@ from orchestrator.storage.files import (
     write_json,
 )
 from orchestrator.targets import Targets
+from orchestrator.voting.calibration import Calibration
+from orchestrator.voting.operating_points import OperatingPoint
 from orchestrator.voting.selection import Member
 
-OLDEST_FORMAT, FORMAT = 2, 6
+OLDEST_FORMAT, FORMAT = 2, 7
 MANIFEST = "ensemble.json"
 SCORES = "scores.json"
 # With these and the data, the members can be trained again.
@@ -113,6 +115,13 @@ class Manifest:
     table: TrainingTable = TrainingTable()
     linear_members: tuple[LinearMember, ...] = ()
     outside_members: tuple[OutsideMember, ...] = ()
+    soft: bool = False
+    calibration: Calibration | None = None
+    operating_points: tuple[OperatingPoint, ...] = ()
+
+    @property
+    def calibrated(self) -> bool:
+        return self.calibration is not None
 
     @property
     def voters(self) -> tuple[AnyMember, ...]:
@@ -179,6 +188,9 @@ class Manifest:
             "ngram_members": [_member_to_json(member) for member in self.ngram_members],
             "outside_members": [_member_to_json(member) for member in self.outside_members],
             "training_table": asdict(self.table),
+            "vote": "soft" if self.soft else "hard",
+            "calibration": self.calibration and self.calibration.to_json(),
+            "operating_points": [point.to_json() for point in self.operating_points],
         }
 
     def write(self, folder: Path) -> None:
@@ -210,6 +222,9 @@ class Manifest:
                 tuple(
                     map(OutsideMember.from_json, stored["outside_members"] if stored["format"] > 5 else ())
                 ),
+                stored.get("vote") == "soft",
+                Calibration.from_json(stored["calibration"]) if stored.get("calibration") else None,
+                tuple(map(OperatingPoint.from_json, stored.get("operating_points", ()))),
             )
         if damaged := manifest.damaged_files(folder):
             raise UserError(f"{damage_of(damaged)} {REPLACE_MODEL}")

@@ -95,11 +95,13 @@ def _probabilities(table: Table, names: list[str], target: Target) -> Matrix | N
     """None unless the table has all of these columns. Of a binary target's two, it needs the second."""
     if not all(table.find([name]) for name in names[-target.width :]):
         return None
-    block = np.column_stack([_numbers(table, name) for name in names[-target.width :]])
-    if target.kind != "multiclass":
+    # A child's two may add up to its parent's probability, as those of `predict` do.
+    read = names if target.parent and table.find(names[:1]) else names[-target.width :]
+    block = np.column_stack([_numbers(table, name) for name in read])
+    if target.kind == "multilabel" or len(read) == 1:
         return block
     totals = block.sum(axis=1, keepdims=True)
-    return np.asarray(block / np.where(totals > 0, totals, np.nan), dtype=np.float32)
+    return np.asarray(block / np.where(totals > 0, totals, np.nan), dtype=np.float32)[:, -target.width :]
 
 
 def _numbers(table: Table, column: str) -> Matrix:

@@ -309,6 +309,10 @@ class Sweep:
     def tfidf_folder(self, key: str) -> Path:
         return self.folder / "tfidf" / key
 
+    def answers_file(self, key: str) -> Path:
+        """Some saved models' probabilities for a held-out split."""
+        return self.folder / "answers" / f"{key}.npy"
+
     @property
     def retraining_folder(self) -> Path:
         return self.folder / "retraining"

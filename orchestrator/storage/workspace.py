@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 import yaml
 from filelock import FileLock, Timeout
 
 from orchestrator.errors import UserError
-from orchestrator.rows import Corpus, TrainingTable
+from orchestrator.rows import Corpus, LabelCells, TrainingTable
 from orchestrator.storage.files import (
     DamagedError,
     atomic,
@@ -70,10 +71,12 @@ class LastCall:
     started: float
     more_text_columns: Sequence[str] = ()
     id_column: str | None = None
+    # Each is a `LabelCells`, as JSON.
+    label_cells: Sequence[dict[str, Any]] = ()
 
     @property
     def table(self) -> TrainingTable:
-        return TrainingTable(self.id_column)
+        return TrainingTable(self.id_column, label_cells=tuple(map(LabelCells.from_json, self.label_cells)))
 
 
 class Workspace:
@@ -134,6 +137,9 @@ class Workspace:
     def report_file(self, task: str, ensemble: Path) -> Path:
         """Outside the ensemble's folder, since it quotes training texts."""
         return self._task_folder(task) / "reports" / f"{ensemble.name}.html"
+
+    def label_errors_file(self, task: str, ensemble: Path) -> Path:
+        return self.report_file(task, ensemble).with_name(f"{ensemble.name}-label-errors.csv")
 
     def keep_task(self, task: str, text_for: Callable[[Path], str]) -> Path:
         """Stores the task file that a sweep's arguments amount to. `text_for` is given its folder."""

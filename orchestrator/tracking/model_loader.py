@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from orchestrator.serving.ensemble import Ensemble
 
 ENSEMBLE = "ensemble"
+SWITCHES = ("ungated", "probabilities")
 SCORING_SERVER = "mlflow.pyfunc.scoring_server"
 
 
@@ -26,7 +27,8 @@ class Answerer:
     def predict(self, model_input: pd.DataFrame, params: Mapping[str, Any] | None = None) -> pd.DataFrame:
         columns = (model_input[name].tolist() for name in self.ensemble.manifest.text_columns)
         texts = [[_text(cell) for cell in row] for row in zip(*columns, strict=True)]
-        frame = self.ensemble.predict(texts, ungated=bool(params and params.get("ungated")))
+        switches: dict[str, Any] = {name: bool(params and params.get(name)) for name in SWITCHES}
+        frame = self.ensemble.predict(texts, **switches)
         # The server would write a NaN as it is, which is not JSON.
         return frame.astype(object).where(frame.notna(), None).set_axis(model_input.index)
 

@@ -8,7 +8,6 @@ from importlib.metadata import version
 from pathlib import Path
 
 import mlflow.pyfunc
-import numpy as np
 import pandas as pd
 from mlflow import MlflowClient
 from mlflow.entities import LoggedModel, LoggedModelOutput
@@ -20,13 +19,12 @@ from mlflow.utils.mlflow_tags import MLFLOW_MODEL_VERSIONS
 from mlflow.utils.uri import is_local_uri
 
 from orchestrator.errors import UserError
-from orchestrator.serving.labeller import as_frame
+from orchestrator.serving.columns import Columns, empty_frame
 from orchestrator.serving.manifest import SCORES, Manifest
 from orchestrator.storage.files import digest, link_or_copy
 from orchestrator.tracking import model_loader
 from orchestrator.tracking.experiment import Experiment
 from orchestrator.tracking.store import long_waits
-from orchestrator.voting.votes import Vote
 
 # Never this package: on a package index its name is someone else's. Its code goes with the model.
 REQUIREMENTS = (
@@ -74,13 +72,12 @@ def check_model_name(name: str) -> None:
 
 
 def signature(manifest: Manifest) -> ModelSignature:
-    nothing = np.empty((0, manifest.targets.width), dtype=np.float32)
-    answer = as_frame(manifest.targets, Vote(nothing, nothing), ungated=False)
+    answer = empty_frame(manifest, Columns(probabilities=manifest.calibrated))
     return ModelSignature(
         Schema([ColSpec("string", name) for name in manifest.text_columns]),
         # Any of them can be null: a parent may exclude a child.
         Schema([ColSpec(_type_of(column), name, required=False) for name, column in answer.items()]),
-        ParamSchema([ParamSpec("ungated", "boolean", False)]),
+        ParamSchema([ParamSpec(name, "boolean", False) for name in model_loader.SWITCHES]),
     )
 
 

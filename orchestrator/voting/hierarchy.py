@@ -52,7 +52,7 @@ def end_to_end(
     gains a class for such rows instead, since MCC pools a multi-label target's cells.
     """
     columns = targets.columns(target)
-    scored = slice(1, 2) if target.kind == "binary" and target.metric == "f1" else slice(None)
+    scored = slice(1, 2) if target.metric == "f1" else slice(None)
 
     def gated(matrix: Matrix) -> Matrix:
         block = target.per_label(matrix[:, columns])[:, scored]

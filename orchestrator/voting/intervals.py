@@ -17,6 +17,7 @@ from orchestrator.voting.metrics import MEAN_F1, Outcomes, f1, outcomes
 Draws = NDArray[np.float64]
 
 RESAMPLES = 2000
+SIGNIFICANT = 0.05
 _COUNTS_PER_BATCH = 1_000_000
 # Drawing a count for a kind of row costs about as much as drawing this many rows.
 _ROWS_PER_KIND = 8
@@ -30,6 +31,12 @@ class Difference:
     low: float
     high: float
     p_value: float
+
+    @property
+    def outcome(self) -> str:
+        if self.p_value >= SIGNIFICANT:
+            return "unclear"
+        return "better" if self.low + self.high > 0 else "worse"
 
 
 def bootstrap_intervals(

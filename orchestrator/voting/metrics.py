@@ -54,8 +54,7 @@ class Outcomes:
     @property
     def headline(self) -> slice:
         """The labels whose precision, recall and F1 are averaged."""
-        second_only = self.target.kind == "binary" and self.target.metric == "f1"
-        return slice(1, 2) if second_only else slice(None)
+        return slice(1, 2) if self.target.metric == "f1" else slice(None)
 
     def mean(self, values: NDArray[np.float64], occurrences: NDArray[Any]) -> NDArray[np.float64]:
         """Over the first axis, the headline's labels. `occurrences` counts truths and decisions together."""

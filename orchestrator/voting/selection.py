@@ -103,6 +103,7 @@ class Selector:
     families: Mapping[int, Hashable] = field(default_factory=dict)
     _tuners: dict[tuple[int, float | None], Tuner] = field(default_factory=dict)
     _all_scores: dict[tuple[Tuner, bytes], TrialScores] = field(default_factory=dict)
+    _chosen: dict[Hashable, tuple[Member, ...]] = field(default_factory=dict)
 
     def among(self, trials: Iterable[int]) -> "Selector":
         return replace(self, candidates={trial: self.candidates[trial] for trial in trials})
@@ -124,7 +125,9 @@ class Selector:
     def members(self, rule: Rule, rows: Mask | None = None) -> tuple[Member, ...]:
         """The ensemble that `rule` makes, on `rows` alone if given."""
         rule.check(self.targets)
-        return self.selection(rule.threshold, rows).members(rule)
+        if (key := (rule, *self.candidates, None if rows is None else key_of(rows))) not in self._chosen:
+            self._chosen[key] = self.selection(rule.threshold, rows).members(rule)
+        return self._chosen[key]
 
     def selection(self, threshold: float | None, rows: Mask | None) -> "_Selection":
         seen = np.ones(len(self.truth), dtype=bool) if rows is None else rows

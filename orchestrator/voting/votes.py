@@ -38,6 +38,8 @@ class Vote:
     shares: Matrix
     # Each member's own decisions, by its name, where they were asked for.
     members: dict[str, Matrix] = field(default_factory=dict)
+    # Calibrated and by label, where the model has them.
+    probabilities: NDArray[np.float64] | None = None
 
 
 @dataclass(frozen=True)
@@ -95,10 +97,10 @@ class Tally:
         return np.asarray(total / np.where(self.voters > 0, self.voters, np.nan), dtype=np.float32)
 
 
-def hard_vote(targets: Targets, ballots: Iterable[Ballot]) -> Vote:
+def hard_vote(targets: Targets, ballots: Iterable[Ballot], soft_decisions: bool = False) -> Vote:
     """The majority of hard labels. Pass a generator and only one ballot is in memory at a time."""
     tally = _count(targets, ballots)
-    return Vote(tally.decisions(targets), tally.per_voter(tally.ayes))
+    return Vote(tally.decisions(targets, soft_decisions), tally.per_voter(tally.ayes))
 
 
 def soft_vote(targets: Targets, ballots: Iterable[Ballot]) -> Vote:

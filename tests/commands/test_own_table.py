@@ -53,6 +53,17 @@ def test_the_result_compares_its_trials_and_gives_their_out_of_fold_predictions(
     assert len(table) == 120 and table["vote_queue"].tolist() == table["queue"].tolist()
 
 
+def test_the_result_has_a_leaderboard_probabilities_and_an_evaluation(job):
+    board, new = job.model.leaderboard, tickets(20, 1)
+    assert board.loc[board["member"], "trial"].tolist() == [
+        each["trial"] for each in job.model.scores["members"]
+    ]
+    assert len(board) == 3 and board["score"].is_monotonic_decreasing and "tfidf" in set(board["encoder"])
+    assert ((job.model.predict_proba(new)["queue_probability_1"] > 0.9) == (new["queue"] == 1)).all()
+    assert [each["score"] for each in job.model.evaluate(new)["scores"].values()] == [1, 1]
+    assert job.model.explain(new)["queue"].tolist() == new["queue"].tolist()
+
+
 def test_a_part_is_held_out_and_tfidf_is_named_as_the_better(job, here):
     scores = job.model.scores
     assert scores["task"] == "my_tickets" and not scores["encoder_beats_tfidf"]

@@ -110,7 +110,7 @@ def test_a_decoder_is_a_student_too_though_not_for_a_pipeline(
 ):
     monkeypatch.setitem(tiny, "qwen3", write_encoder(tmp_path / "qwen3", "qwen3"))
     report = json.loads(distill("pcl_sub1", "--json", "--prefix", "report ", kind="qwen3").stdout)
-    [member] = load_ensemble(tmp_path / "out").manifest.members
+    [member] = load_ensemble(tmp_path / "out").labeller.manifest.members
     assert (member.recipe.pooling, member.recipe.prefix) == ("last", "report ")
     assert report["score_kept"]["dev"] > 0.9 and not report["pipeline"]
 

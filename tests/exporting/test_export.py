@@ -60,6 +60,8 @@ def assert_same_answers(ensemble, export):
     expected = original.predict(TEXTS)
     assert set(expected["rude"]) == {"0", "1"} and expected["aim"].nunique() == 3
     pd.testing.assert_frame_equal(copy.predict(TEXTS), expected)
+    both = (each.probabilities(TEXTS) for each in (copy, original))
+    np.testing.assert_allclose(*both, atol=1e-4)
     few = pd.Series(TEXTS[:5], index=list("abcde"))
     pd.testing.assert_frame_equal(copy.predict(few, ungated=True), original.predict(few, ungated=True))
     for texts in ([], [""]):

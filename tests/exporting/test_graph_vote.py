@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 from onnx import TensorProto
 
+from orchestrator.exporting.calibration import add_probabilities
 from orchestrator.exporting.comparison import agreement
 from orchestrator.exporting.ensemble import open_session
 from orchestrator.exporting.graph import Graph
 from orchestrator.exporting.vote import Voter, add_vote
 from orchestrator.targets import Target, Targets
+from orchestrator.voting.calibration import Calibration
 from orchestrator.voting.selection import Member
 from orchestrator.voting.votes import gate, hard_vote
 
@@ -64,7 +66,8 @@ CASES = [(TARGETS, name) for name in ELECTORATES] + [
 
 @pytest.mark.parametrize(("targets", "electorate"), CASES)
 @pytest.mark.parametrize("coarse", [True, False], ids=["many ties", "any values"])
-def test_the_graph_votes_and_gates_as_numpy_does(tmp_path, electorate, coarse, targets):
+@pytest.mark.parametrize("soft", [False, True], ids=["hard", "soft"])
+def test_the_graph_votes_gates_and_calibrates_as_numpy_does(tmp_path, electorate, coarse, soft, targets):
     rng = np.random.default_rng(0)
 
     def drawn(*shape):
@@ -83,10 +86,18 @@ def test_the_graph_votes_and_gates_as_numpy_does(tmp_path, electorate, coarse, t
             feed[name] = matrix[:, predicted]
             ballots.append(member.ballot(matrix))
             voters.append(Voter(member, name, predicted))
-        add_vote(graph, targets, voters)
+        add_vote(graph, targets, voters, soft)
+        slopes = {
+            each.member.trial: drawn(9) * np.isin(EVERY, each.member.columns) * np.isin(EVERY, each.columns)
+            for each in voters
+        }
+        calibration = Calibration({n: each.astype(float) for n, each in slopes.items()}, rng.normal(size=9))
+        add_probabilities(graph, targets, voters, calibration)
     graph.save(tmp_path / "vote.onnx")
-    gated, ungated, shares = open_session(tmp_path / "vote.onnx").run(None, feed)
-    vote = hard_vote(targets, ballots)
+    gated, ungated, shares, probabilities = open_session(tmp_path / "vote.onnx").run(None, feed)
+    vote = hard_vote(targets, ballots, soft)
+    expected = calibration.probabilities(targets, enumerate(each.probabilities for each in ballots))
+    np.testing.assert_allclose(probabilities, expected, atol=1e-7)
     np.testing.assert_array_equal(ungated, vote.decisions)
     np.testing.assert_array_equal(gated, gate(targets, vote.decisions))
     np.testing.assert_array_equal(shares, vote.shares)

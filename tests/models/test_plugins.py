@@ -145,7 +145,7 @@ def test_a_saved_ensemble_runs_its_code_only_when_it_is_allowed_to(swept, new_pr
             opening()
     assert not plugins._modules and "mine" not in sys.modules
 
-    [(rows, answers)] = load_ensemble(folder, trust_code=True).answers(sweep.train.texts)
+    [(rows, answers)] = load_ensemble(folder, trust_code=True).labeller.answers(sweep.train.texts)
     for (trial, fold), matrix in answers.items():
         own = sweep.folds[rows] == fold
         np.testing.assert_allclose(matrix[own], sweep.out_of_fold(trial, 2)[rows][own], atol=5e-3)

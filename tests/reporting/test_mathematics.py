@@ -3,12 +3,11 @@ import optuna
 import pytest
 
 from orchestrator.reporting.settings import importance
-from orchestrator.voting.diagnostics import curve, disputes, label_curves
+from orchestrator.voting.curves import curve, label_curves
 from orchestrator.voting.intervals import Difference, interval, paired_draws, paired_test
 from orchestrator.voting.metrics import mean_score, score_targets
 from orchestrator.voting.selection import Rule, Selector, cross_fitted_comparison, growth
 from orchestrator.voting.thresholds import decide
-from orchestrator.voting.votes import Ballot
 from tests.voting.examples import (
     BINARY,
     BINARY_MACRO,
@@ -74,33 +73,6 @@ def test_the_marked_threshold_is_on_the_curve_and_gives_the_labels_scores(target
     for found, own in zip(curves.values(), scores.per_label.values(), strict=True):
         assert found.chosen == pytest.approx((own.recall, own.precision))
         assert np.hypot(found.recall - own.recall, found.precision - own.precision).min() < 1e-6
-
-
-def disputed(targets, truth, *members):
-    found = disputes(targets, truth, [Ballot(each, halves(targets)) for each in members])
-    return [(each.row, each.label, each.given, each.voted, round(each.confidence, 3)) for each in found]
-
-
-def test_a_dispute_is_unanimous_confident_and_about_a_given_label():
-    truth = column(1, 1, 1, 0, 0, 0, 0, 0, 0, 1, NAN)
-    first = column(0.9, 0.9, 0.9, 0.1, 0.1, 0.1, 0.9, 1.0, 0.6, 0.0, 1)
-    second = column(0.9, 0.9, 0.9, 0.1, 0.1, 0.1, 0.8, 0.49, 0.6, 0.1, 1)
-    assert disputed(BINARY, truth, first, second) == [(9, None, 1, 0, 0.95), (6, None, 0, 1, 0.85)]
-
-
-def test_a_label_that_the_vote_never_finds_is_not_disputed():
-    assert disputed(BINARY, column(1, 1, 0, 0), column(0.01, 0.01, 0.1, 0.1)) == []
-
-
-def test_lacking_a_rare_label_takes_more_than_the_usual_confidence():
-    truth, probabilities = column(1, 1, 1, 1, 0, 0), column(0.9, 0.9, 0.1, 0.01, 0.02, 0.02)
-    assert disputed(BINARY, truth, probabilities) == [(3, None, 1, 0, 0.99)]
-
-
-def test_a_childs_label_is_not_urged_where_the_parents_vote_rules_it_out():
-    truth = matrix([1, 0, 0], [0, 0, 0], [1, 0, 0], [0, 0, 0])
-    probabilities = matrix([0.9, 0.9, 0], [0.1, 0.9, 0], [0.9, 0, 0], [0.1, 0, 0])
-    assert disputed(FAMILY, truth, probabilities) == [(0, "x", 0, 1, 0.9)]
 
 
 @pytest.mark.parametrize("cap", ["max_members", "top"])

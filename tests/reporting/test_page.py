@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 from orchestrator.ensembling.heldout import score_split
-from orchestrator.ensembling.result import SYSTEMS
 from orchestrator.ensembling.saving import save
 from orchestrator.reporting import thresholds
 from orchestrator.reporting.plots import plots
@@ -97,7 +96,7 @@ def test_a_trained_hierarchy_shows_the_scores_that_were_printed(tmp_path, tiny, 
     ensemble = Ensemble(save(planner.job_builder.workspace, sweep, result.choice, "tweet"))
     split = score_split(ensemble, sweep, result.choice, "2019", sweep.heldout()["2019"], lambda done: None)
     page = report(tmp_path, sweep, replace(result, heldout={"2019": split}))
-    votes = [row[3:5] for row in page.rows("scores") if row[0] == SYSTEMS["hard_vote"]]
+    votes = [row[3:5] for row in page.rows("scores") if row[0] == "Hard vote (saved)"]
     assert [score for score, _ in votes[:3]] == [
         f"{each.score:.3f}" for each in result.choice.estimates["hard_vote"].values()
     ]
@@ -110,7 +109,7 @@ def test_a_trained_hierarchy_shows_the_scores_that_were_printed(tmp_path, tiny, 
 
 
 def test_a_listed_system_with_one_fold_names_the_right_rows(tmp_path, monkeypatch):
-    monkeypatch.setattr("orchestrator.reporting.labels.MOST_SUSPECTS", 2)
+    monkeypatch.setattr("orchestrator.reporting.examples.MOST_EXAMPLES", 2)
     rows = rows_of(BINARY, 150)
     believed = rows.labels.copy()
     # Row 1 is in a fold that is not validated.

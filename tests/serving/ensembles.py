@@ -26,6 +26,7 @@ from orchestrator.storage.records import Design
 from orchestrator.storage.sweeps import data_hash
 from orchestrator.storage.workspace import LastCall, Workspace
 from orchestrator.targets import Target, Targets
+from orchestrator.voting.calibration import Calibration, log_odds
 from orchestrator.voting.selection import Member
 from tests.tiny_encoders import WORDS
 
@@ -46,7 +47,7 @@ PAIRS = list(zip(TEXTS, reversed(TEXTS), strict=True))
 FOLDS = (0, 1)
 
 
-def write_ensemble(folder, recipes, text_columns=("text",), paired=False, votes=None):
+def write_ensemble(folder, recipes, text_columns=("text",), paired=False, votes=None, calibrated=True):
     """`votes` are by a member's number, which counts from 1."""
     torch.manual_seed(0)
     members, ngram_members, linear_members = [], [], []
@@ -78,8 +79,21 @@ def write_ensemble(folder, recipes, text_columns=("text",), paired=False, votes=
         # The mean, which unlike the median is no text's own probability.
         middle = np.mean([answers[saved.member.trial, fold] for fold in FOLDS], axis=(0, 1))
         saved.member.thresholds[:] = np.nan_to_num(middle, nan=0.5)
+    if calibrated:
+        manifest = replace(manifest, **_calibration(manifest, answers))
     manifest.write(folder)
     return folder
+
+
+def _calibration(manifest, answers):
+    """Weights that spread the probabilities around one half, whatever the members' scales."""
+    weights, bias = {}, np.zeros(TARGETS.width)
+    for saved in manifest.voters:
+        logits = log_odds(TARGETS, answers[saved.member.trial, 0])
+        spread = max(0.05, logits[:, 1:].std(axis=0).mean())
+        weights[saved.member.trial] = np.r_[0, np.full(TARGETS.width - 1, 1 / spread)]
+        bias -= weights[saved.member.trial] * logits.mean(axis=0)
+    return {"calibration": Calibration(weights, bias)}
 
 
 def _write_networks(folder, saved):

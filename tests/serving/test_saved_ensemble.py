@@ -35,7 +35,7 @@ def saved(tmp_path_factory, tiny, made_up_data):
 
 def test_each_saved_model_gives_the_probabilities_it_gave_in_training(saved):
     sweep, folder = saved
-    [(rows, answers)] = load_ensemble(folder).answers(sweep.train.texts)
+    [(rows, answers)] = load_ensemble(folder).labeller.answers(sweep.train.texts)
     assert len(answers) == 5 * 3
     for (trial, fold), matrix in answers.items():
         own = sweep.folds[rows] == fold
@@ -43,7 +43,7 @@ def test_each_saved_model_gives_the_probabilities_it_gave_in_training(saved):
 
 
 def test_the_chosen_thresholds_are_those_loaded(saved):
-    loaded = [each.member.thresholds for each in load_ensemble(saved[1]).manifest.members]
+    loaded = [each.member.thresholds for each in load_ensemble(saved[1]).labeller.manifest.members]
     np.testing.assert_array_equal(loaded, [each.thresholds for each in choose(saved[0], Rule()).members])
 
 
@@ -77,7 +77,9 @@ def test_predict_keeps_rows_and_gates_children(saved):
 
 
 def test_cleaning_is_applied_at_prediction(saved):
-    [(_, answers)] = load_ensemble(saved[1]).answers(["@USER @USER @USER awful 🔥", "@USER awful fire"])
+    [(_, answers)] = load_ensemble(saved[1]).labeller.answers(
+        ["@USER @USER @USER awful 🔥", "@USER awful fire"]
+    )
     for matrix in answers.values():
         np.testing.assert_allclose(matrix[0], matrix[1], atol=1e-5)
 

@@ -107,6 +107,12 @@ def test_a_served_model_gives_the_labels_of_predict(store, mixed, tmp_path):
     assert expected[TEXTS.index("NULL")] != expected[TEXTS.index("")]
     serve = ("models", "serve", "-m", "models:/ticket queue/2", "--env-manager", "local")
     with running(*serve, cwd=tmp_path, MLFLOW_TRACKING_URI=tracking_uri(store[0])) as server:
+        calibrated = server.labels({"inputs": TEXTS, "params": {"probabilities": True}})
+        pd.testing.assert_frame_equal(
+            pd.DataFrame(calibrated),
+            pd.DataFrame(records(ensemble.predict(TEXTS, probabilities=True))),
+            atol=1e-4,
+        )
         with_null = [text or None for text in TEXTS]
         assert server.labels({"dataframe_records": [{"text": text} for text in with_null]}) == expected
         assert server.labels({"dataframe_split": table.to_dict("split")}) == expected

@@ -113,7 +113,7 @@ def test_other_families_learn_on_a_cached_trunk_and_are_served_as_they_were_trai
     assert tuned.recipe.pooling == {"modernbert": "first", "qwen3": "last"}[kind]
 
     folder = save(planner.job_builder.workspace, sweep, choose(sweep, Rule()), "text")
-    [(rows, answers)] = load_ensemble(folder).answers(sweep.train.texts)
+    [(rows, answers)] = load_ensemble(folder).labeller.answers(sweep.train.texts)
     assert len(answers) == 4
     for (trial, fold), matrix in answers.items():
         own = sweep.folds[rows] == fold

@@ -5,12 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from orchestrator.corpus.cleaning import is_paired, row_text
 from orchestrator.corpus.io.formats import JSON, PARQUET, format_suffix, open_grid
 from orchestrator.corpus.io.grid import PLAIN, Grid, Layout, Occurrences
 from orchestrator.corpus.io.headers import HEADER_WITHIN, ID_NAMES, TEXT_NAMES, column_key
+from orchestrator.corpus.io.reading import read_table
 from orchestrator.corpus.io.tables import Place, Table
 from orchestrator.corpus.io.values import prose
 from orchestrator.errors import UserError, counted, first_few, quoted
@@ -22,6 +23,17 @@ CHARACTERS_PER_BATCH = 8_000_000
 ROWS_TO_JUDGE = 200
 # Three words, or a run of Thai, Chinese or Japanese, which have no spaces. Dates and codes are neither.
 _PROSE = re.compile(r"[^\W\d]\S*\s+\S+\s+\S*[^\W\d]|[\u0e00-\u0e7f\u3040-\u9fff]{6}")
+
+
+class _Trained(Protocol):
+    @property
+    def text_columns(self) -> tuple[str, ...]: ...
+
+    @property
+    def table(self) -> TrainingTable: ...
+
+    @property
+    def cleaning(self) -> tuple[str, ...]: ...
 
 
 @dataclass(frozen=True)
@@ -37,6 +49,14 @@ class Wanted:
     table: TrainingTable = TrainingTable()
     # The model's steps, which say how it takes several columns.
     cleaning: Sequence[str] = ()
+    # Columns that the header may hold too.
+    labels: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, model: _Trained, texts: Sequence[str], id: str | None = None, **others: Any) -> "Wanted":
+        return cls(
+            texts, id, trained_on=model.text_columns, table=model.table, cleaning=model.cleaning, **others
+        )
 
     @property
     def id_names(self) -> list[str]:
@@ -66,12 +86,14 @@ class TextFile:
     """Reads the file through once when made, so that a mistake in it is found before any long work."""
 
     def __init__(self, path: Path, wanted: Wanted, layout: Layout = PLAIN) -> None:
-        self.path, self._layout, self._cleaning = path, layout, wanted.cleaning
+        self.path, self.layout, self._cleaning = path, layout, wanted.cleaning
         self._expected = [
             *(wanted.texts or [*wanted.trained_on, *TEXT_NAMES]),
             *wanted.id_names,
             *wanted.keep,
+            *wanted.labels,
         ]
+        self.id_names, self._labels = wanted.id_names, set(map(column_key, wanted.labels))
         self.notes: list[str] = []
         grid = self._open()
         table = Table(path, grid.header, [], [])
@@ -111,8 +133,24 @@ class TextFile:
         if batch:
             yield batch
 
+    def table(self) -> Table:
+        """In memory, without its malformed lines."""
+        return read_table(self.path, self._expected, self.layout)
+
+    def ids_and_texts(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """Of the rows of `table`."""
+        rows = [row for batch in self.batches() for row in batch if row.text is not None]
+        return tuple(row.id for row in rows), tuple(row.text or "" for row in rows)
+
+    def in_place(self, row_id: str, kept: Sequence[str]) -> list[str]:
+        """The kept cells, with the id where the file has it."""
+        if self._id is None:
+            return list(kept)
+        at = sum(index < self._id for index in self._kept)
+        return [*kept[:at], row_id, *kept[at:]]
+
     def _open(self) -> Grid:
-        return open_grid(self.path, self._expected, self._layout)
+        return open_grid(self.path, self._expected, self.layout)
 
     def _rows(self, grid: Grid) -> Iterator[TextRow]:
         for number, (_, cells, fault) in enumerate(grid.rows, 1):
@@ -175,7 +213,7 @@ class TextFile:
             name
             for index, name in enumerate(table.header)
             if name not in (usual, _id_column(table, wanted))
-            and name.strip()
+            and column_key(name) not in {"", *self._labels}
             and (column_key(name) in TEXT_NAMES or _holds_prose([prose(cells[index]) for cells in top]))
         ]
 
@@ -187,10 +225,10 @@ class TextFile:
             raise UserError(
                 f"Cannot tell which column of {self.path} holds the text: it has "
                 f"{first_few(map(quoted, table.header), 20)}. Name one with --text"
-                + (". If the file has no header, add --columns." if self._layout.has_header else ".")
+                + (". If the file has no header, add --columns." if self.layout.has_header else ".")
             )
         (name,), suffix = others, format_suffix(self.path)
-        if id_name is not None or suffix in PARQUET + JSON or not self._layout.has_header:
+        if id_name is not None or suffix in PARQUET + JSON or not self.layout.has_header:
             return name
         if suffix != ".txt":
             top, keys = list(islice(grid.rows, HEADER_WITHIN)), set(map(column_key, self._expected))
@@ -204,7 +242,7 @@ class TextFile:
                 self._note(f"took {quoted(name)} as the header. If it is a text, give --no-header.")
                 return name
         self._note(f"took {quoted(name)} as the first text. If it is the header, name it with --text.")
-        self._layout = replace(self._layout, columns=("text",))
+        self.layout = replace(self.layout, columns=("text",))
         return "text"
 
 

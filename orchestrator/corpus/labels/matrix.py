@@ -27,8 +27,13 @@ from orchestrator.targets import Mask, Matrix, Target, Targets, label_key
 MOST_SPELLINGS = 10
 
 
-def encode_labels(task: Task, targets: Targets, table: Table, notes: list[str]) -> Matrix:
-    """Adds to `notes` what the user should know: merged spellings and absent columns."""
+def encode_labels(
+    task: Task, targets: Targets, table: Table, notes: list[str], fixed_targets: bool = False
+) -> Matrix:
+    """Adds to `notes` what the user should know: merged spellings and absent columns.
+
+    No flag can change `fixed_targets`, which are a saved model's.
+    """
     labels = np.full((len(table.rows), targets.width), np.nan, dtype=np.float32)
     for target in targets:
         spec = task.spec.targets[target.name]
@@ -44,11 +49,11 @@ def encode_labels(task: Task, targets: Targets, table: Table, notes: list[str]) 
             given &= ~_read_blanks(task, targets, target, table, labels, block, notes)
         if (wrong := np.flatnonzero(given & ruled_out)).size:
             broken = _broken_link(targets, target, labels[wrong[:1]])
+            wider = f", or allow such rows with {_wider_condition(task, targets, broken, labels[wrong])}"
             raise UserError(
                 f"{table.places[wrong[0]]}: {target.name} has a label, but applies only where "
                 f"{broken.parent} is {' or '.join(broken.when)} ({counted(wrong.size, 'such row')}). "
-                "Mend one of the two labels, or allow such rows with "
-                f"{_wider_condition(task, targets, broken, labels[wrong])}."
+                f"Mend one of the two labels{wider * (not fixed_targets)}."
             )
         if spec.multilabel:
             if not spec.columns:

@@ -1,0 +1,1 @@
+"""Scoring a saved model on a labelled file."""
