@@ -25,7 +25,15 @@ from orchestrator.storage.workspace import Workspace
 from orchestrator.targets import label_key
 
 MEMBER_OPTIONS = ("max_members", "top", "members", "outside", "per", "no_tfidf", "vote")
-ENSEMBLE_OPTIONS = (*MEMBER_OPTIONS, "precision", "recall", "confidence", "register", "upload_report")
+ENSEMBLE_OPTIONS = (
+    *MEMBER_OPTIONS,
+    "precision",
+    "recall",
+    "confidence",
+    "max_latency",
+    "register",
+    "upload_report",
+)
 ERROR = "error: "
 
 

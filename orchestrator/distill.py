@@ -1,12 +1,16 @@
-"""Teach one small encoder what a task's ensemble knows, and compare the two."""
+"""Teach one small encoder what an ensemble knows, and compare the two."""
 
+import tempfile
+import time
 from argparse import Namespace
 from dataclasses import asdict, replace
 from itertools import chain
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from orchestrator.cli.command import Parser, at_least, command_line, path, run
-from orchestrator.cli.flags import add_layout_flags, layout_of
+from orchestrator.cli.command import Parser, at_least, command_line, duration, path, run
+from orchestrator.cli.flags import add_latency_flag, add_layout_flags, add_register_flag, layout_of
+from orchestrator.errors import UserError
 
 if TYPE_CHECKING:
     from orchestrator.cli.output import Output
@@ -16,7 +20,9 @@ if TYPE_CHECKING:
 
 def parser() -> Parser:
     parser = Parser("distill", __doc__)
-    parser.add_argument("task", nargs="?", metavar="TASK", help="default: that of the latest sweep")
+    parser.add_argument(
+        "task", nargs="?", metavar="TASK|FOLDER", help="default: the task of the latest sweep"
+    )
     parser.add_argument("-o", "--output", type=path, required=True, metavar="DIR", help="a new folder")
     parser.add_argument("--force", action="store_true", help="write into a folder of other files")
     parser.add_argument(
@@ -32,7 +38,12 @@ def parser() -> Parser:
     )
     parser.add_argument("--model", metavar="ID", help="the student's encoder (default: MiniLM)")
     parser.add_argument("--prefix", metavar="TEXT", help="default: that of a member with the same encoder")
-    parser.add_argument("--epochs", type=at_least(1), metavar="N", help="default: 2")
+    parser.add_argument("--epochs", type=at_least(1), metavar="N", help="default: 2, or up to 10 in a budget")
+    parser.add_argument(
+        "--time-budget", type=duration, metavar="TIME", help="for the whole command, such as 5m"
+    )
+    add_latency_flag(parser)
+    add_register_flag(parser)
     parser.add_sweep()
     parser.add_trust()
     parser.add_json()
@@ -41,33 +52,55 @@ def parser() -> Parser:
 
 
 def main(arguments: Namespace) -> None:
+    deadline = arguments.time_budget and time.monotonic() + arguments.time_budget
     # Imported in stages, so that --help and a mistake need not wait for torch.
-    from orchestrator.cli.lookup import task_named
+    from orchestrator.cli.lookup import ensemble_folder
     from orchestrator.cli.output import Output, print_json
+    from orchestrator.cli.registering import check_name, registered
+    from orchestrator.exporting.description import is_export
+    from orchestrator.serving.manifest import Manifest
     from orchestrator.storage.workspace import Workspace
 
     output, workspace = Output.beside_json(arguments.json), Workspace(arguments.workspace, arguments.sweep)
-    task = workspace.latest_sweep(task_named(arguments.task, workspace))[0].task
-    with workspace.working(task):
-        comparison, for_pipeline = _distill(arguments, workspace, task, output)
+    named = arguments.task or workspace.current_sweep(None).task
+    if is_export(teacher := ensemble_folder(named, arguments.workspace, output.say, arguments.sweep)):
+        raise UserError(f"{teacher} is an export. Give the task or the saved ensemble that it came from.")
+    check_name(arguments.register)
+    with workspace.working(Manifest.read(teacher).task):
+        comparison, for_pipeline = _distill(arguments, workspace, teacher, deadline, output)
+    took = comparison.one_core["student"].latency_ms
+    if arguments.max_latency and took > 1000 * arguments.max_latency:
+        output.say("Warning: the student is over --max-latency, though its layers were timed within it.")
+    output.say("", f"Saved in {arguments.output}")
+    places = {
+        "path": str(arguments.output.resolve()),
+        "mlflow_model": registered(arguments, "student", output),
+    }
     following = command_line("predict", arguments.workspace, str(arguments.output), "FILE", "-o", "OUT.csv")
-    also = ", or transformers.pipeline('text-classification', model=...)" * for_pipeline
-    output.say("", f"Saved in {arguments.output}", f"Next: `{following}`{also}.")
+    output.say(f"Next: `{following}`{', or transformers.pipeline(...)' * for_pipeline}.")
     if arguments.json:
         kept = {split: comparison.score_kept(split) for split in comparison.heldout}
-        folder = {"path": str(arguments.output.resolve()), "pipeline": for_pipeline}
-        print_json({**folder, **asdict(comparison), "score_kept": kept, "speedup": comparison.speedup})
+        measured = asdict(comparison)
+        speeds = measured.pop("one_core")
+        measured |= {key: {model: own[key] for model, own in speeds.items()} for key in speeds["student"]}
+        print_json(
+            {
+                **places,
+                "pipeline": for_pipeline,
+                **measured,
+                "score_kept": kept,
+                "speedup": comparison.speedup,
+            }
+        )
 
 
 def _distill(
-    arguments: Namespace, workspace: "Workspace", task: str, output: "Output"
+    arguments: Namespace, workspace: "Workspace", teacher: Path, deadline: float | None, output: "Output"
 ) -> tuple["StudentComparison", bool]:
     from orchestrator.cli.lookup import input_files
     from orchestrator.corpus.io.texts import TextFile, Wanted
     from orchestrator.exporting.destination import Input, check_folder, staged
     from orchestrator.serving.manifest import Manifest
-
-    teacher = workspace.latest_ensemble(task, output.say)
 
     def check_output() -> None:
         encoder = [Input(path(arguments.model), "the folder of --model")] if arguments.model else []
@@ -81,10 +114,15 @@ def _distill(
     wanted = Wanted.of(manifest, arguments.text)
     files = [TextFile(file, wanted, layout_of(arguments)) for file in arguments.unlabelled]
 
+    import numpy as np
+
     from orchestrator.cli.scoreboard import print_student
-    from orchestrator.distilling.comparison import compare
+    from orchestrator.distilling.calibrating import Withheld
+    from orchestrator.distilling.comparison import compare, run_of
+    from orchestrator.distilling.sizing import Allowance, sized, teachers_encoders
     from orchestrator.distilling.student import (
-        choose_student,
+        Budget,
+        default_student,
         pipeline_notes,
         save_as_ensemble,
         save_for_transformers,
@@ -92,44 +130,72 @@ def _distill(
         train_student,
     )
     from orchestrator.distilling.targets import (
+        labelled_in_time,
         labelled_targets,
         teachers_sweep,
-        unlabelled_targets,
         unlabelled_texts,
     )
-    from orchestrator.rows import joined
+    from orchestrator.rows import Rows, joined
     from orchestrator.serving.ensemble import Ensemble
 
-    sweep = teachers_sweep(workspace, teacher)
-    texts, left_out = unlabelled_texts(files, sweep)
-    recipe, encoder, about_language = choose_student(
-        workspace, sweep, manifest, arguments.model, arguments.prefix
+    sweep, limits = teachers_sweep(workspace, teacher), Allowance(arguments.max_latency, deadline)
+    withheld = sweep and Withheld.of(sweep, manifest)
+    scored = [text for rows in (sweep.heldout().values() if sweep else ()) for text in rows.texts]
+    texts, left_out = unlabelled_texts(files, manifest, [*scored, *(withheld.texts if withheld else ())])
+    if not (sweep or texts):
+        raise UserError(
+            f"{teacher} holds no rows, and its sweep is not in {workspace.root}. Give texts for it to label "
+            "with --unlabelled FILE, or its own --workspace."
+        )
+    rows = (
+        sweep.train
+        if sweep
+        else Rows(("",) * len(texts), tuple(texts), np.zeros((len(texts), 1), np.float32))
     )
+    outline, about_language = default_student(workspace, rows, manifest, arguments.model, arguments.prefix)
     output.say(*(note for file in files for note in file.notes), *left_out, *about_language)
     if not manifest.readers:
         output.say("This ensemble is of TF-IDF alone, which is likely to be faster than any student.")
 
-    transfer_set = labelled_targets(sweep, manifest)
+    ensemble = Ensemble(teacher, arguments.trust_code)
+    theirs = run_of("ensemble", ensemble, sweep, rows.texts, output.bar)
+    if limits.latency or limits.deadline:
+        own = (
+            teachers_encoders(workspace, sweep, manifest, outline.recipe)
+            if sweep and not arguments.model
+            else ()
+        )
+        outline = sized(
+            outline, list(own), [*rows.texts, *texts], manifest, limits, theirs.speed.latency_ms / 1000
+        )
+    parts = [labelled_targets(sweep, manifest, withheld.mask)] if sweep and withheld else []
+    others, notes = labelled_in_time(ensemble, texts, limits.seconds_left, output.bar)
+    del ensemble
     output.say(
-        f"{recipe.encoder} learns from {len(transfer_set):,} training rows and {len(texts):,} other texts."
+        *notes,
+        f"{outline} learns from {sum(map(len, parts)):,} training rows and "
+        f"{sum(map(len, others)):,} other texts."
+        + (f" {len(withheld.texts):,} more rows are kept for its probabilities." if withheld else ""),
     )
-    if texts:
-        with output.bar("Labelling the other texts", len(texts)) as advance:
-            labelled = unlabelled_targets(Ensemble(teacher, arguments.trust_code), texts, advance)
-            transfer_set = joined(transfer_set, labelled)
-    with output.meter("Training the student") as show:
-        recipe = replace(recipe, epochs=arguments.epochs or recipe.epochs)
-        student = train_student(recipe, encoder, sweep, transfer_set, show)
-    output.say(*student.notes)
-
-    for_pipeline = suits_transformers(student, manifest)
-    with staged(arguments.output, check_output) as temporary:
-        save_as_ensemble(temporary, student, manifest)
-        if for_pipeline:
-            save_for_transformers(temporary, student, sweep.targets)
+    budget = Budget(arguments.time_budget or 0, deadline, arguments.epochs, len(scored))
+    recipe = replace(outline.recipe, epochs=arguments.epochs or outline.recipe.epochs)
+    with tempfile.TemporaryDirectory() as scratch:
+        encoder = outline.cut_in(Path(scratch, "encoder"))
+        with output.meter("Training the student") as show:
+            student = train_student(
+                recipe, encoder, manifest, joined(*parts, *others), withheld, budget, show
+            )
+        output.say(*student.notes)
+        for_pipeline = suits_transformers(student, manifest)
+        with staged(arguments.output, check_output) as temporary:
+            save_as_ensemble(temporary, student, manifest)
+            if for_pipeline:
+                save_for_transformers(temporary, student, manifest.targets)
     output.say(*pipeline_notes(student, manifest) * for_pipeline)
-    comparison = compare(sweep, teacher, arguments.output, output.bar)
-    print_student(output, sweep.targets, comparison)
+    comparison = compare(
+        sweep, run_of("student", Ensemble(arguments.output), sweep, rows.texts, output.bar), theirs
+    )
+    print_student(output, manifest.targets, comparison)
     return comparison, for_pipeline
 
 

@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from orchestrator.cli.command import Parser, command_line, path, run
-from orchestrator.cli.flags import add_member_flags, add_point_flags
+from orchestrator.cli.flags import add_latency_flag, add_member_flags, add_point_flags, add_register_flag
 from orchestrator.errors import SweepError, UserError
 
 if TYPE_CHECKING:
+    from orchestrator.ensembling.choice import MemberChoice
     from orchestrator.storage.sweeps import Sweep
     from orchestrator.storage.workspace import LastCall, Workspace
 
@@ -20,7 +21,8 @@ def parser() -> Parser:
     parser.add_argument("task", nargs="?", metavar="TASK", help="default: that of the latest sweep")
     add_member_flags(parser)
     add_point_flags(parser)
-    parser.add_argument("--register", metavar="NAME", help="add the ensemble to MLflow's registry under NAME")
+    add_latency_flag(parser)
+    add_register_flag(parser)
     parser.add_argument(
         "--upload-report",
         action="store_true",
@@ -63,6 +65,8 @@ def _build(arguments: Namespace, workspace: "Workspace", sweep: "Sweep", call: "
         check_model_name(arguments.register)
     if arguments.register and arguments.outside:
         raise UserError("MLflow cannot serve an ensemble that needs outside predictions. Leave out one flag.")
+    if arguments.max_latency and arguments.outside:
+        raise UserError("An outside member's latency is not known. Leave out --outside or --max-latency.")
     goals = goals_of(arguments, sweep, call)
     validated, outside = outside_answers(arguments, sweep, call, splits, progress)
     choice = replace(chosen(arguments, sweep, validated, progress), goals=goals)
@@ -70,13 +74,13 @@ def _build(arguments: Namespace, workspace: "Workspace", sweep: "Sweep", call: "
     from orchestrator.cli.label_errors import write_label_errors
     from orchestrator.cli.scoreboard import print_next_step, print_result
     from orchestrator.ensembling.heldout import score_split
+    from orchestrator.ensembling.latency import saved_and_timed, saved_within
     from orchestrator.ensembling.previous import against_previous
     from orchestrator.ensembling.result import Result
     from orchestrator.ensembling.saving import save
     from orchestrator.execution.retraining import Retrainer
     from orchestrator.reporting.page import write_report
     from orchestrator.search.members import write_reproduction
-    from orchestrator.serving.ensemble import Ensemble
     from orchestrator.serving.manifest import SCORES, SPACE, TASK
     from orchestrator.storage.files import write_json
     from orchestrator.tracking.ensembles import record_result
@@ -84,25 +88,32 @@ def _build(arguments: Namespace, workspace: "Workspace", sweep: "Sweep", call: "
     retrain = Retrainer(workspace, sweep, progress.say, progress.meter)
     columns = call.text_column, *call.more_text_columns
     every = [matrix for answers in (validated, *outside.values()) for matrix in answers.values()]
-    folder = save(
-        workspace,
-        sweep,
-        choice,
-        *columns,
-        table=call.table,
-        retrain=retrain,
-        tell=progress.say,
-        outside=every,
-    )
+
+    def keep(members: "MemberChoice") -> Path:
+        return save(
+            workspace,
+            sweep,
+            members,
+            *columns,
+            table=call.table,
+            retrain=retrain,
+            tell=progress.say,
+            outside=every,
+        )
+
+    if arguments.max_latency:
+        progress.say("Timing the candidates on one core.")
+        saved = saved_within(sweep, choice, arguments.max_latency, keep)
+    else:
+        saved = saved_and_timed(sweep, choice, keep)
     # The folder itself is scored, so the figures are those of what is shipped.
-    # Its plug-ins are those that the sweep was given.
-    ensemble, heldout = Ensemble(folder, trust_code=True), {}
+    choice, ensemble, folder, heldout = saved.choice, saved.ensemble, saved.ensemble.folder, {}
     for split, rows in splits.items():
         with progress.bar(f"Labelling the split {split}", len(rows)) as advance:
             given = {name: outside[split][name] for name in ensemble.manifest.outside}
             heldout[split] = score_split(ensemble, sweep, choice, split, rows, advance, given)
     previous = against_previous(workspace, sweep, ensemble, splits, heldout, progress.bar)
-    result = Result(sweep.task, folder, sweep.targets, choice, heldout, previous)
+    result = Result(sweep.task, folder, sweep.targets, choice, heldout, previous, saved.speed, saved.limited)
     print_result(output, result)
     scores = {key: value for key, value in result.stored_json().items() if key != "path"}
     with workspace.publishing(sweep.task):
@@ -130,7 +141,9 @@ def _build(arguments: Namespace, workspace: "Workspace", sweep: "Sweep", call: "
     print_next_step(output, result, following)
     if arguments.json:
         places = {"report": str(report), "label_errors": str(errors), "mlflow_model": model}
-        print_json({**result.to_json(), "previous": previous and previous.to_json(), **places})
+        print_json(
+            {**result.to_json(), "previous": previous and previous.to_json(), **result.speed_json(), **places}
+        )
 
 
 def _read_heldout_again(sweep: "Sweep", call: "LastCall", data: Path) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from orchestrator.cli.command import Parser, command_line, path, run
-from orchestrator.cli.flags import add_layout_flags, layout_of
+from orchestrator.cli.flags import add_layout_flags, add_register_flag, layout_of
 from orchestrator.errors import UserError
 
 if TYPE_CHECKING:
@@ -29,6 +29,7 @@ def parser() -> Parser:
     parser.add_argument(
         "--text", action="append", default=[], metavar="COLUMN", help="the text column of --rows; repeats"
     )
+    add_register_flag(parser)
     parser.add_sweep()
     parser.add_trust()
     parser.add_json()
@@ -40,6 +41,7 @@ def main(arguments: Namespace) -> None:
     # Imported in stages, so that --help and a mistake need not wait for torch.
     from orchestrator.cli.lookup import ensemble_folder, input_files
     from orchestrator.cli.output import Output, print_json
+    from orchestrator.cli.registering import check_name, registered
     from orchestrator.exporting.destination import check_folder, staged
     from orchestrator.exporting.ensemble import require
 
@@ -54,6 +56,7 @@ def main(arguments: Namespace) -> None:
         check_folder(arguments.output, inputs, "export", arguments.force)
 
     check_output()
+    check_name(arguments.register)
     output.say(f"Exporting {folder} in {precision}.")
 
     from orchestrator.exporting.comparison import compare
@@ -67,9 +70,14 @@ def main(arguments: Namespace) -> None:
             comparison = compare(folder, temporary, sample.texts, advance, arguments.trust_code)
     _print_comparison(output, comparison, sample, precision)
     following = command_line("predict", arguments.workspace, str(arguments.output), "FILE", "-o", "OUT.csv")
-    output.say("", f"Saved in {arguments.output}", f"Next: `{following}`.")
+    output.say("", f"Saved in {arguments.output}")
+    places = {
+        "path": str(arguments.output.resolve()),
+        "mlflow_model": registered(arguments, "export", output),
+    }
+    output.say(f"Next: `{following}`.")
     if arguments.json:
-        print_json({"path": str(arguments.output.resolve()), "precision": precision, **asdict(comparison)})
+        print_json({**places, "precision": precision, **asdict(comparison)})
 
 
 def _sample(arguments: Namespace, folder: Path, output: "Output") -> "ComparedTexts":
@@ -100,19 +108,23 @@ def _sample(arguments: Namespace, folder: Path, output: "Output") -> "ComparedTe
 def _print_comparison(
     output: "Output", comparison: "ExportComparison", sample: "ComparedTexts", precision: str
 ) -> None:
-    speed, size = comparison.rows_per_second, comparison.bytes
     output.table(
         f"Agreement with the original on {comparison.rows:,} texts from {sample.source}",
         ["target", "rows with the same labels"],
         [[target, f"{share:.2%}"] for target, share in comparison.agreement.items()],
     )
+    speeds = comparison.rows_per_second, comparison.latency_ms, comparison.latency_p95_ms
     output.table(
         "Cost on this machine",
-        ["", "rows a second", "MB on disk"],
-        [
-            ["original", f"{speed.original:,.1f}", f"{size.original / 1e6:,.1f}"],
-            [f"ONNX {precision}", f"{speed.export:,.1f}", f"{size.export / 1e6:,.1f}"],
-        ],
+        ["", "rows a second", "ms a text on one core, p50", "p95", "MB on disk"],
+        (
+            [
+                title,
+                *(f"{getattr(each, side):,.1f}" for each in speeds),
+                f"{getattr(comparison.bytes, side) / 1e6:,.1f}",
+            ]
+            for side, title in (("original", "original"), ("export", f"ONNX {precision}"))
+        ),
     )
     if min(comparison.agreement.values()) < LEAST_AGREEMENT[precision]:
         remedy = "export without --int8" if precision == "int8" else "use the saved ensemble"

@@ -21,6 +21,14 @@ def parse_duration(text: str) -> float:
     return seconds
 
 
+def parse_latency(text: str) -> float:
+    """Seconds in `50ms` or `0.2s`."""
+    found = re.fullmatch(r"(\d+[.,]?\d*|\.\d+)\s*(ms|s)", text.strip().lower())
+    if not found or not (number := float(found[1].replace(",", "."))):
+        raise ValueError(f"{text!r} is not a latency. Give one with its unit, such as 50ms or 0.2s.")
+    return number / (1000 if found[2] == "ms" else 1)
+
+
 def as_flag(seconds: float) -> str:
     """Rounded up, in the form that `parse_duration` reads."""
     return f"{math.ceil(seconds / 10) * 10}s" if seconds < 120 else f"{math.ceil(seconds / 60)}m"

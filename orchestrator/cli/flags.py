@@ -13,7 +13,7 @@ from orchestrator.cli.command import Parser, at_least, path
 from orchestrator.corpus.io.grid import Layout, parse_character, parse_encoding, parse_quotechar
 from orchestrator.search.resources import ResourceRequest
 from orchestrator.storage.workspace import Limits
-from orchestrator.units import as_size, parse_size
+from orchestrator.units import as_size, parse_latency, parse_size
 
 if TYPE_CHECKING:
     from argparse import _ArgumentGroup
@@ -200,6 +200,19 @@ def add_point_flags(parser: ArgumentParser) -> None:
     group.add_argument(
         "--confidence", type=_share, default=0.99, metavar="SHARE", help="that each holds (default: 0.99)"
     )
+
+
+def add_latency_flag(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--max-latency",
+        type=_checked_by(parse_latency),
+        metavar="TIME",
+        help="for a typical text on one core of this machine, such as 50ms",
+    )
+
+
+def add_register_flag(parser: ArgumentParser) -> None:
+    parser.add_argument("--register", metavar="NAME", help="add the model to MLflow's registry under NAME")
 
 
 def add_text_flags(parser: ArgumentParser) -> None:

@@ -35,6 +35,8 @@ def print_result(output: Output, result: Result) -> None:
 
     print_points(output, [(p, {named(key): each for key, each in own.items()}) for p, own in result.points])
     print_calibration(output, {named(split): each for split, each in result.judged.items()})
+    if result.speed:
+        output.say("", f"On one core: {result.speed}.", *[str(result.limited)] * bool(result.limited))
     if result.previous:
         output.say("", f"Previous ensemble: {result.previous.path}")
         output.say(*(sentence for _, sentence in result.previous.sentences()))
@@ -133,12 +135,9 @@ def print_student(output: Output, targets: Targets, comparison: "StudentComparis
         if (kept := comparison.score_kept(split)) is not None:
             output.say("", f"On {split} the student keeps {kept:.1%} of the ensemble's score.")
     if not comparison.heldout:
-        output.say("", "The task has no held-out split, so the student's score is not known.")
-    speeds = comparison.rows_per_second
-    output.say(
-        f"It is {comparison.speedup:.1f} times as fast: {speeds['student']:,.1f} rows a second against "
-        f"{speeds['ensemble']:,.1f}."
-    )
+        output.say("", "There is no held-out split, so the student's score is not known.")
+    output.say(*(f"The {model}, on one core: {speed}." for model, speed in comparison.one_core.items()))
+    output.say(f"In batches the student is {comparison.speedup:.1f} times as fast.")
 
 
 def print_systems(

@@ -1,14 +1,25 @@
 """The student beside its teacher: the score that is kept, and the speed that is gained."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from statistics import fmean
 
+from orchestrator.ensembling.answers import all_answers, kept_answers
 from orchestrator.ensembling.heldout import Breakdown, break_down, measure, training_copies
 from orchestrator.ensembling.previous import Bar
-from orchestrator.exporting.comparison import sample_of_sweep, timed_vote
-from orchestrator.serving.ensemble import Ensemble
+from orchestrator.serving.ensemble import Ensemble, one_core_speed, vote_of
+from orchestrator.serving.speed import Speed
 from orchestrator.storage.sweeps import Sweep
+from orchestrator.targets import Matrix
+
+
+@dataclass(frozen=True)
+class Run:
+    """One model."""
+
+    # By split.
+    decisions: dict[str, Matrix]
+    speed: Speed
 
 
 @dataclass(frozen=True)
@@ -16,11 +27,11 @@ class StudentComparison:
     # By split, then by model, then by target.
     heldout: dict[str, dict[str, dict[str, Breakdown]]]
     # By model.
-    rows_per_second: dict[str, float]
+    one_core: dict[str, Speed]
 
     @property
     def speedup(self) -> float:
-        return self.rows_per_second["student"] / self.rows_per_second["ensemble"]
+        return self.one_core["student"].rows_per_second / self.one_core["ensemble"].rows_per_second
 
     def score_kept(self, split: str) -> float | None:
         """The student's share of the ensemble's mean score, if that is above zero."""
@@ -28,23 +39,25 @@ class StudentComparison:
         return means["student"] / means["ensemble"] if means["ensemble"] > 0 else None
 
 
-def compare(sweep: Sweep, teacher: Path, student: Path, bar: Bar) -> StudentComparison:
-    """Both run as `predict` runs them. With no held-out split they are timed on training rows."""
-    splits = sweep.heldout()
-    texts = {split: list(rows.texts) for split, rows in splits.items()} or {"": sample_of_sweep(sweep).texts}
-    count = sum(map(len, texts.values()))
-    heldout: dict[str, dict[str, dict[str, Breakdown]]] = {split: {} for split in splits}
-    copies = {split: training_copies(sweep, rows.texts) for split, rows in splits.items()}
-    seed, speeds = sweep.design.seed, {}
-    for name, folder in {"student": student, "ensemble": teacher}.items():
-        # `distill` has refused a teacher whose code is not trusted.
-        model, seconds = Ensemble(folder, trust_code=True), 0.0
-        with bar(f"Labelling with the {name}", count) as advance:
-            for split, some in texts.items():
-                vote, speed = timed_vote(model, some, advance)
-                seconds += len(some) / speed
-                if split in splits:
-                    scored = sweep.targets, splits[split].labels, vote.decisions
-                    heldout[split][name] = break_down(*scored, measure(*scored, seed), seed, copies[split])
-        speeds[name] = count / seconds
-    return StudentComparison(heldout, speeds)
+def run_of(name: str, model: Ensemble, sweep: Sweep | None, texts: Sequence[str], bar: Bar) -> Run:
+    """It is timed on `texts`."""
+    decisions = {}
+    for split, rows in sweep.heldout().items() if sweep else ():
+        assert sweep
+        if name == "student" or (answers := kept_answers(model, sweep, rows.texts)) is None:
+            with bar(f"Labelling the split {split} with the {name}", len(rows)) as advance:
+                answers = all_answers(model, rows.texts, advance)
+        decisions[split] = vote_of(model.manifest, answers).decisions
+    return Run(decisions, one_core_speed(model, texts))
+
+
+def compare(sweep: Sweep | None, student: Run, ensemble: Run) -> StudentComparison:
+    models, heldout = {"student": student, "ensemble": ensemble}, {}
+    for split, rows in sweep.heldout().items() if sweep else ():
+        assert sweep
+        seed, copies = sweep.design.seed, training_copies(sweep, rows.texts)
+        scored = {name: (sweep.targets, rows.labels, each.decisions[split]) for name, each in models.items()}
+        heldout[split] = {
+            name: break_down(*own, measure(*own, seed), seed, copies) for name, own in scored.items()
+        }
+    return StudentComparison(heldout, {name: each.speed for name, each in models.items()})

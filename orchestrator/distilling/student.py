@@ -3,6 +3,7 @@
 Its folder is a saved ensemble of one model and, for one target, a transformers model too.
 """
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,7 +13,10 @@ import torch
 from transformers import AutoModelForSequenceClassification
 
 from orchestrator.corpus.cleaning import BY_COLUMN, clean, is_paired
-from orchestrator.errors import SweepError
+from orchestrator.distilling.calibrating import Withheld
+from orchestrator.distilling.sizing import MOST_EPOCHS, TRAINING_PASSES, Outline
+from orchestrator.ensembling.probabilities import Calibrated
+from orchestrator.errors import SweepError, UserError
 from orchestrator.models.backbones import copy_encoder
 from orchestrator.models.encoders import Encoder
 from orchestrator.models.fetching import fetch_encoder
@@ -27,7 +31,6 @@ from orchestrator.search.job_builder import encoder_source
 from orchestrator.search.sizing import LEAST_ROWS_PER_EPOCH
 from orchestrator.search.space_files import load_space
 from orchestrator.serving.manifest import Manifest, SavedMember, encoder_folder, weights_file
-from orchestrator.storage.sweeps import Sweep
 from orchestrator.storage.tensor_files import as_arrays, write_arrays
 from orchestrator.storage.workspace import Workspace
 from orchestrator.targets import Target, Targets
@@ -36,13 +39,19 @@ from orchestrator.training.devices import Hardware
 from orchestrator.training.fit import fit, predict, workable
 from orchestrator.training.memory import MicroBatcher, TooLargeError, explaining_memory
 from orchestrator.training.steps import Examples
+from orchestrator.units import as_flag
 from orchestrator.voting.cross_fitting import fit_thresholds
 from orchestrator.voting.selection import Member
 from orchestrator.voting.thresholds import Vector, is_collapsed
 
 # The space whose one recipe is the student's.
 SPACE = "student"
-MOST_THRESHOLD_ROWS = 20_000
+MOST_THRESHOLD_ROWS, ENOUGH_UNSEEN_ROWS = 2000, 500
+PROBED_STEPS = 12
+# Of the time that is left, since a few steps give only a rough pace.
+PLANNED_SHARE = 0.85
+# For saving and timing the student.
+AFTER_TRAINING_SECONDS = 8
 SMALLER = "Its recipe suits a small encoder: try a smaller --model."
 
 # Our head is theirs: linear, tanh and linear, at the first token.
@@ -60,48 +69,113 @@ class Student:
     cut: int
     # What the user should know about its training.
     notes: list[str]
+    calibrated: Calibrated | None
 
 
-def choose_student(
-    workspace: Workspace, sweep: Sweep, teacher: Manifest, model: str | None, prefix: str | None
-) -> tuple[Recipe, Encoder, list[str]]:
+@dataclass(frozen=True)
+class Budget:
+    seconds: float
+    # By `time.monotonic`. None for no limit.
+    deadline: float | None
+    # The most, if the user gave any.
+    epochs: int | None
+    # Those that the student will label afterwards.
+    scored_rows: int
+
+
+def default_student(
+    workspace: Workspace, rows: Rows, teacher: Manifest, model: str | None, prefix: str | None
+) -> tuple[Outline, list[str]]:
     space = load_space(SPACE, [model] if model else [])
-    space, notes = in_language_of(workspace, space, sweep.train, sweep.cleaning)
+    space, notes = in_language_of(workspace, space, rows, teacher.cleaning)
     [name] = space.values("encoder")
     encoder = fetch_encoder(name, encoder_source(workspace, name))
     taught_with = (
         each.prefix for readers in teacher.readers.values() for each in readers if each.encoder == name
     )
     recipe = space.knowing({name: encoder}).first_recipe({})
-    return replace(recipe, prefix=next(taught_with, None) if prefix is None else prefix), encoder, notes
+    recipe = replace(recipe, prefix=next(taught_with, None) if prefix is None else prefix)
+    return Outline(recipe, encoder, encoder.layers), notes
 
 
 def train_student(
-    recipe: Recipe, encoder: Encoder, sweep: Sweep, transfer_set: Rows, show: Callable[[float], None]
+    recipe: Recipe,
+    encoder: Encoder,
+    teacher: Manifest,
+    transfer_set: Rows,
+    withheld: Withheld | None,
+    budget: Budget,
+    show: Callable[[float], None],
 ) -> Student:
     """`show` is called with the fraction complete."""
+    targets, seed = teacher.targets, withheld.sweep.design.seed if withheld else 0
     recipe = replace(recipe, rows_per_epoch=max(len(transfer_set), LEAST_ROWS_PER_EPOCH))
-    texts = clean(transfer_set.texts, sweep.cleaning)
-    window = encoder.window(recipe, is_paired(sweep.cleaning))
-    tokens = tokenize(encoder.load_tokenizer(), texts, window)
-    examples = Examples(tokens, transfer_set.labels, transfer_set.soft_labels, np.arange(len(transfer_set)))
-    torch.manual_seed(sweep.design.seed)
-    rng = np.random.default_rng(sweep.design.seed)
+    texts = clean([*transfer_set.texts, *(withheld.texts if withheld else ())], teacher.cleaning)
+    window = encoder.window(recipe, is_paired(teacher.cleaning))
+    tokens, learnt = tokenize(encoder.load_tokenizer(), texts, window), np.arange(len(transfer_set))
+    examples = Examples(tokens, transfer_set.labels, transfer_set.soft_labels, learnt)
+    # Rows that it has learnt are too easy, so they fit its thresholds only where the others are few.
+    unseen = np.arange(len(learnt), len(texts))
+    rng = np.random.default_rng(seed)
+    seen = rng.permutation(learnt)[: MOST_THRESHOLD_ROWS * (len(unseen) < ENOUGH_UNSEEN_ROWS)]
+
+    def fitted(recipe: Recipe, on_progress: Callable[[float], None]) -> tuple[Network, Hardware]:
+        torch.manual_seed(seed)
+        network = pretrained_network(recipe, targets, encoder)
+        hardware = workable(Hardware.detect(), network, examples)
+        fit(network, recipe, examples, hardware, rng, on_progress, MicroBatcher(), checkpoint=None)
+        return network, hardware
+
     try:
         with explaining_memory():
-            network = pretrained_network(recipe, sweep.targets, encoder)
-            hardware = workable(Hardware.detect(), network, examples)
-            fit(network, recipe, examples, hardware, rng, show, MicroBatcher(), checkpoint=None)
-            rows = rng.permutation(len(transfer_set))[:MOST_THRESHOLD_ROWS]
-            probabilities = predict(network, tokens, rows, hardware, show, MicroBatcher())
+            if budget.deadline is not None:
+                recipe = _in_time(recipe, fitted, budget, len(seen) + len(unseen))
+            network, hardware = fitted(recipe, show)
+            on_seen, on_unseen = (
+                predict(network, tokens, rows, hardware, show, MicroBatcher()) for rows in (seen, unseen)
+            )
     except (TooLargeError, DivergedError) as error:
         cause = "Memory ran out" if isinstance(error, TooLargeError) else "The loss stopped being a number"
         raise SweepError(f"{cause} in the student's training. {SMALLER}") from error
-    thresholds = fit_thresholds(sweep.targets, transfer_set.labels[rows], probabilities)
-    notes = [cut_note(tokens.truncated, window, "the student")] if tokens.truncated else []
-    if is_collapsed(sweep.targets, probabilities, thresholds):
+    truth, probabilities = (
+        (withheld.labels, on_unseen) if withheld and not len(seen) else (transfer_set.labels[seen], on_seen)
+    )
+    thresholds = fit_thresholds(targets, truth, probabilities)
+    notes = [f"It trained on {recipe.epochs * int(recipe.rows_per_epoch):,} rows, counting repeats."]
+    notes += [cut_note(tokens.truncated, window, "the student")] if tokens.truncated else []
+    if is_collapsed(targets, probabilities, thresholds):
         notes.append(f"The student learnt nothing: it gives every row the same answer. {SMALLER}")
-    return Student(recipe, encoder, network.cpu(), thresholds, tokens.truncated, notes)
+    if not (found := withheld.calibration(teacher, on_unseen, thresholds) if withheld else None):
+        notes.append(
+            "It has no probabilities or operating points, which take labelled rows that it never saw."
+        )
+    notes += (
+        f"Warning: {each.warning.message}" for each in (found.points if found else ()) if not each.reachable
+    )
+    return Student(recipe, encoder, network.cpu(), thresholds, tokens.truncated, notes, found)
+
+
+def _in_time(
+    recipe: Recipe,
+    fitted: Callable[[Recipe, Callable[[float], None]], object],
+    budget: Budget,
+    predicted: int,
+) -> Recipe:
+    """With as much training as a few timed steps say will fit."""
+    ends: list[float] = []
+    probe = replace(recipe, epochs=1, rows_per_epoch=PROBED_STEPS * recipe.batch_size)
+    fitted(probe, lambda _: ends.append(time.monotonic()))
+    per_row, per_epoch = float(np.diff(ends).mean()) / recipe.batch_size, int(recipe.rows_per_epoch)
+    left = budget.deadline - time.monotonic() - AFTER_TRAINING_SECONDS if budget.deadline else 0
+    rows = int(PLANNED_SHARE * left / per_row - (predicted + budget.scored_rows) / TRAINING_PASSES)
+    if rows < min(per_epoch, LEAST_ROWS_PER_EPOCH) / 2:
+        needed = budget.seconds - left + (2 * per_epoch + predicted + budget.scored_rows) * per_row
+        raise UserError(
+            f"The budget leaves no time to train the student. Give --time-budget {as_flag(needed)}."
+        )
+    rows = min(rows, (budget.epochs or MOST_EPOCHS) * per_epoch)
+    epochs = -(-rows // per_epoch)
+    return replace(recipe, epochs=epochs, rows_per_epoch=rows // epochs)
 
 
 def save_as_ensemble(folder: Path, student: Student, teacher: Manifest) -> None:
@@ -109,7 +183,10 @@ def save_as_ensemble(folder: Path, student: Student, teacher: Manifest) -> None:
     columns = tuple(column for output in student.network.outputs for column in every[output.columns])
     saved = SavedMember(Member(0, student.thresholds, columns), student.recipe, encoder=0, folds=(0,))
     described = teacher.task, teacher.targets, teacher.cleaning, teacher.text_columns
-    Manifest(*described, members=(saved,), table=teacher.table).write(folder)
+    manifest = Manifest(*described, members=(saved,), table=teacher.table)
+    if found := student.calibrated:
+        manifest = replace(manifest, calibration=found.calibration, operating_points=found.points)
+    manifest.write(folder)
     copy_encoder(student.encoder, encoder_folder(folder, 0), depth=0)
     weights = weights_file(folder, 0, 0)
     weights.parent.mkdir()

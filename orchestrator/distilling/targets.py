@@ -1,6 +1,8 @@
 """Distillation targets: the teacher's probabilities for its training rows and for unlabelled texts."""
 
+import time
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from itertools import compress
 from pathlib import Path
 
@@ -10,13 +12,15 @@ from scipy.special import expit, logit
 from orchestrator.corpus.copies import has_copy_in
 from orchestrator.corpus.io.texts import TextFile
 from orchestrator.ensembling.candidates import fitted_tfidf
+from orchestrator.ensembling.previous import Bar
 from orchestrator.errors import UserError, counted
+from orchestrator.evaluating.evaluation import sweep_behind
 from orchestrator.rows import Rows, joined
 from orchestrator.serving.ensemble import Ensemble, ballots
 from orchestrator.serving.manifest import Manifest
 from orchestrator.storage.sweeps import Sweep
 from orchestrator.storage.workspace import Workspace
-from orchestrator.targets import Matrix, Targets
+from orchestrator.targets import Mask, Matrix, Targets
 from orchestrator.voting.hierarchy import excluded_rows
 from orchestrator.voting.thresholds import UNTUNED, decide
 from orchestrator.voting.votes import Ballot
@@ -25,13 +29,16 @@ MOST_UNLABELLED = 2_000_000
 # Rows times labels: several copies of the probabilities are held at once.
 MOST_ANSWERS = 100_000_000
 
+# Of a time budget, for the ensemble to label other texts.
+LABELLING_SHARE, TEXTS_AT_ONCE = 0.4, 64
+
 # The ensemble's part in a labelled row's soft label. The rest is the row's own.
 TEACHER_SHARE = 0.5
 # Keeps a probability of 0 or 1 from an infinite logit.
 EDGE = 1e-6
 
 
-def labelled_targets(sweep: Sweep, manifest: Manifest) -> Rows:
+def labelled_targets(sweep: Sweep, manifest: Manifest, withheld: Mask | None = None) -> Rows:
     """The ensemble answers out of fold: that is stored, and its other models only repeat a row's label."""
     folds, members = sweep.design.validated_folds, [saved.member for saved in manifest.voters]
     numbers = [member.trial for member in members]
@@ -47,6 +54,8 @@ def labelled_targets(sweep: Sweep, manifest: Manifest) -> Rows:
     # Where a label is missing, the ensemble's answer stands alone.
     filled = np.where(np.isnan(own), from_teacher, blend)
     soft = np.where(np.isnan(own), _where_applicable(sweep.targets, filled), blend)
+    if withheld is not None:
+        soft[np.flatnonzero(withheld)] = np.nan
     return _as_rows(sweep.targets, rows.texts, soft, rows.labels)
 
 
@@ -59,30 +68,43 @@ def unlabelled_targets(teacher: Ensemble, texts: Sequence[str], advance: Callabl
     return _as_rows(targets, texts, _where_applicable(targets, from_teacher))
 
 
-def teachers_sweep(workspace: Workspace, folder: Path) -> Sweep:
+def labelled_in_time(
+    teacher: Ensemble, texts: Sequence[str], seconds: float, bar: Bar
+) -> tuple[list[Rows], list[str]]:
+    """The texts, in a random order and in parts, until their share of `seconds` is spent. With notes."""
+    order, parts, done = np.random.default_rng(0).permutation(len(texts)), list[Rows](), 0
+    deadline = time.monotonic() + LABELLING_SHARE * seconds
+    size = TEXTS_AT_ONCE if np.isfinite(seconds) else len(texts)
+    with bar("Labelling the other texts", len(texts)) if texts else nullcontext(lambda _: None) as advance:
+        while done < len(texts) and (not done or time.monotonic() < deadline):
+            some = [texts[row] for row in order[done : done + size]]
+            parts.append(unlabelled_targets(teacher, some, advance))
+            done += len(some)
+    note = f"The budget left time to label {done:,} of the {len(texts):,} other texts, drawn at random."
+    return parts, [note] * (done < len(texts))
+
+
+def teachers_sweep(workspace: Workspace, folder: Path) -> Sweep | None:
     """The one that a saved ensemble was chosen from, which need not be its task's latest."""
-    if behind := workspace.sweep_behind(folder):
-        return Sweep(behind)
-    task = Manifest.read(folder).task
-    raise UserError(
-        f"The sweep behind the ensemble of {task!r} cannot be found. "
-        f"Run `orchestrator ensemble {task}` again."
-    )
+    # A copy of the folder has the name of the workspace's own.
+    own = workspace.ensemble_folder(Manifest.read(folder).task, folder.resolve().name)
+    return sweep_behind(folder) or (sweep_behind(own) if own.is_dir() else None)
 
 
-def unlabelled_texts(files: Sequence[TextFile], sweep: Sweep) -> tuple[list[str], list[str]]:
-    """With notes on what is left out."""
-    most = min(MOST_UNLABELLED, MOST_ANSWERS // sweep.targets.width)
+def unlabelled_texts(
+    files: Sequence[TextFile], teacher: Manifest, scored: Sequence[str]
+) -> tuple[list[str], list[str]]:
+    """With notes on what is left out. The student will be scored or calibrated on the `scored` texts."""
+    most = min(MOST_UNLABELLED, MOST_ANSWERS // teacher.targets.width)
     if (count := sum(file.count for file in files)) > most:
         raise UserError(
             f"--unlabelled has {count:,} rows, and this task's limit is {most:,}. Give a sample of them."
         )
     texts = [row.text for file in files for batch in file.batches() for row in batch if row.text is not None]
-    heldout = [text for rows in sweep.heldout().values() for text in rows.texts]
-    kept = list(compress(texts, ~has_copy_in(texts, heldout, sweep.cleaning))) if texts else []
+    kept = list(compress(texts, ~has_copy_in(texts, scored, teacher.cleaning))) if texts else []
     note = (
-        f"Left out {counted(len(texts) - len(kept), 'unlabelled text')} with a copy in a held-out split: "
-        "learning the ensemble's answers there would flatter the student's score."
+        f"Left out {counted(len(texts) - len(kept), 'unlabelled text')} with a copy in a held-out split, or "
+        "among the rows for calibration: learning the ensemble's answers there would flatter the student."
     )
     return kept, [note] * (len(kept) < len(texts))
 

@@ -28,6 +28,7 @@ from orchestrator.voting.metrics import MEAN_F1, Scores, mean_score, score_scale
 from orchestrator.voting.operating_points import Goal
 from orchestrator.voting.selection import Member, Rule, Selector
 from orchestrator.voting.thresholds import Vector
+from orchestrator.voting.votes import Vote
 
 # A smaller gap between the best score and its estimate needs no note.
 LEAST_NOTED_GAP = 0.005
@@ -157,8 +158,7 @@ def choose(
             "sweep's command is run again."
         )
 
-    systems = {"hard_vote": (rule, False), "soft_vote": (rule, True), "best_trial": (single, False)}
-    voted = dict(zip(systems, selector.cross_fitted_votes(list(systems.values())), strict=True))
+    voted = _cross_fitted(selector, rule)
     decisions = {**{system: vote.decisions for system, vote in voted.items()}, "tfidf": by_tfidf}
     estimates = {name: score_targets(targets, truth, matrix) for name, matrix in decisions.items()}
     best, estimate = candidates[best_single[0].trial], mean_score(estimates["best_trial"])
@@ -195,6 +195,32 @@ def choose(
         notes=(*notes, *filter(None, (_collapse_note(candidates[member.trial]) for member in members))),
         excess=excess_of_sample(sweep),
     )
+
+
+def chosen_again(choice: MemberChoice, most_seconds: float) -> MemberChoice:
+    """Under a limit on the cost that its selector knows. The best single trial is then the best within it."""
+    rule, selector = replace(choice.rule, most_seconds=most_seconds), choice.selector
+    voted = _cross_fitted(selector, rule)
+    decisions = choice.decisions | {system: vote.decisions for system, vote in voted.items()}
+    return replace(
+        choice,
+        rule=rule,
+        members=selector.members(rule),
+        best_single=selector.members(replace(rule, top=1)),
+        decisions=decisions,
+        probabilities=voted["soft_vote"].shares,
+        estimates={
+            name: score_targets(selector.targets, choice.truth, each) for name, each in decisions.items()
+        },
+        # These were about the members of the free choice.
+        notes=tuple(note for note in choice.notes if not note.startswith(("The score of", "Trial "))),
+    )
+
+
+def _cross_fitted(selector: Selector, rule: Rule) -> dict[str, Vote]:
+    single = replace(rule, top=1, everyone=False)
+    systems = {"hard_vote": (rule, False), "soft_vote": (rule, True), "best_trial": (single, False)}
+    return dict(zip(systems, selector.cross_fitted_votes(list(systems.values())), strict=True))
 
 
 def _check_named(

@@ -8,10 +8,12 @@ from typing import Any
 
 from orchestrator.ensembling.choice import MemberChoice
 from orchestrator.ensembling.heldout import Breakdown, Measured, ScoreOnRows, SplitResult, break_down
+from orchestrator.ensembling.latency import Limited
 from orchestrator.ensembling.previous import Previous
 from orchestrator.errors import DataWarning, counted, first_few
 from orchestrator.metrics import metric_setting, metric_title
 from orchestrator.plugins import is_plugin
+from orchestrator.serving.speed import Speed
 from orchestrator.targets import Target, Targets
 from orchestrator.voting.hierarchy import is_gated
 from orchestrator.voting.label_errors import LabelError, label_errors
@@ -40,6 +42,8 @@ class Result:
     choice: MemberChoice
     heldout: dict[str, SplitResult]
     previous: Previous | None = None
+    speed: Speed | None = None
+    limited: Limited | None = None
 
     @property
     def titles(self) -> dict[str, str]:
@@ -145,6 +149,11 @@ class Result:
                 for point, own in self.points
             },
         }
+
+    def speed_json(self) -> dict[str, Any]:
+        """It is of this machine, and so is not stored."""
+        speed = asdict(self.speed) if self.speed else dict.fromkeys(Speed.__dataclass_fields__)
+        return {**speed, "max_latency": self.limited and self.limited.to_json()}
 
     def stored_json(self) -> dict[str, Any]:
         """For the saved folder and MLflow, which hold no text. A warning's message may quote some."""

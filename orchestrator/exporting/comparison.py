@@ -12,10 +12,12 @@ import numpy as np
 from orchestrator.corpus.io.texts import TextFile
 from orchestrator.errors import UserError
 from orchestrator.exporting.ensemble import ExportedEnsemble
-from orchestrator.serving.ensemble import Ensemble
+from orchestrator.serving.ensemble import Ensemble, one_core_speed
 from orchestrator.serving.labeller import Labeller
+from orchestrator.serving.speed import measure_speed
 from orchestrator.storage.sweeps import Sweep
 from orchestrator.targets import Matrix, Targets
+from orchestrator.training.devices import one_core
 from orchestrator.voting.votes import Vote, gate
 
 ROWS_OF_A_SWEEP = 500
@@ -35,6 +37,9 @@ class ExportComparison:
     agreement: dict[str, float]
     rows_per_second: Pair
     bytes: Pair
+    # On one core.
+    latency_ms: Pair
+    latency_p95_ms: Pair
 
 
 def compare(
@@ -50,12 +55,18 @@ def compare(
     new, new_speed = timed_vote(exported, texts, advance)
     # So that the two are not in memory together.
     del exported
-    old, old_speed = timed_vote(Ensemble(ensemble, trust_code), texts, advance)
+    with one_core():
+        ours = measure_speed(ExportedEnsemble(export, threads=1), texts)
+    original = Ensemble(ensemble, trust_code)
+    old, old_speed = timed_vote(original, texts, advance)
+    theirs = one_core_speed(original, texts)
     return ExportComparison(
         len(texts),
         agreement(targets, gate(targets, old.decisions), gate(targets, new.decisions)),
         Pair(old_speed, new_speed),
         Pair(_size(ensemble), _size(export)),
+        Pair(theirs.latency_ms, ours.latency_ms),
+        Pair(theirs.latency_p95_ms, ours.latency_p95_ms),
     )
 
 

@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from joblib import cpu_count
 
 from orchestrator.errors import UserError
 from orchestrator.exporting.description import EXPORT_AGAIN, GRAPH, WEIGHTS, Description
 from orchestrator.exporting.inputs import FeatureReader, TokenReader
 from orchestrator.serving.labeller import Labeller
 from orchestrator.serving.outside import Outside, check_names
-from orchestrator.training.batches import inference_batches
+from orchestrator.training.batches import serving_batches
 from orchestrator.voting.votes import Vote
 
 ERRORS_ONLY = 3
@@ -21,10 +22,11 @@ ERRORS_ONLY = 3
 class ExportedEnsemble(Labeller):
     manifest: Description
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, threads: int | None = None) -> None:
+        super().__init__()
         folder = folder.expanduser().resolve()
         self.manifest = Description.read(folder)
-        self._session = open_session(folder / GRAPH)
+        self._session = open_session(folder / GRAPH, threads)
         readers = [TokenReader(folder, each.number) for each in self.manifest.token_inputs]
         self.tokenizers = [reader.tokenizer for reader in readers]
         self._readers: list[TokenReader | FeatureReader] = [*readers]
@@ -52,7 +54,7 @@ class ExportedEnsemble(Labeller):
         for rows, cleaned in self._passes(texts):
             inputs = [reader.read(cleaned) for reader in self._readers]
             lengths = np.max([each.lengths for each in inputs], axis=0)
-            for batch in inference_batches(np.arange(len(rows)), lengths):
+            for batch in serving_batches(lengths):
                 feed = {name: array for each in inputs for name, array in each.batch(batch).items()}
                 for matrix, some in zip(
                     outputs.values(), self._session.run(list(outputs), feed), strict=True
@@ -70,7 +72,7 @@ def require(*names: str) -> None:
         )
 
 
-def open_session(path: Path) -> Any:
+def open_session(path: Path, threads: int | None = None) -> Any:
     require("onnxruntime")
     import onnxruntime
 
@@ -78,6 +80,8 @@ def open_session(path: Path) -> Any:
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.log_severity_level = ERRORS_ONLY
+    # Left to itself it counts the machine's cores, whatever this process may use.
+    options.intra_op_num_threads = threads or cpu_count(only_physical_cores=True)
     # A thread that spins while it waits takes its core from the others on a busy machine.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     try:

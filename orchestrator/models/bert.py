@@ -100,7 +100,7 @@ class Embeddings(nn.Module):
         return states
 
 
-class _Attention(nn.Module):
+class Attention(nn.Module):
     def __init__(self, config: BertConfig) -> None:
         super().__init__()
         self.heads, self.head_width = config.heads, config.width // config.heads
@@ -155,7 +155,7 @@ class Layer(nn.Module):
     def __init__(self, config: BertConfig) -> None:
         super().__init__()
         self.attention: Any = nn.ModuleDict(
-            {"self": _Attention(config), "output": _Merge(config, config.width)}
+            {"self": Attention(config), "output": _Merge(config, config.width)}
         )
         self.intermediate: Any = nn.ModuleDict({"dense": _Linear(config.width, config.inner_width)})
         self.output = _Merge(config, config.inner_width)

@@ -1,5 +1,6 @@
 """A linear model on frozen features: encoders' pooled vectors, TF-IDF, or both. No torch."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -36,11 +37,12 @@ class Linear:
         width = 0 if vectors is None else vectors.shape[1]
         logits = self.bias if ngrams is None else ngrams @ self.weights[width:] + self.bias
         logits = logits if vectors is None else vectors @ self.weights[:width] + logits
+        shape, logits = logits.shape, logits.reshape(-1, targets.width)
         matrix: Matrix = expit(logits).astype(np.float32)
         for target in targets.scored:
             if target.kind == "multiclass":
                 matrix[:, targets.columns(target)] = softmax(logits[:, targets.columns(target)], axis=1)
-        return matrix
+        return matrix.reshape(shape)
 
     def save(self, path: Path) -> None:
         save_file({"weights": self.weights.astype(np.float16), "bias": self.bias}, path)
@@ -49,6 +51,13 @@ class Linear:
     def load(cls, path: Path) -> "Linear":
         stored = read_arrays(path)
         return cls(stored["weights"].astype(np.float32), stored["bias"])
+
+    @classmethod
+    def side_by_side(cls, paths: Sequence[Path]) -> "Linear":
+        """Several stored models as one, whose probabilities have each one's columns in turn."""
+        stored = list(map(read_arrays, paths))
+        weights = np.concatenate([each["weights"] for each in stored], axis=1, dtype=np.float32)
+        return cls(weights, np.concatenate([each["bias"] for each in stored]))
 
 
 def unit_vectors(vectors: NDArray[np.floating]) -> Matrix:

@@ -15,6 +15,7 @@ from scipy import sparse
 from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import normalize
+from sklearn.utils import murmurhash3_32
 
 from orchestrator.models.linear import CERTAIN, Linear, Sparse
 from orchestrator.recipe import NgramRecipe
@@ -34,6 +35,8 @@ _CHARACTERS = HashingVectorizer(
     norm=None,
     dtype=np.float32,
 )
+_WORD_GRAMS, _CHARACTER_GRAMS = _WORDS.build_analyzer(), _CHARACTERS.build_analyzer()
+FEW_TEXTS = 32
 # A character gives two or three entries of a sparse matrix, so on a large table they are taken from the
 # start of each text only, and not at all where that would be too short to be of use.
 MOST_CHARACTERS = 20_000_000
@@ -65,7 +68,7 @@ class Vocabulary:
 
     def features(self, texts: Sequence[str]) -> Sparse:
         """A row for each text, and a column for each bucket."""
-        return self._weighted(_counts(texts, self.reach))
+        return self._weighted(_counts(texts, self.reach)) if len(texts) > FEW_TEXTS else self._of_few(texts)
 
     def save(self, path: Path) -> None:
         save_file({"buckets": self.buckets, "idf": self.idf, "reach": np.array([self.reach])}, path)
@@ -74,6 +77,25 @@ class Vocabulary:
     def load(cls, path: Path) -> "Vocabulary":
         stored = read_arrays(path)
         return cls(stored["buckets"], stored["idf"], int(stored["reach"][0]))
+
+    def _of_few(self, texts: Sequence[str]) -> Sparse:
+        """The same, without the matrices of millions of columns that cost a single text most of its time."""
+        ids, values, ends = [np.empty(0, np.intp)], [np.empty(0, np.float32)], [0]
+        for text in texts:
+            for first, grams in ((0, _WORD_GRAMS(text)), (BUCKETS, _CHARACTER_GRAMS(text[: self.reach]))):
+                hashes = np.array([murmurhash3_32(gram) for gram in grams], dtype=np.int64)
+                buckets, counts = np.unique(
+                    (first + np.abs(hashes) % BUCKETS).astype(np.int32), return_counts=True
+                )
+                places = np.searchsorted(self.buckets, buckets)
+                known = places < np.searchsorted(self.buckets, buckets, side="right")
+                own = (1 + np.log(counts[known].astype(np.float32))) * self.idf[places[known]]
+                ids.append(places[known])
+                values.append(own / np.float32(np.linalg.norm(own)) * np.float32(0.5**0.5))
+            ends.append(ends[-1] + len(ids[-2]) + len(ids[-1]))
+        return sparse.csr_matrix(
+            (np.concatenate(values), np.concatenate(ids), ends), (len(texts), len(self.buckets))
+        )
 
     def _weighted(self, counts: Sparse) -> Sparse:
         kept = counts[:, self.buckets]

@@ -3,13 +3,14 @@
 import base64
 import hashlib
 from collections import Counter
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from orchestrator.ensembling.result import Result, basis, measure_names, remarks
+from orchestrator.ensembling.timing import candidate_costs
 from orchestrator.errors import counted
 from orchestrator.evaluating.evaluation import Evaluation
 from orchestrator.metrics import metric_title
@@ -20,10 +21,11 @@ from orchestrator.reporting.plots import MEMBER_COLOURS, as_image, sizes_chart, 
 from orchestrator.reporting.probability_charts import precision_recall, reliability_diagrams
 from orchestrator.reporting.setting_charts import MOST_SLICES, focal_chart, slice_chart
 from orchestrator.reporting.settings import FEW_TRIALS, LEAST_TRIALS, what_mattered
-from orchestrator.reporting.sizes import candidate_work, ensemble_sizes, times
+from orchestrator.reporting.sizes import ensemble_sizes
 from orchestrator.reporting.thresholds import threshold_panels
 from orchestrator.serving.ensemble import Ensemble
 from orchestrator.serving.labeller import Labeller
+from orchestrator.serving.speed import as_ms
 from orchestrator.storage.files import atomic
 from orchestrator.storage.sweeps import Sweep
 from orchestrator.voting.label_errors import label_errors
@@ -34,7 +36,7 @@ def write_report(path: Path, sweep: Sweep, result: Result, ensemble: Ensemble | 
     """With the `ensemble`, its examples have their words marked."""
     targets, choice, trials = result.targets, result.choice, sweep.trials()
     evidence, findings = gather_evidence(result, sweep.design.seed), what_mattered(trials)
-    sizes = ensemble_sizes(targets, choice, candidate_work(sweep, choice.candidates))
+    sizes = ensemble_sizes(targets, choice, result.speed, partial(candidate_costs, sweep))
     scorer = out_of_fold_scorer(ensemble, sweep) if ensemble and not ensemble.manifest.outside else None
     labelled = (text for rows in sweep.heldout().values() for text in rows.texts)
     rows = sweep.train.take(choice.validated)
@@ -116,7 +118,7 @@ def _templates() -> Environment:
         "share": "{:.1%}".format,
         "score": "{:.3f}".format,
         "signed": "{:+z.3f}".format,
-        "times": times,
+        "ms": as_ms,
     }
     templates.globals |= {
         "basis": basis,

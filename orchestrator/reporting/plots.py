@@ -17,7 +17,7 @@ from orchestrator.ensembling.heldout import SplitResult
 from orchestrator.ensembling.result import Result
 from orchestrator.metrics import metric_title
 from orchestrator.reporting.labels import MOST_CLASSES
-from orchestrator.reporting.sizes import Sizes, times
+from orchestrator.reporting.sizes import Sizes
 from orchestrator.targets import Target, Targets
 from orchestrator.voting.curves import Curve
 from orchestrator.voting.metrics import confusion
@@ -56,7 +56,8 @@ def precision_recall_chart(curves: Sequence[Curve], guessing: float) -> str:
 
 def sizes_chart(sizes: Sizes) -> str:
     figure = Figure(figsize=(11, 3), layout="constrained")
-    priced = sizes.saved.cost is not None
+    speeds = [each.speed for each in (*sizes.steps, sizes.saved) if each.speed]
+    priced = len(speeds) > len(sizes.steps)
     left, *right = map(plain, figure.subplots(1, 1 + priced, sharey=True, squeeze=False)[0])
     caps, scores = [step.cap or 0 for step in sizes.steps], [step.score for step in sizes.steps]
     left.plot(caps, scores, "o-", color=BLUE)
@@ -68,14 +69,13 @@ def sizes_chart(sizes: Sizes) -> str:
     margin = max(0.2 * (high - low), (0.02 - (high - low)) / 2)
     left.set_ylim(low - margin, high + margin)
     for axes in right:
-        costs = [step.cost or 0 for step in sizes.steps]
+        *costs, saved = latencies = [each.latency_ms for each in speeds]
+        slowest = [each.latency_p95_ms for each in speeds]
+        axes.hlines([*scores, sizes.saved.score], latencies, slowest, color=BLUE, linewidth=1, alpha=0.35)
         axes.plot(costs, scores, "o", color=BLUE)
-        axes.plot(
-            sizes.saved.cost or 0, sizes.saved.score, "o", color=ORANGE, fillstyle="none", markersize=12
-        )
-        lowest, highest = min(*costs, sizes.saved.cost or 0), max(*costs, sizes.saved.cost or 0)
-        span = max(highest - lowest, 0.15)
-        axes.set_xlim(lowest - 0.1 * span, lowest + 1.3 * span)
+        axes.plot(saved, sizes.saved.score, "o", color=ORANGE, fillstyle="none", markersize=12)
+        span = max(slowest)
+        axes.set_xlim(0, 1.1 * span)
         # Points that all but coincide share one caption.
         named: dict[tuple[float, float], list[str]] = {}
         reach = span / 12, (high - low + 2 * margin) / 16
@@ -83,9 +83,8 @@ def sizes_chart(sizes: Sizes) -> str:
             near = (at for at in named if abs(at[0] - cost) <= reach[0] and abs(at[1] - score) <= reach[1])
             named.setdefault(next(near, (cost, score)), []).append(str(cap))
         for point, names in named.items():
-            axes.annotate(", ".join(names), point, xytext=(10, -3), textcoords="offset points", fontsize=9)
-        axes.xaxis.set_major_formatter(lambda cost, _: times(cost) if cost > 0 else "")
-        axes.set_xlabel("prediction cost, relative to the best single trial")
+            axes.annotate(", ".join(names), point, xytext=(8, 4), textcoords="offset points", fontsize=9)
+        axes.set_xlabel("milliseconds for one text on one core: p50, with a line to p95")
     return as_image(figure)
 
 

@@ -1,9 +1,10 @@
 """A saved ensemble, ready to label texts. Members share their tokenization and trunk pass where they can."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import partial, reduce
 from itertools import chain
+from operator import add
 from pathlib import Path
 
 import numpy as np
@@ -14,12 +15,13 @@ from torch import Tensor
 from orchestrator.models.backbones import Stages
 from orchestrator.models.batch import Batch
 from orchestrator.models.linear import Linear, unit_vectors
-from orchestrator.models.network import blank_network
 from orchestrator.models.pooling import mean_of_tokens
+from orchestrator.models.stacked import shape_of
 from orchestrator.models.tfidf import Vocabulary
 from orchestrator.models.tokenization import WindowTokenizer
 from orchestrator.models.tokens import Tokens
 from orchestrator.recipe import Features, reads_ngrams
+from orchestrator.serving.fold_models import FoldModels, Shape, fits_in_memory
 from orchestrator.serving.labeller import Labeller
 from orchestrator.serving.manifest import (
     EncoderPass,
@@ -32,12 +34,13 @@ from orchestrator.serving.manifest import (
     weights_file,
 )
 from orchestrator.serving.outside import Outside, check_names
+from orchestrator.serving.speed import Speed, measure_speed
 from orchestrator.storage.files import REPLACE_MODEL, reading
 from orchestrator.targets import Indices, Matrix
-from orchestrator.training.batches import inference_batches
-from orchestrator.training.devices import Hardware
+from orchestrator.training.batches import serving_batches
+from orchestrator.training.devices import CPU, Hardware, one_core
 from orchestrator.voting.selection import Member
-from orchestrator.voting.votes import Ballot, Vote, hard_vote
+from orchestrator.voting.votes import Ballot, Tally, Vote, hard_vote
 
 # (trial, fold) to that model's probabilities.
 Answers = dict[tuple[int, int], Matrix]
@@ -46,12 +49,15 @@ Answers = dict[tuple[int, int], Matrix]
 class Ensemble(Labeller):
     manifest: Manifest
 
-    def __init__(self, folder: Path, trust_code: bool = False) -> None:
+    def __init__(self, folder: Path, trust_code: bool = False, device: torch.device | None = None) -> None:
+        super().__init__()
+        self.device = device or Hardware.detect().device
         self.folder = folder = folder.expanduser().resolve()
         self.manifest = Manifest.read(folder)
         self.manifest.allow_code(folder, trust_code)
-        self._models = _Models(folder, self.manifest)
+        self._models = _Models(folder, self.manifest, self.device)
         self.tokenizers = self._models.tokenizers
+        # A tokenizer changes its own settings, and a second pass at once would only double the memory.
         self._turn = threading.Lock()
 
     def vote(
@@ -91,12 +97,24 @@ class Ensemble(Labeller):
             yield rows, answers
 
 
+def one_core_speed(ensemble: Ensemble, texts: Sequence[str]) -> Speed:
+    # Any code of its own has been allowed already.
+    on_cpu = ensemble if ensemble.device == CPU else Ensemble(ensemble.folder, trust_code=True, device=CPU)
+    with one_core():
+        return measure_speed(on_cpu, texts)
+
+
 def vote_of(manifest: Manifest, answers: Answers) -> Vote:
-    vote = hard_vote(manifest.targets, ballots(list(_by_name(manifest).values()), answers), manifest.soft)
-    if manifest.calibration is None:
-        return vote
-    by_member = ((member, matrix) for (member, _), matrix in answers.items())
-    return replace(vote, probabilities=manifest.calibration.probabilities(manifest.targets, by_member))
+    """Each member's models are counted in one step, which matters for a single text."""
+    targets, tallies = manifest.targets, []
+    for member in _by_name(manifest).values():
+        own = [matrix for (trial, _), matrix in answers.items() if trial == member.trial]
+        tallies.append(Tally.of(targets, member.ballot(np.concatenate(own))).over(len(own)))
+    tally, probabilities = reduce(add, tallies), None
+    if manifest.calibration:
+        by_member = ((member, matrix) for (member, _), matrix in answers.items())
+        probabilities = manifest.calibration.probabilities(targets, by_member)
+    return Vote(tally.decisions(targets, manifest.soft), tally.per_voter(tally.ayes), {}, probabilities)
 
 
 def _by_name(manifest: Manifest) -> dict[str, Member]:
@@ -114,16 +132,23 @@ def ballots(members: Sequence[Member], answers: Answers) -> Iterator[Ballot]:
 class _Models:
     """Always in fp32: in half precision a text's label could depend on its batch and on the machine."""
 
-    def __init__(self, folder: Path, manifest: Manifest) -> None:
+    def __init__(self, folder: Path, manifest: Manifest, device: torch.device) -> None:
         self._targets = manifest.targets
-        self._passes = [_SharedTrunk(folder, manifest, each) for each in encoder_passes(folder, manifest)]
+        files = (
+            weights_file(folder, each.member.trial, fold) for each in manifest.members for fold in each.folds
+        )
+        resident = fits_in_memory(sum(file.stat().st_size for file in files), device)
+        self._passes = [
+            _SharedTrunk(folder, manifest, each, device, resident)
+            for each in encoder_passes(folder, manifest)
+        ]
         self.tokenizers = [each.tokenizer for each in self._passes]
         self._vocabulary = Vocabulary.load(vocabulary_file(folder)) if manifest.reads_ngrams else None
         linear: list[LinearMember | NgramMember] = [*manifest.linear_members, *manifest.ngram_members]
         self._linear = [
             (
                 saved,
-                {fold: Linear.load(weights_file(folder, saved.member.trial, fold)) for fold in saved.folds},
+                Linear.side_by_side([weights_file(folder, saved.member.trial, fold) for fold in saved.folds]),
             )
             for saved in linear
         ]
@@ -136,43 +161,46 @@ class _Models:
                 each.answer(texts, answers, vectors)
         ngrams = self._vocabulary.features(texts) if self._vocabulary else None
         for saved, models in self._linear:
-            dense = (
-                np.hstack([vectors[each] for each in saved.features])
-                if isinstance(saved, LinearMember)
-                else None
-            )
-            for fold, model in models.items():
-                own = ngrams if reads_ngrams(saved.recipe) else None
-                answers[saved.member.trial, fold] = model.probabilities(self._targets, own, dense)
+            features = saved.features if isinstance(saved, LinearMember) else []
+            dense = np.hstack([vectors[each] for each in features]) if features else None
+            found = models.probabilities(self._targets, ngrams if reads_ngrams(saved.recipe) else None, dense)
+            by_fold = np.split(found, len(saved.folds), axis=1)
+            answers |= {
+                (saved.member.trial, fold): own for fold, own in zip(saved.folds, by_fold, strict=True)
+            }
         return answers
 
 
 class _SharedTrunk:
-    def __init__(self, folder: Path, manifest: Manifest, shared: EncoderPass) -> None:
-        self.folder, self.width, self.shared = folder, manifest.targets.width, shared
-        self.device, encoder = Hardware.detect().device, shared.encoder
+    def __init__(
+        self, folder: Path, manifest: Manifest, shared: EncoderPass, device: torch.device, resident: bool
+    ) -> None:
+        self.shared, self.device, encoder = shared, device, shared.encoder
         self.tokenizer = WindowTokenizer.of(encoder.load_tokenizer(), shared.window)
         self.trunk = None
         if shared.depths:
-            self.trunk = Stages(encoder, shared.depths, normed=bool(shared.features)).eval().to(self.device)
-        # A member's folds take turns in one network, so memory does not grow with their number.
-        self.networks = [
-            (saved, blank_network(saved.recipe, manifest.targets, encoder).eval().to(self.device))
-            for saved in shared.members
-        ]
+            self.trunk = Stages(encoder, shared.depths, normed=bool(shared.features)).eval().to(device)
+        alike: dict[Hashable, list[SavedMember]] = {}
+        for saved in shared.members:
+            alike.setdefault(shape_of(saved.recipe, encoder) or saved.member.trial, []).append(saved)
+        # The depth that they read, each one's member and fold, and the models.
+        self.groups: list[tuple[int, list[tuple[int, int]], FoldModels]] = []
+        for members in alike.values():
+            names = [(saved.member.trial, fold) for saved in members for fold in saved.folds]
+            shape = Shape(members[0].recipe, manifest.targets, encoder, device)
+            weights = [partial(_read_weights, weights_file(folder, *name)) for name in names]
+            self.groups.append((encoder.depth_of(shape.recipe), names, FoldModels(shape, weights, resident)))
 
     def answer(
         self, texts: Sequence[str], answers: Answers, vectors: dict[tuple[int, Features], Matrix]
     ) -> None:
         """Adds its networks' answers, and the vectors that linear heads read."""
         encoder, tokens = self.shared.encoder, Tokens.of(self.tokenizer, texts)
-        kept: dict[int, list[tuple[Indices, Batch]]] = {
-            encoder.depth_of(s.recipe): [] for s in self.shared.members
-        }
+        kept: dict[int, list[tuple[Indices, Batch]]] = {depth: [] for depth, _, _ in self.groups}
         pooled = {
             depth: np.empty((len(texts), encoder.width), np.float32) for depth in self.shared.pooled_depths
         }
-        for rows in inference_batches(np.arange(len(texts)), tokens.lengths):
+        for rows in serving_batches(tokens.lengths, self.device.type):
             batch = tokens.batch(rows).to(self.device)
             for depth, states in chain([(0, batch)], self.trunk(batch) if self.trunk else ()):
                 if depth in kept:
@@ -183,14 +211,10 @@ class _SharedTrunk:
             vectors[self.shared.number, features] = np.hstack(
                 [unit_vectors(pooled[d]) for d in features.depths]
             )
-        for saved, network in self.networks:
-            for fold in saved.folds:
-                network.load_state_dict(self._weights(saved, fold))
-                matrix = answers[saved.member.trial, fold] = np.empty((len(texts), self.width), np.float32)
-                for rows, batch in kept[encoder.depth_of(saved.recipe)]:
-                    matrix[rows] = network.probabilities(batch).cpu().numpy()
+        for depth, names, models in self.groups:
+            answers |= zip(names, models.probabilities(kept[depth]), strict=True)
 
-    def _weights(self, saved: SavedMember, fold: int) -> dict[str, Tensor]:
-        path = weights_file(self.folder, saved.member.trial, fold)
-        with reading(path, REPLACE_MODEL):
-            return load_file(path)
+
+def _read_weights(path: Path) -> dict[str, Tensor]:
+    with reading(path, REPLACE_MODEL):
+        return load_file(path)

@@ -1,5 +1,6 @@
 """What a saved ensemble and its export have in common: from texts to a table of predictions."""
 
+import weakref
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -15,6 +16,7 @@ from orchestrator.errors import UserError, counted
 from orchestrator.metrics import Floats
 from orchestrator.models.tokenization import Window, WindowTokenizer
 from orchestrator.rows import COLUMN_BREAK
+from orchestrator.serving.batching import Batcher
 from orchestrator.serving.columns import Columns, Described, as_frame
 from orchestrator.serving.explaining import supporting_words
 from orchestrator.serving.outside import Outside, in_order
@@ -32,6 +34,11 @@ class Labeller(ABC):
     manifest: Described
     # Those of the members with an encoder.
     tokenizers: Sequence[WindowTokenizer]
+
+    def __init__(self) -> None:
+        # Weakly, so that the weights are freed with the last reference to the model.
+        own = weakref.proxy(self)
+        self._batched = Batcher[Columns](lambda texts, columns: own.frame(texts, columns)[0])
 
     @abstractmethod
     def vote(
@@ -75,7 +82,8 @@ class Labeller(ABC):
         listed, index = self.texts_of(texts)
         targets = self.manifest.targets
         given = {name: in_order(name, each, targets, len(listed)) for name, each in (outside or {}).items()}
-        frame, _ = self.frame(listed, Columns(ungated, each_member, probabilities, explain), outside=given)
+        columns = Columns(ungated, each_member, probabilities, explain)
+        frame = self.frame(listed, columns, outside=given)[0] if given else self._batched(listed, columns)
         return frame.set_axis(index)
 
     def texts_of(self, texts: Texts) -> tuple[list[str], pd.Index]:

@@ -29,23 +29,23 @@ Point = tuple[str, float, int]
 
 
 class Experiment:
-    def __init__(self, workspace: Workspace, sweep: Sweep) -> None:
+    def __init__(self, workspace: Workspace, sweep: Sweep | str) -> None:
+        """A task's name alone serves for runs that belong to no sweep."""
+        self.workspace, self.task = workspace, sweep if isinstance(sweep, str) else sweep.task
         # Two processes that create the database, or the experiment, at once would collide.
         with FileLock(workspace.mlflow_lock):
             prepare_database(workspace)
             self.client = MlflowClient(tracking_uri(workspace))
-            self.id = self._open(workspace, sweep.task)
+            self.id = self._open(workspace, self.task)
             self._owner = {"workspace": workspace_key(workspace)} if named_server() else {}
-        self.workspace, self.task = workspace, sweep.task
-        design = sweep.design
-        self.sweep_tag = sweep_tag(sweep)
-        self.provenance = {
-            "data_hash": design.data_hash,
-            "seed": design.seed,
-            "folds": design.validated_folds,
-        }
-        self.versions = _version_tags(versions())
-        self._sweep = sweep
+        self.versions, self.sweep_tag = _version_tags(versions()), ""
+        if isinstance(sweep, Sweep):
+            design, self.sweep_tag, self._sweep = sweep.design, sweep_tag(sweep), sweep
+            self.provenance = {
+                "data_hash": design.data_hash,
+                "seed": design.seed,
+                "folds": design.validated_folds,
+            }
 
     def start(self, name: str, kind: str, tags: Mapping[str, str], started: float | None = None) -> str:
         every_tag = {"kind": kind, "sweep": self.sweep_tag, **self._owner, **self.versions, **tags}

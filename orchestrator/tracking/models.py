@@ -1,9 +1,11 @@
-"""A saved ensemble in MLflow's model format: writing, logging and registering it."""
+"""An ensemble, a student or an export in MLflow's model format: writing, logging and registering it."""
 
+import hashlib
 import json
 import re
 import shutil
 import tempfile
+from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 
@@ -18,19 +20,23 @@ from mlflow.utils.file_utils import local_file_uri_to_path
 from mlflow.utils.mlflow_tags import MLFLOW_MODEL_VERSIONS
 from mlflow.utils.uri import is_local_uri
 
-from orchestrator.errors import UserError
-from orchestrator.serving.columns import Columns, empty_frame
-from orchestrator.serving.manifest import SCORES, Manifest
+from orchestrator.errors import SweepError, UserError
+from orchestrator.exporting.description import is_export
+from orchestrator.exporting.destination import PARTS
+from orchestrator.serving.columns import Columns, Described, empty_frame
+from orchestrator.serving.manifest import SCORES, TASK, code_folder
+from orchestrator.shipped import read_manifest
 from orchestrator.storage.files import digest, link_or_copy
+from orchestrator.storage.workspace import Workspace
 from orchestrator.tracking import model_loader
+from orchestrator.tracking.database import repair_database
 from orchestrator.tracking.experiment import Experiment
-from orchestrator.tracking.store import long_waits
+from orchestrator.tracking.store import cause_of, long_waits, short_waits
 
 # Never this package: on a package index its name is someone else's. Its code goes with the model.
 REQUIREMENTS = (
     "annotated-types",
     "emoji",
-    "huggingface-hub",
     "joblib",
     "mlflow",
     "numpy",
@@ -38,24 +44,46 @@ REQUIREMENTS = (
     "safetensors",
     "scikit-learn",
     "scipy",
-    "sentencepiece",
+    "starlette",
     "tokenizers",
-    "torch",
-    "transformers",
 )
+FOR_AN_ENSEMBLE = ("huggingface-hub", "psutil", "sentencepiece", "threadpoolctl", "torch", "transformers")
+FOR_AN_EXPORT = ("onnxruntime",)
 PACKAGE = Path(__file__).resolve().parents[1]
 
 # Anything else is refused by MLflow, or is syntax in a `models:/` address.
 MODEL_NAME = r"\w([\w .-]{0,200}\w)?"
 
 
-def log_model(experiment: Experiment, run_id: str, folder: Path, register_as: str | None) -> str:
+def register_folder(
+    workspace: Workspace, folder: Path, kind: str, name: str, warn: Callable[[str], None]
+) -> str:
+    """A student or an export, in a run of its own. Returns the model's URI."""
+    task = read_manifest(folder).task
+    try:
+        with workspace.working(task), short_waits():
+            repair_database(workspace, warn)
+            experiment = Experiment(workspace, task)
+            run, status = experiment.start(f"{kind} {folder.name}", kind, {"path": str(folder)}), "FAILED"
+            try:
+                uri, status = log_model(experiment, run, folder, name, kind), "FINISHED"
+            finally:
+                experiment.client.set_terminated(run, status)
+    except Exception as error:  # MLflow, its database and its HTTP client share no base class.
+        raise SweepError(f"The {kind} is saved, but not registered as {name!r}: {cause_of(error)}") from None
+    return uri
+
+
+def log_model(
+    experiment: Experiment, run_id: str, folder: Path, register_as: str | None, kind: str = "ensemble"
+) -> str:
     """The model's URI. A folder that is whole in the store already is not sent again."""
     if register_as is not None:
         check_model_name(register_as)
-    # The folder is named after its content, and the model holds this release's code.
-    key = digest(folder.name, version("orchestrator"))
-    model = _logged(experiment, key) or _log(experiment, run_id, folder, key)
+    # An ensemble's folder is named after its content. The model also holds this release's code.
+    content = folder.name if kind == "ensemble" else digest(*map(_file_digest, _files(folder)))
+    key = digest(content, version("orchestrator"))
+    model = _logged(experiment, key) or _log(experiment, run_id, folder, key, f"{kind}-{content[:6]}")
     experiment.client.log_outputs(run_id, [LoggedModelOutput(model.model_id, step=0)])
     if register_as is None:
         return f"models:/{model.model_id}"
@@ -71,7 +99,7 @@ def check_model_name(name: str) -> None:
         )
 
 
-def signature(manifest: Manifest) -> ModelSignature:
+def signature(manifest: Described) -> ModelSignature:
     answer = empty_frame(manifest, Columns(probabilities=manifest.calibrated))
     return ModelSignature(
         Schema([ColSpec("string", name) for name in manifest.text_columns]),
@@ -101,12 +129,10 @@ def _fingerprint(destination: Path) -> str:
     return digest({path.relative_to(destination).as_posix(): path.stat().st_size for path in files})
 
 
-def _log(experiment: Experiment, run_id: str, folder: Path, key: str) -> LoggedModel:
+def _log(experiment: Experiment, run_id: str, folder: Path, key: str, name: str) -> LoggedModel:
     """MLflow's own `log_model` would copy the weights twice, and works only on the global tracking URI."""
     client = experiment.client
-    model = client.create_logged_model(
-        experiment.id, f"ensemble-{folder.name[:6]}", run_id, {"content": key}, model_type="classifier"
-    )
+    model = client.create_logged_model(experiment.id, name, run_id, {"content": key}, model_type="classifier")
     status = "FAILED"
     try:
         if destination := local_folder(model.artifact_location):
@@ -125,8 +151,8 @@ def _log(experiment: Experiment, run_id: str, folder: Path, key: str) -> LoggedM
 
 
 def _write_model(ensemble: Path, destination: Path, logged: LoggedModel) -> None:
-    manifest = Manifest.read(ensemble)
-    files = [path for path in ensemble.rglob("*") if path.is_file() and path != ensemble / SCORES]
+    manifest, files = read_manifest(ensemble), _files(ensemble)
+    needs = sorted([*REQUIREMENTS, *(FOR_AN_EXPORT if is_export(ensemble) else FOR_AN_ENSEMBLE)])
     described = Model(
         artifact_path=logged.artifact_location,
         run_id=logged.source_run_id,
@@ -142,7 +168,7 @@ def _write_model(ensemble: Path, destination: Path, logged: LoggedModel) -> None
         code_paths=[str(PACKAGE)],
         mlflow_model=described,
         # Without a local part such as `+cpu`, which a package index does not know.
-        pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in REQUIREMENTS],
+        pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in needs],
     )
     # MLflow copies the code with the modes that it was installed with. What it writes follows the umask.
     code = destination / "code"
@@ -150,6 +176,21 @@ def _write_model(ensemble: Path, destination: Path, logged: LoggedModel) -> None
         shutil.copymode(code if path.is_dir() else destination / "MLmodel", path)
     for path in files:
         link_or_copy(path, destination / model_loader.ENSEMBLE / path.relative_to(ensemble))
+
+
+def _files(folder: Path) -> list[Path]:
+    """The model's own. A user's other files may lie beside them."""
+    names = {*PARTS["export" if is_export(folder) else "saved ensemble"], TASK, code_folder(folder).name} - {
+        SCORES
+    }
+    return sorted(
+        path for path in folder.rglob("*") if path.is_file() and path.relative_to(folder).parts[0] in names
+    )
+
+
+def _file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _register(client: MlflowClient, model: LoggedModel, run_id: str, name: str) -> str:

@@ -15,6 +15,8 @@ Sampler = Callable[[Matrix, Sequence[HeadOutput], Recipe, int, np.random.Generat
 BATCHES_PER_WINDOW = 50
 # A CPU is fastest while a batch stays in its cache, and a GPU needs more to be kept busy.
 TOKENS_PER_INFERENCE_BATCH = {"cpu": 2048, "cuda": 16384}
+# On a CPU, reading the weights for one more batch costs about as much as this many tokens.
+TOKENS_PER_CALL = 40
 
 
 def shuffle(
@@ -52,6 +54,18 @@ def inference_batches(rows: Indices, lengths: Indices, device: str = "cpu") -> l
         size = max(1, TOKENS_PER_INFERENCE_BATCH[device] // int(lengths[ordered[0]]))
         batches.append(ordered[:size])
         ordered = ordered[size:]
+    return batches
+
+
+def serving_batches(lengths: Indices, device: str = "cpu") -> list[Indices]:
+    """As `inference_batches`, and cut again where a few texts of many lengths would be mostly padding."""
+    batches = []
+    for rows in inference_batches(np.arange(len(lengths)), lengths, device):
+        while len(rows):
+            padding = np.cumsum(lengths[rows[0]] - lengths[rows])
+            size = int(np.count_nonzero(padding <= TOKENS_PER_CALL)) if device == "cpu" else len(rows)
+            batches.append(rows[:size])
+            rows = rows[size:]
     return batches
 
 

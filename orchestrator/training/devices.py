@@ -2,11 +2,14 @@
 
 import ctypes
 import platform
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 
 import torch
+from threadpoolctl import threadpool_limits
 
+CPU = torch.device("cpu")
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 # Freed memory beyond this goes back to the system.
 KEPT_BYTES = 2**30
@@ -40,6 +43,17 @@ class Hardware:
 
     def __str__(self) -> str:
         return f"{self.device.type} {str(self.precision).removeprefix('torch.')}"
+
+
+@contextmanager
+def one_core() -> Iterator[None]:
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with threadpool_limits(1):
+            yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def dedicate_to_training(threads: int) -> None:

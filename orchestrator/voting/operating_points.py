@@ -71,7 +71,11 @@ class Ranking:
         order = np.argsort(-self.scores, kind="stable")
         ranked = self.scores[order]
         last = np.flatnonzero(np.diff(ranked, append=-np.inf) * (ranked >= 0))
-        return ranked[last], np.asarray(last + 1, np.float64), np.cumsum(self.right[order], dtype=np.float64)[last]
+        return (
+            ranked[last],
+            np.asarray(last + 1, np.float64),
+            np.cumsum(self.right[order], dtype=np.float64)[last],
+        )
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ import numpy as np
 from orchestrator.errors import UserError
 from orchestrator.metrics import metric_title
 from orchestrator.targets import Indices, Mask, Matrix, Targets
+from orchestrator.voting.costs import Cost, together
 from orchestrator.voting.cross_fitting import Tuner, key_of
 from orchestrator.voting.hierarchy import excluded_rows
 from orchestrator.voting.metrics import BY_LABEL, mean_score, score_scale, score_targets
@@ -74,6 +75,8 @@ class Rule:
     everyone: bool = False
     # With `everyone`: trials that have other votes than one on all that they predict, with those by column.
     votes: tuple[tuple[int, tuple[int, ...]], ...] = ()
+    # For a typical text, by the selector's `costs`. A greedy choice keeps within it.
+    most_seconds: float | None = None
 
     def __post_init__(self) -> None:
         for flag, count in (("--max-members", self.max_members), ("--top", self.top)):
@@ -101,6 +104,7 @@ class Selector:
     parts: Indices | None = None
     # By trial number. The best of each family is weighed, though others score more.
     families: Mapping[int, Hashable] = field(default_factory=dict)
+    costs: Mapping[int, Cost] = field(default_factory=dict)
     _tuners: dict[tuple[int, float | None], Tuner] = field(default_factory=dict)
     _all_scores: dict[tuple[Tuner, bytes], TrialScores] = field(default_factory=dict)
     _chosen: dict[Hashable, tuple[Member, ...]] = field(default_factory=dict)
@@ -134,7 +138,7 @@ class Selector:
         # By number, so that the earlier trial wins a tie.
         tuners = {trial: self.tuner(trial, threshold) for trial in sorted(self.candidates)}
         all_scores = [self._scores(trial, threshold, seen) for trial in tuners]
-        return _Selection(self.targets, self.truth, tuners, seen, all_scores)
+        return _Selection(self.targets, self.truth, tuners, seen, all_scores, self.costs)
 
     def _scores(self, trial: int, threshold: float | None, rows: Mask) -> TrialScores:
         if (key := (self.tuner(trial, threshold), key_of(rows))) not in self._all_scores:
@@ -250,14 +254,22 @@ class _Contest:
         return self._scores[key]
 
     def winners(
-        self, needed: list[TrialScores], rivals: list[TrialScores], room: int
+        self,
+        needed: list[TrialScores],
+        rivals: list[TrialScores],
+        room: int,
+        fits: Callable[[Iterable[TrialScores]], bool],
     ) -> Counter[TrialScores]:
         """`rivals` are the best first. One goes before a better one only by a gain that is beyond chance."""
         votes = Counter(needed)
         options = [(self.score(votes), votes)]
         # A second voter often gains nothing where a third does, so a step down does not end the search.
         for _ in range(min(room, len(rivals))):
-            larger = [votes + Counter([each]) for each in rivals if each not in votes]
+            larger = [
+                votes + Counter([each]) for each in rivals if each not in votes and fits([*votes, each])
+            ]
+            if not larger:
+                break
             bar = max(map(self.score, larger)) - self.chance
             votes = next(each for each in larger if self.score(each) >= bar)
             options.append(self._with_repeats(votes))
@@ -285,6 +297,7 @@ class _Selection:
     tuners: Mapping[int, Tuner]
     rows: Mask
     all_scores: Sequence[TrialScores]
+    costs: Mapping[int, Cost]
     # The latest, which the next cap is likely to ask for again.
     _contests: dict[Hashable, _Contest] = field(default_factory=dict)
 
@@ -306,18 +319,28 @@ class _Selection:
         return tuple(replace(each, votes=()) if each.most_votes == 1 else each for each in members.values())
 
     def _winners(self, units: list[ScoringUnit], rule: Rule, earlier: list[Member]) -> Counter[TrialScores]:
-        needed = cover(units, self.all_scores)
+        def fits(entrants: Iterable[TrialScores]) -> bool:
+            trials = {each.trial for each in entrants} | {each.trial for each in earlier}
+            return (
+                rule.most_seconds is None
+                or together(map(self.costs.__getitem__, trials))[0] <= rule.most_seconds
+            )
+
+        quick = [each for each in self.all_scores if fits([each])]
+        answered = all(any(unit in each.scores for each in quick) for unit in units)
+        needed = cover(units, quick if answered else self.all_scores)
         others = [trial_scores for trial_scores in rank(units, self.all_scores) if trial_scores not in needed]
         if rule.everyone:
             return Counter(needed + others)
         room = max(0, (rule.top or rule.max_members) - len(needed))
         if rule.top is not None or not room or not others:
             return Counter(needed + others[:room])
-        rivals = shortlist(units, self.all_scores, needed, max(SHORTLIST - 1, room))
+        affordable = [each for each in self.all_scores if each in needed or fits([*needed, each])]
+        rivals = shortlist(units, affordable, needed, max(SHORTLIST - 1, room))
         if (key := (*units, *needed, *rivals)) not in self._contests or earlier:
             self._contests.clear()
             self._contests[key] = _Contest(*self._narrow(units, needed + rivals, earlier))
-        return self._contests[key].winners(needed, rivals, room)
+        return self._contests[key].winners(needed, rivals, room, fits)
 
     def _narrow(
         self, units: list[ScoringUnit], entrants: list[TrialScores], earlier: list[Member]

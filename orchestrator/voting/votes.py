@@ -75,6 +75,11 @@ class Tally:
             self.thresholds + other.thresholds,
         )
 
+    def over(self, models: int) -> "Tally":
+        """Where the rows are those of so many models, one after another: the sum for each row."""
+        sums = (each.reshape(models, -1, each.shape[1]).sum(axis=0) for each in vars(self).values())
+        return Tally(*sums) if models > 1 else self
+
     def decisions(self, targets: Targets, soft: bool = False) -> Matrix:
         """The majority, with mean probability against mean threshold deciding what it leaves open."""
         chosen: Mask = self.probabilities >= self.thresholds
@@ -97,10 +102,10 @@ class Tally:
         return np.asarray(total / np.where(self.voters > 0, self.voters, np.nan), dtype=np.float32)
 
 
-def hard_vote(targets: Targets, ballots: Iterable[Ballot], soft_decisions: bool = False) -> Vote:
+def hard_vote(targets: Targets, ballots: Iterable[Ballot]) -> Vote:
     """The majority of hard labels. Pass a generator and only one ballot is in memory at a time."""
     tally = _count(targets, ballots)
-    return Vote(tally.decisions(targets, soft_decisions), tally.per_voter(tally.ayes))
+    return Vote(tally.decisions(targets), tally.per_voter(tally.ayes))
 
 
 def soft_vote(targets: Targets, ballots: Iterable[Ballot]) -> Vote:

@@ -1,4 +1,7 @@
 import json
+import shutil
+import time
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -8,11 +11,16 @@ import yaml
 
 from orchestrator import load_ensemble
 from orchestrator.corpus.load import load_corpus
-from orchestrator.distilling import targets
+from orchestrator.distilling import student, targets
+from orchestrator.distilling.sizing import Allowance, sized, teachers_encoders
 from orchestrator.ensembling.choice import choose
 from orchestrator.ensembling.saving import save
+from orchestrator.ensembling.timing import Timer
+from orchestrator.recipe import Recipe
 from orchestrator.search import space_files
+from orchestrator.serving.manifest import Manifest
 from orchestrator.storage.workspace import Workspace
+from orchestrator.voting.operating_points import Goal
 from orchestrator.voting.selection import Rule
 from tests.corpus.layouts import CATEGORY_CUES, DAYS, PLACES
 from tests.sweeping import LEARNS, plan, run_trials
@@ -43,9 +51,9 @@ def distill(here, taught, tiny, tmp_path, monkeypatch):
     (tmp_path / "student.yaml").write_text(yaml.safe_dump(built_in))
     monkeypatch.setattr("orchestrator.distilling.student.SPACE", str(tmp_path / "student.yaml"))
 
-    def run(task, *more, kind="bert", **options):
+    def run(task, *more, kind="bert", teacher=None, **options):
         where = ("-o", tmp_path / "out", "--workspace", taught(task))
-        return here("distill", task, *where, "--model", tiny[kind], *more, **options)
+        return here("distill", teacher or task, *where, "--model", tiny[kind], *more, **options)
 
     return run
 
@@ -103,6 +111,79 @@ def test_several_targets_make_a_folder_for_predict_and_export(distill, here, mad
         "export", tmp_path / "out", "-o", tmp_path / "onnx", "--rows", tmp_path / "more.csv", "--json"
     )
     assert set(json.loads(exported.stdout)["agreement"].values()) == {1}
+
+
+def test_a_student_has_probabilities_and_its_teachers_goals_from_rows_that_it_never_saw(
+    distill, here, taught, with_database, tmp_path, monkeypatch
+):
+    workspace = Workspace(with_database(taught("olid")))
+    sweep, learnt = workspace.current_sweep("olid"), []
+    goal = Goal("review", "subtask_a", "OFF", "recall", 0.5, 0.6)
+    folder = save(workspace, sweep, replace(choose(sweep, Rule()), goals=(goal,)), "tweet")
+    train = student.train_student
+    monkeypatch.setattr(student, "train_student", lambda *given: learnt.extend(given[3:5]) or train(*given))
+    printed = json.loads(distill("olid", "--json", "--register", "small", teacher=folder).stdout)
+    assert printed["mlflow_model"] == "models:/small/1" and set(printed["latency_ms"]) == {
+        "student",
+        "ensemble",
+    }
+    transfer_set, withheld = learnt
+    assert withheld.texts and set(withheld.texts).isdisjoint(transfer_set.texts)
+    ours, theirs = (
+        load_ensemble(each).predict(withheld.texts, probabilities=True) for each in (tmp_path / "out", folder)
+    )
+    assert list(ours.columns) == list(theirs.columns) and "review" in ours
+    assert ours["subtask_a_probability_OFF"][withheld.labels[:, 0] == 1].mean() > 0.6
+
+
+def test_a_moved_folder_teaches_through_unlabelled_texts(distill, taught, made_up_data, tmp_path):
+    moved = shutil.copytree(Workspace(taught("pcl_sub1")).latest_ensemble("pcl_sub1"), tmp_path / "moved")
+    assert "--unlabelled FILE" in distill("pcl_sub1", teacher=moved, expect=2).stderr
+    texts = load_corpus("pcl_sub1", made_up_data).train.texts
+    pd.DataFrame({"text": texts}).to_csv(tmp_path / "more.csv", index=False)
+    assert (
+        "no probabilities" in distill("pcl_sub1", "--unlabelled", tmp_path / "more.csv", teacher=moved).stdout
+    )
+    ours, theirs = (load_ensemble(each).predict(texts)["pcl"] for each in (tmp_path / "out", moved))
+    assert (ours == theirs).mean() > 0.9
+
+
+def test_a_limit_on_latency_keeps_as_many_layers_as_it_allows(distill, tmp_path, monkeypatch):
+    def ten_ms_a_layer(self, encoder, window, depths):
+        return {depth: (np.full(3, depth / 100), []) for depth in depths}
+
+    monkeypatch.setattr(Timer, "trunk", ten_ms_a_layer)
+    assert "Give --max-latency 18ms" in distill("pcl_sub1", "--max-latency", "5ms", expect=2).stderr
+    said = distill("pcl_sub1", "--max-latency", "30ms", "--time-budget", "1h", "--epochs", 1).stdout
+    assert "The lower 2 of the 3 layers of" in said and "It trained on 2,000 rows" in said
+    classifier = transformers.AutoModelForSequenceClassification.from_pretrained(tmp_path / "out")
+    assert len(classifier.base_model.encoder.layer) == 2
+    assert "no time to train" in distill("pcl_sub1", "--time-budget", "1s", expect=2).stderr
+
+
+def test_the_ensembles_own_layers_go_before_the_default_encoder_where_enough_of_them_fit(taught, monkeypatch):
+    workspace = Workspace(taught("pcl_sub1"))
+    sweep, recipe = workspace.current_sweep("pcl_sub1"), Recipe("small")
+    teacher = Manifest.read(save(workspace, sweep, choose(sweep, Rule(), with_tfidf=False), "text"))
+    [own] = teachers_encoders(workspace, sweep, teacher, recipe)
+    default = replace(own, recipe=recipe)
+    monkeypatch.setattr(
+        Timer, "trunk", lambda _, e, w, depths: {d: (np.full(3, d / 100), []) for d in depths}
+    )
+
+    def chosen(latency, seconds, teachers):
+        found = sized(
+            default,
+            [own],
+            ["a text"] * 100,
+            teacher,
+            Allowance(latency, time.monotonic() + seconds),
+            teachers,
+        )
+        return found.recipe.encoder == own.recipe.encoder, found.layers
+
+    assert chosen(0.03, 1e4, 0) == chosen(None, 1e4, 0.12) == (True, 2)
+    assert chosen(0.02, 1e4, 0) == (False, 1) and chosen(None, 0, 1) == (False, 3)
 
 
 def test_a_decoder_is_a_student_too_though_not_for_a_pipeline(

@@ -64,7 +64,8 @@ def test_the_label_errors_have_the_users_ids(swept):
 def test_a_soft_vote_is_saved_and_scored_with_no_new_pass(swept, monkeypatch):
     hard = swept.json("ensemble")
     with monkeypatch.context() as patch:
-        patch.setattr("orchestrator.serving.ensemble.Ensemble.answers", None)
+        patch.setattr("orchestrator.ensembling.heldout.all_answers", None)
+        patch.setattr("orchestrator.ensembling.previous.all_answers", None)
         soft = swept.json("ensemble", "--vote", "soft")
     assert hard["previous"] is None and soft["previous"]["path"] == hard["path"] != soft["path"]
     assert soft["estimate"] == hard["comparisons"]["soft_vote"]["estimate"]
@@ -123,3 +124,14 @@ def test_a_mistaken_goal_stops_ensemble_before_it_chooses(swept, monkeypatch):
     monkeypatch.setattr("orchestrator.cli.member_flags.choose", None)
     assert "Did you mean 'high'" in swept.refusal("ensemble", "--precision", "remove=hihg:0.9")
     assert "has a column 'label'" in swept.refusal("ensemble", "--precision", "label=high:0.9")
+
+
+def test_a_limit_on_latency_is_met_or_says_what_would_be(swept):
+    refusal = swept.refusal("ensemble", "--max-latency", "0.001ms")
+    assert "These members take" in refusal and "orchestrator distill tickets" in refusal
+    assert not list(Path("runs").glob("tasks/*/ensembles/*"))
+    swept.sweep("--space", swept.space({"dropout": [0.0, 0.1]}), "--trials", 2, "--folds", 2)
+    assert "The fastest ensemble takes" in swept.refusal("ensemble", "--max-latency", "0.001ms")
+    free, limited = swept.json("ensemble"), swept.json("ensemble", "--max-latency", "100s")
+    assert limited["path"] == free["path"] and limited["max_latency"]["cost"] == 0
+    assert 0 < limited["latency_ms"] <= limited["latency_p95_ms"] and free["max_latency"] is None

@@ -1,5 +1,7 @@
 """The vote in the graph against the vote in numpy."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from onnx import TensorProto
@@ -12,7 +14,7 @@ from orchestrator.exporting.vote import Voter, add_vote
 from orchestrator.targets import Target, Targets
 from orchestrator.voting.calibration import Calibration
 from orchestrator.voting.selection import Member
-from orchestrator.voting.votes import gate, hard_vote
+from orchestrator.voting.votes import gate, hard_vote, soft_vote
 
 TARGETS = Targets(
     (
@@ -95,7 +97,8 @@ def test_the_graph_votes_gates_and_calibrates_as_numpy_does(tmp_path, electorate
         add_probabilities(graph, targets, voters, calibration)
     graph.save(tmp_path / "vote.onnx")
     gated, ungated, shares, probabilities = open_session(tmp_path / "vote.onnx").run(None, feed)
-    vote = hard_vote(targets, ballots, soft)
+    vote = hard_vote(targets, ballots)
+    vote = replace(vote, decisions=soft_vote(targets, ballots).decisions) if soft else vote
     expected = calibration.probabilities(targets, enumerate(each.probabilities for each in ballots))
     np.testing.assert_allclose(probabilities, expected, atol=1e-7)
     np.testing.assert_array_equal(ungated, vote.decisions)

@@ -72,3 +72,12 @@ def test_what_is_stored_gives_the_same_answers_and_holds_no_text(tmp_path):
     given = Linear.load(tmp_path / "model").probabilities(BINARY, again)
     np.testing.assert_array_equal(given, model.probabilities(BINARY, features))
     assert b"apple" not in (tmp_path / "vocabulary").read_bytes()
+
+
+@pytest.mark.parametrize("reach", [0, 7, 5000])
+def test_a_few_texts_get_the_features_that_they_have_among_many(reach):
+    odd = ["", " ", "RED  red\tred", "İstanbul ΣΟΦΟΣ", "blue\u2029sea 🌊", "包裹还没到", *TEXTS]
+    vocabulary = replace(Vocabulary.fit(odd * 2, 1000)[0], reach=reach)
+    few, many = vocabulary.features(odd), vocabulary.features(odd * 5)[: len(odd)]
+    assert few.dtype == many.dtype and vocabulary.features([]).shape == (0, few.shape[1])
+    np.testing.assert_allclose(few.toarray(), many.toarray(), atol=1e-6)

@@ -1,39 +1,16 @@
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
 
-from orchestrator.models.encoders import Encoder
 from orchestrator.recipe import Recipe
 from orchestrator.reporting.evidence import RivalComparison
 from orchestrator.reporting.setting_charts import focal_chart, slice_chart
 from orchestrator.reporting.settings import ValueGroup, what_mattered
-from orchestrator.reporting.sizes import Size, Sizes, ensemble_work, trial_work
+from orchestrator.reporting.sizes import Size, Sizes
+from orchestrator.serving.speed import Speed
 from orchestrator.storage.records import Trial
 from orchestrator.voting.intervals import Difference
-from tests.voting.examples import BINARY, CHAIN
-
-# A layer has 12 * 10² = 1,200 weights and a head 100; a text of 32 bytes has 10 tokens.
-ENCODER = Encoder(Path("small"), "small", "1", layers=4, width=10, splittable=True, token_limit=None)
-
-
-def work(targets=BINARY, **fields):
-    return trial_work(Recipe("small", **{"pooling": "mean"} | fields), ENCODER, targets, models=5, sizes=[32])
-
-
-def test_a_trunk_is_counted_once_and_tuned_layers_for_each_fold():
-    trunk, tuned = 3 * 1200 * 10, 5 * (1200 * 10 + 100)
-    assert ensemble_work([work(tuned_layers=1)]) == trunk + tuned
-    assert ensemble_work([work(tuned_layers=1), work(tuned_layers=1, epochs=9)]) == trunk + 2 * tuned
-    # The deeper trunk goes on from the other.
-    assert ensemble_work([work(tuned_layers=1), work(tuned_layers=0)]) == trunk + tuned + 1200 * 10 + 500
-
-
-def test_full_models_first_tokens_and_separate_towers_are_counted():
-    assert ensemble_work([work()]) == 5 * (4 * 1200 * 10 + 100)
-    assert work(tuned_layers=1, pooling="first").own == 5 * (1200 + 100)
-    assert work(CHAIN, tuned_layers=1, head="single").own == 5 * 3 * (1200 * 10 + 100)
 
 
 def test_a_pruned_trials_score_moves_as_the_complete_ones_did_on_the_folds_that_it_lacks():
@@ -98,12 +75,12 @@ def test_many_numbers_are_cut_into_thirds_and_words_sort_last():
     ("scores", "hint"),
     [
         ((0.5, 0.501, 0.49), "next to nothing: --max-members 1 scores 0.500."),
-        ((0.5, 0.53, 0.531), "--max-members 2 gains 0.030 on --max-members 1, for 1.50× the best"),
+        ((0.5, 0.53, 0.531), "--max-members 2 gains 0.030 on --max-members 1, at 15 ms a text."),
     ],
 )
 def test_the_hint_names_the_smallest_cap_that_is_as_good_as_any(scores, hint):
     steps = [
-        Size(cap, (), score, cost)
+        Size(cap, (), score, Speed(10 * cost, 0, 0))
         for cap, score, cost in zip((1, 2, 3), scores, np.r_[1, 1.5, 2], strict=True)
     ]
     assert hint in Sizes("--max-members", steps[0], steps, None).hint

@@ -2,7 +2,7 @@ import base64
 import hashlib
 import io
 import shutil
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 import numpy as np
 import pytest
@@ -10,10 +10,13 @@ import pytest
 from orchestrator.ensembling.heldout import score_split
 from orchestrator.ensembling.saving import save
 from orchestrator.reporting import thresholds
-from orchestrator.reporting.plots import plots
+from orchestrator.reporting.plots import plots, sizes_chart
+from orchestrator.reporting.sizes import ensemble_sizes
 from orchestrator.serving.ensemble import Ensemble
+from orchestrator.serving.speed import Speed
 from orchestrator.storage.records import Sample
 from orchestrator.targets import Target, Targets
+from orchestrator.voting.costs import Cost
 from tests.reporting.made_up import DESIGN, report, result_of, rows_of, split_of, swept
 from tests.sweeping import LEARNS, plan, run_trials
 from tests.voting.examples import BINARY, FAMILY, LABELS
@@ -71,7 +74,7 @@ def test_one_trial_is_not_made_to_say_more_than_it_can(odd):
     _, page = odd
     assert "Too few trials" in page.words("settings") and "no sizes to compare" in page.words("sizes")
     assert "The vote gives the same labels as the best single trial." in page.words("tests")
-    assert page.rows("sizes")[0][2:] == ["1.00×", "trial 0"]
+    assert page.rows("sizes")[0][2:] == ["unknown", "", "", "trial 0"]
 
 
 def test_a_held_out_split_has_its_own_paired_tests(odd):
@@ -147,11 +150,19 @@ def test_tfidf_alone_on_a_sample_leads_with_the_verdict(tmp_path):
     assert [row[0][:6] for row in page.rows("members")] == ["TF-IDF"]
 
 
-def test_costs_are_unknown_once_the_encoder_is_deleted(tmp_path, monkeypatch):
+def test_other_sizes_have_no_speed_once_the_encoder_is_deleted(tmp_path, monkeypatch):
     monkeypatch.setattr(thresholds, "MOST_PANELS", 1)
     sweep = swept(tmp_path, LABELS, rows_of(LABELS, 90))
     shutil.rmtree(tmp_path / "cache")
-    assert [row[2] for row in report(tmp_path, sweep).rows("sizes")] == ["unknown"] * 3
+    rows = report(tmp_path, sweep, replace(result_of(sweep), speed=Speed(20, 45, 80))).rows("sizes")
+    assert [row[2:5] for row in rows] == [["unknown", "", ""], *[["20 ms", "45 ms", "80.0"]] * 2]
+
+
+def test_other_sizes_differ_from_the_saved_ensemble_by_their_parts(tmp_path):
+    sweep = swept(tmp_path, LABELS, rows_of(LABELS, 90))
+    cost = Cost({"trunk": np.array([0.010, 0.030, 0.005])}, np.array([0.004, 0.005, 0.002]))
+    sizes = ensemble_sizes(LABELS, result_of(sweep).choice, Speed(20, 45, 100), lambda _: {0: cost, 1: cost})
+    assert astuple(sizes.steps[0].speed) == pytest.approx((16, 40, 125)) and sizes_chart(sizes)
 
 
 def test_a_thousand_classes_get_every_row_but_few_pictures(tmp_path, monkeypatch):

@@ -1,12 +1,15 @@
+import http.client
 import io
 import json
 import os
 import re
 import socket
+import subprocess
 import sys
 import urllib.error
 import urllib.request
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from importlib.metadata import packages_distributions
 
 import grimp
@@ -17,10 +20,17 @@ import pytest
 from orchestrator import UserError
 from orchestrator.serving.ensemble import Ensemble
 from orchestrator.storage.workspace import Workspace
-from orchestrator.tracking import model_loader
+from orchestrator.tracking import model_loader, scoring_server
 from orchestrator.tracking.experiment import Experiment
-from orchestrator.tracking.models import REQUIREMENTS, check_model_name, log_model
+from orchestrator.tracking.models import (
+    FOR_AN_ENSEMBLE,
+    FOR_AN_EXPORT,
+    REQUIREMENTS,
+    check_model_name,
+    log_model,
+)
 from orchestrator.tracking.store import tracking_uri
+from tests.commands.conftest import here  # noqa: F401
 from tests.commands.watching import Watched
 from tests.serving.ensembles import TEXTS, swept
 
@@ -100,6 +110,41 @@ def place_of(store, number):
     return path / "artifacts"
 
 
+JSON = "application/json"
+BAD_REQUESTS = [
+    ('{"inputs": ["open', JSON, 400, "valid JSON"),
+    ("[" * 100_000, JSON, 400, "cannot be read"),
+    ('{"dataframe_split": 5}', JSON, 400, "dictionary"),
+    ('{"dataframe_records": [{"text": ["a", "b"]}]}', JSON, 400, "string"),
+    ('{"inputs": ["a"], "params": {"ungated": "yes"}}', JSON, 400, "ungated"),
+    (json.dumps({"inputs": ["a"] * 100_001}), JSON, 400, "at most 100,000"),
+    ("text", "text/html", 415, "content types"),
+]
+
+
+def test_an_export_is_registered_and_answers_without_torch(mixed, here, tmp_path, with_database):  # noqa: F811
+    pd.DataFrame({"text": TEXTS[8:20]}).to_csv(tmp_path / "rows.csv", index=False)
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out" / "notes.txt").write_text("private")
+    line = "export", mixed, "--rows", tmp_path / "rows.csv", "-o", tmp_path / "out", "--force", "--json"
+    done = here(*line, "--register", "small", "--workspace", with_database(tmp_path / "runs"))
+    assert json.loads(done.stdout)["mlflow_model"] == "models:/small/1"
+    [place] = (path.parent for path in (tmp_path / "runs").rglob("MLmodel"))
+    assert not re.search("torch|transformers", (place / "requirements.txt").read_text())
+    assert not list(place.rglob("notes.txt"))
+    script = (
+        "import sys, mlflow.pyfunc, pandas as pd; sys.modules['transformers'] = None;"
+        "model = mlflow.pyfunc.load_model(sys.argv[1]);"
+        "print(model.predict(pd.read_csv(sys.argv[2]), {'probabilities': True}).to_json(orient='records'));"
+        "assert 'torch' not in sys.modules"
+    )
+    printed = subprocess.check_output(
+        [sys.executable, "-c", script, place, tmp_path / "rows.csv"], cwd=tmp_path
+    )
+    expected = records(Ensemble(mixed).predict(TEXTS[8:20], probabilities=True))
+    pd.testing.assert_frame_equal(pd.DataFrame(json.loads(printed)), pd.DataFrame(expected), atol=1e-4)
+
+
 def test_a_served_model_gives_the_labels_of_predict(store, mixed, tmp_path):
     ensemble, table = Ensemble(mixed), pd.DataFrame({"text": TEXTS})
     expected = records(ensemble.predict(TEXTS))
@@ -132,6 +177,22 @@ def test_a_served_model_gives_the_labels_of_predict(store, mixed, tmp_path):
             server.labels("text\nthanks, really\n", "text/csv")
         with refused.value as answer:
             assert answer.code == 400 and b"Put quotes around" in answer.read()
+        for body, kind, code, cause in BAD_REQUESTS:
+            with pytest.raises(urllib.error.HTTPError) as refused:
+                server.labels(body, kind)
+            with refused.value as answer:
+                said = answer.read().decode()
+                assert (answer.code, cause in said, len(said) < 2000) == (code, True, True), said[:500]
+        for headers, code in (({"Content-Type": "text/csv", "Content-Length": 2**30}, 413), ({}, 415)):
+            with closing(
+                http.client.HTTPConnection(server.url.removeprefix("http://"), timeout=30)
+            ) as connection:
+                connection.request("POST", "/invocations", None, headers)
+                assert connection.getresponse().status == code
+        with ThreadPoolExecutor(8) as clients:
+            alone = clients.map(lambda text: server.labels({"inputs": [text]})[0], TEXTS[:40])
+            assert list(alone) == expected[:40]
+        assert server.labels('{"inputs": ["half \\ud83d"]}') == records(ensemble.predict(["half ?"]))
         quoted = server.labels('text\n"thanks, really"\n', "text/csv")
         assert quoted == records(ensemble.predict(["thanks, really"]))
     assert not list(tmp_path.iterdir())
@@ -140,13 +201,13 @@ def test_a_served_model_gives_the_labels_of_predict(store, mixed, tmp_path):
 @pytest.mark.parametrize("body", ["", "id,text\n1,a,b\n2,c,d\n", "id,text\n1,a\n2\n", 'text\n"open\nb\n'])
 def test_a_csv_body_whose_rows_do_not_fit_its_header_is_refused(body):
     with pytest.raises(Exception, match="of the CSV body") as refused:
-        model_loader.read_csv_body(io.StringIO(body))
+        scoring_server.read_csv_body(io.StringIO(body))
     assert refused.value.get_http_status_code() == 400
 
 
 def test_a_csv_body_keeps_every_cell_as_written():
     body = f'\ufefftext\r\nNULL\r\n\r\n""\r \n"a,\n""b"""\n5" nail\n{"x" * 200_000}'
-    texts = model_loader.read_csv_body(io.StringIO(body))["text"].tolist()
+    texts = scoring_server.read_csv_body(io.StringIO(body))["text"].tolist()
     assert texts == ["NULL", "", " ", 'a,\n"b"', '5" nail', "x" * 200_000]
 
 
@@ -167,7 +228,7 @@ def test_a_model_holds_its_code_and_neither_pickles_nor_texts(store):
     assert {path.suffix for path in others} == {"", ".json", ".safetensors", ".txt", ".yaml"}
     assert not any(TEXTS[-1].encode() in path.read_bytes() for path in others)
     pinned = (place / "requirements.txt").read_text().split()
-    assert sorted(line.partition("==")[0] for line in pinned) == sorted(REQUIREMENTS)
+    assert sorted(line.partition("==")[0] for line in pinned) == sorted([*REQUIREMENTS, *FOR_AN_ENSEMBLE])
     assert not re.search(r"orchestrator|\+", "".join(pinned))
 
 
@@ -177,7 +238,11 @@ def test_the_requirements_cover_what_the_loader_imports():
     outside = {name.partition(".")[0] for name in reached} - {"orchestrator", *sys.stdlib_module_names}
     distributions = packages_distributions()
     for name in outside:
-        assert {each.replace("_", "-").lower() for each in distributions[name]} & set(REQUIREMENTS), name
+        assert {each.replace("_", "-").lower() for each in distributions[name]} & {
+            *REQUIREMENTS,
+            *FOR_AN_ENSEMBLE,
+            *FOR_AN_EXPORT,
+        }, name
 
 
 def test_a_users_server_gets_the_model_and_several_columns_are_joined(

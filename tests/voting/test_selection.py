@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from orchestrator.errors import UserError
+from orchestrator.voting.costs import Cost
 from orchestrator.voting.metrics import mean_score, score_targets
 from orchestrator.voting.selection import (
     SHORTLIST,
@@ -228,3 +229,14 @@ def test_the_best_of_an_unlike_family_is_weighed_though_many_score_more():
     families = dict.fromkeys(candidates, "alike") | dict.fromkeys((SHORTLIST, SHORTLIST + 1), "unlike")
     assert trials(Selector(BINARY_MACRO, truth, candidates).members(Rule())) == [0]
     assert trials(Selector(BINARY_MACRO, truth, candidates, None, families).members(Rule())) == [0, SHORTLIST]
+
+
+@pytest.mark.parametrize(("most", "trials"), [(0.5, {4}), (3.2, {1, 2, 3}), (10, {0})])
+def test_a_limit_on_cost_counts_a_shared_pass_once(most, trials):
+    generator = np.random.default_rng(0)
+    truth = random_labels(BINARY, generator, 3000)
+    candidates = {number: noisy(truth, generator, signal) for number, signal in enumerate((5, 1, 1, 1, 0.2))}
+    on_trunk = Cost({"trunk": np.full(3, 2.0)}, np.full(3, 0.3))
+    costs = {0: Cost({}, np.full(3, 9.0)), 4: Cost({}, np.full(3, 0.4))} | dict.fromkeys((1, 2, 3), on_trunk)
+    selector = Selector(BINARY, truth, candidates, np.arange(3000) % 3, costs=costs)
+    assert {each.trial for each in selector.members(Rule(most_seconds=most))} == trials
