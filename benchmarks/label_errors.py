@@ -28,7 +28,7 @@ def out_of_fold(targets: Targets, rows: Encoded, truth: Matrix) -> Floats:
         model = head(rows.take(np.flatnonzero(folds != fold)))
         answers[folds == fold] = probabilities_of(model, rows.vectors[folds == fold], targets)
     selector, rule = Selector(targets, truth, {0: answers}, folds), Rule(threshold=0.5)
-    return calibrated(selector, rule, truth, (), np.zeros(targets.width)).out_of_fold.probabilities
+    return calibrated(selector, rule, truth, ()).out_of_fold.probabilities
 
 
 def measured(listed: Indices, flipped: Mask) -> dict[str, float]:

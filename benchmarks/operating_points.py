@@ -39,9 +39,7 @@ def main() -> None:
         seen = np.random.default_rng(seed).permutation(len(truth)) < len(truth) / 2
         ours, others = ({c.number: c.probabilities[rows] for c in candidates} for rows in (seen, ~seen))
         selector = Selector(targets, truth[seen], ours, parts_of(folds[seen]), families)
-        found = calibrated(
-            selector, rule, *selector.cross_fitted([(rule, False)]), goals, np.zeros(targets.width)
-        )
+        found = calibrated(selector, rule, *selector.cross_fitted([(rule, False)]), goals)
         members = selector.members(rule)
         probabilities = found.calibration.probabilities(
             targets, ((m.trial, others[m.trial]) for m in members)

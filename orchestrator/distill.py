@@ -39,9 +39,7 @@ def parser() -> Parser:
     parser.add_argument("--model", metavar="ID", help="the student's encoder (default: MiniLM)")
     parser.add_argument("--prefix", metavar="TEXT", help="default: that of a member with the same encoder")
     parser.add_argument("--epochs", type=at_least(1), metavar="N", help="default: 2, or up to 10 in a budget")
-    parser.add_argument(
-        "--time-budget", type=duration, metavar="TIME", help="for the whole command, such as 5m"
-    )
+    parser.add_argument("--time-budget", type=duration, metavar="TIME", help="until it is saved, such as 5m")
     add_latency_flag(parser)
     add_register_flag(parser)
     parser.add_sweep()
@@ -62,8 +60,11 @@ def main(arguments: Namespace) -> None:
     from orchestrator.storage.workspace import Workspace
 
     output, workspace = Output.beside_json(arguments.json), Workspace(arguments.workspace, arguments.sweep)
-    named = arguments.task or workspace.current_sweep(None).task
-    if is_export(teacher := ensemble_folder(named, arguments.workspace, output.say, arguments.sweep)):
+    if arguments.task:
+        teacher = ensemble_folder(arguments.task, arguments.workspace, output.say, arguments.sweep)
+    else:
+        teacher = workspace.latest_ensemble(workspace.current_sweep(None).task, output.say)
+    if is_export(teacher):
         raise UserError(f"{teacher} is an export. Give the task or the saved ensemble that it came from.")
     check_name(arguments.register)
     with workspace.working(Manifest.read(teacher).task):
@@ -117,8 +118,9 @@ def _distill(
     import numpy as np
 
     from orchestrator.cli.scoreboard import print_student
+    from orchestrator.corpus.load import load_task
     from orchestrator.distilling.calibrating import Withheld
-    from orchestrator.distilling.comparison import compare, run_of
+    from orchestrator.distilling.comparison import compare
     from orchestrator.distilling.sizing import Allowance, sized, teachers_encoders
     from orchestrator.distilling.student import (
         Budget,
@@ -135,11 +137,15 @@ def _distill(
         teachers_sweep,
         unlabelled_texts,
     )
+    from orchestrator.evaluating.evaluation import scored_targets
     from orchestrator.rows import Rows, joined
-    from orchestrator.serving.ensemble import Ensemble
+    from orchestrator.serving.ensemble import Ensemble, one_core_speed
 
     sweep, limits = teachers_sweep(workspace, teacher), Allowance(arguments.max_latency, deadline)
-    withheld = sweep and Withheld.of(sweep, manifest)
+    withheld = None
+    if sweep:
+        specs = (load_task(str(each)).spec for each in workspace.task_files(sweep.task, sweep.folder)[:1])
+        withheld = Withheld.of(sweep, manifest, grouped=any(each.group or each.fold_column for each in specs))
     scored = [text for rows in (sweep.heldout().values() if sweep else ()) for text in rows.texts]
     texts, left_out = unlabelled_texts(files, manifest, [*scored, *(withheld.texts if withheld else ())])
     if not (sweep or texts):
@@ -157,33 +163,37 @@ def _distill(
     if not manifest.readers:
         output.say("This ensemble is of TF-IDF alone, which is likely to be faster than any student.")
 
+    metric_notes: list[str] = []
+    # A metric is code, which only the user's own sweep may name unasked.
+    targets = sweep.targets if sweep else scored_targets(manifest, None, arguments.trust_code, metric_notes)
     ensemble = Ensemble(teacher, arguments.trust_code)
-    theirs = run_of("ensemble", ensemble, sweep, rows.texts, output.bar)
+    speeds = {"ensemble": one_core_speed(ensemble, rows.texts)}
+    parts = [labelled_targets(sweep, manifest, withheld.untaught)] if sweep and withheld else []
+    others, notes = labelled_in_time(ensemble, texts, limits.seconds_left, output.bar)
+    del ensemble
+    transfer_set = joined(*parts, *others)
     if limits.latency or limits.deadline:
         own = (
             teachers_encoders(workspace, sweep, manifest, outline.recipe)
             if sweep and not arguments.model
             else ()
         )
-        outline = sized(
-            outline, list(own), [*rows.texts, *texts], manifest, limits, theirs.speed.latency_ms / 1000
-        )
-    parts = [labelled_targets(sweep, manifest, withheld.mask)] if sweep and withheld else []
-    others, notes = labelled_in_time(ensemble, texts, limits.seconds_left, output.bar)
-    del ensemble
+        theirs = speeds["ensemble"].latency_ms / 1000
+        outline = sized(outline, list(own), rows.texts, manifest, limits, theirs, len(transfer_set))
     output.say(
+        *metric_notes,
         *notes,
         f"{outline} learns from {sum(map(len, parts)):,} training rows and "
         f"{sum(map(len, others)):,} other texts."
         + (f" {len(withheld.texts):,} more rows are kept for its probabilities." if withheld else ""),
     )
-    budget = Budget(arguments.time_budget or 0, deadline, arguments.epochs, len(scored))
+    budget = Budget(arguments.time_budget or 0, deadline, arguments.epochs)
     recipe = replace(outline.recipe, epochs=arguments.epochs or outline.recipe.epochs)
     with tempfile.TemporaryDirectory() as scratch:
         encoder = outline.cut_in(Path(scratch, "encoder"))
         with output.meter("Training the student") as show:
             student = train_student(
-                recipe, encoder, manifest, joined(*parts, *others), withheld, budget, show
+                recipe, encoder, replace(manifest, targets=targets), transfer_set, withheld, budget, show
             )
         output.say(*student.notes)
         for_pipeline = suits_transformers(student, manifest)
@@ -192,9 +202,8 @@ def _distill(
             if for_pipeline:
                 save_for_transformers(temporary, student, manifest.targets)
     output.say(*pipeline_notes(student, manifest) * for_pipeline)
-    comparison = compare(
-        sweep, run_of("student", Ensemble(arguments.output), sweep, rows.texts, output.bar), theirs
-    )
+    speeds = {"student": one_core_speed(Ensemble(arguments.output), rows.texts), **speeds}
+    comparison = compare(sweep, teacher, arguments.output, speeds, output.bar)
     print_student(output, manifest.targets, comparison)
     return comparison, for_pipeline
 

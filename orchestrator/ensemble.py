@@ -59,7 +59,7 @@ def _build(arguments: Namespace, workspace: "Workspace", sweep: "Sweep", call: "
     splits = sweep.heldout()
 
     from orchestrator.cli.member_flags import chosen, goals_of, outside_answers
-    from orchestrator.tracking.models import check_model_name
+    from orchestrator.tracking.models import check_model_name, registered_ensemble
 
     if arguments.register is not None:
         check_model_name(arguments.register)
@@ -75,7 +75,7 @@ def _build(arguments: Namespace, workspace: "Workspace", sweep: "Sweep", call: "
     from orchestrator.cli.scoreboard import print_next_step, print_result
     from orchestrator.ensembling.heldout import score_split
     from orchestrator.ensembling.latency import saved_and_timed, saved_within
-    from orchestrator.ensembling.previous import against_previous
+    from orchestrator.ensembling.previous import against_previous, dropped_points
     from orchestrator.ensembling.result import Result
     from orchestrator.ensembling.saving import save
     from orchestrator.execution.retraining import Retrainer
@@ -112,9 +112,11 @@ def _build(arguments: Namespace, workspace: "Workspace", sweep: "Sweep", call: "
         with progress.bar(f"Labelling the split {split}", len(rows)) as advance:
             given = {name: outside[split][name] for name in ensemble.manifest.outside}
             heldout[split] = score_split(ensemble, sweep, choice, split, rows, advance, given)
-    previous = against_previous(workspace, sweep, ensemble, splits, heldout, progress.bar)
+    replaced = registered_ensemble(workspace, sweep.task, arguments.register) if arguments.register else None
+    previous = against_previous(workspace, sweep, ensemble, splits, heldout, progress.bar, replaced)
     result = Result(sweep.task, folder, sweep.targets, choice, heldout, previous, saved.speed, saved.limited)
     print_result(output, result)
+    output.say(*dropped_points(workspace, ensemble.manifest, replaced))
     scores = {key: value for key, value in result.stored_json().items() if key != "path"}
     with workspace.publishing(sweep.task):
         write_json(folder / SCORES, scores)
@@ -124,7 +126,7 @@ def _build(arguments: Namespace, workspace: "Workspace", sweep: "Sweep", call: "
         write_report(report, sweep, result, ensemble)
         errors = workspace.label_errors_file(sweep.task, folder)
         output.say(
-            "", f"Saved in {folder}", f"Report: {report}", write_label_errors(errors, sweep, call, result)
+            "", f"Saved in {folder}", f"Report: {report}", *write_label_errors(errors, sweep, call, result)
         )
         output.say(f"With the data, that folder's {TASK} and {SPACE} train these members again.")
         name, upload = arguments.register, arguments.upload_report

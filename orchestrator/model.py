@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from orchestrator.cli.from_python import as_flags, write_table
+from orchestrator.corpus.io.texts import ROWS_PER_BATCH
 from orchestrator.errors import UserError
 from orchestrator.serving.columns import probability_names, require_probabilities
 from orchestrator.serving.labeller import Labeller, Texts
@@ -88,12 +89,13 @@ class Model:
         cells = frame.astype("str").fillna("").to_numpy().tolist()
         pool = Pool[int](manifest, n, sweep_behind(self.path), list(map(str, frame.columns)), cells)
         rows = pool.unlabelled(list(zip(range(len(listed)), listed, cells, strict=True)))
-        places = [place for place, _ in rows]
         given = {
-            name: in_order(name, each, manifest.targets, len(listed))[places]
+            name: in_order(name, each, manifest.targets, len(listed))
             for name, each in (outside or {}).items()
         }
-        pool.add(rows, self.labeller.vote([text for _, text in rows], outside=given))
+        for some in (rows[start : start + ROWS_PER_BATCH] for start in range(0, len(rows), ROWS_PER_BATCH)):
+            own = {name: each[[place for place, _ in some]] for name, each in given.items()}
+            pool.add(some, self.labeller.vote([text for _, text in some], outside=own))
         for note in pool.notes():
             print(note)
         return texts.iloc[pool.best()]

@@ -120,7 +120,7 @@ def print_evaluation(output: Output, result: Evaluation) -> None:
     for target, own in result.scores.items():
         print_systems(output, targets, targets[target], name, own, {"The model": own})
         output.say(*remarks(targets[target], own))
-        print_labels(output, "Label by label", own)
+        print_labels(output, "Label by label", own, every=True)
     for column, slices in result.slices.items():
         rows = []
         for value, each in slices.items():

@@ -14,10 +14,11 @@ from orchestrator.storage.sweeps import Sweep
 from orchestrator.storage.workspace import LastCall
 from orchestrator.targets import unused
 
+GUARDED = "There, a cell that a spreadsheet would run as a formula has an apostrophe in front."
 OWN = ("target", "label", "given", "suggested", "given_probability", "suggested_probability")
 
 
-def write_label_errors(path: Path, sweep: Sweep, call: LastCall, result: Result) -> str:
+def write_label_errors(path: Path, sweep: Sweep, call: LastCall, result: Result) -> list[str]:
     """Returns what to tell the user."""
     train, places, paired = sweep.train, np.flatnonzero(result.choice.validated), is_paired(sweep.cleaning)
     header = [unused(call.id_column or "id", OWN), *OWN]
@@ -43,5 +44,5 @@ def write_label_errors(path: Path, sweep: Sweep, call: LastCall, result: Result)
     if all(target.kind != "multilabel" for target in sweep.targets.scored):
         frame = frame.drop(columns="label")
     with atomic(path, private=True) as temporary:
-        write_csv([frame], temporary)
-    return f"Likely label errors ({len(rows):,}): {path}"
+        guarded = write_csv([frame], temporary)
+    return [f"Likely label errors ({len(rows):,}): {path}", *[GUARDED] * bool(guarded)]

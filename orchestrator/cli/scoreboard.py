@@ -155,13 +155,13 @@ def print_systems(
     )
 
 
-def print_labels(output: Output, title: str, own: Breakdown) -> None:
+def print_labels(output: Output, title: str, own: Breakdown, every: bool = False) -> None:
     rows = [
         (label, f"{each.support:,}", *map(as_score, (each.precision, each.recall, each.f1)))
         for label, each in own.labels.items()
         if label not in own.left_out
     ]
-    if 0 < len(rows) <= MOST_LABELS:
+    if rows and (every or len(rows) <= MOST_LABELS):
         output.table(title, ("Label", "Rows", "Precision", "Recall", "F1"), rows)
 
 

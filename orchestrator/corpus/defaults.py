@@ -39,7 +39,7 @@ def with_defaults(task: Task, train: Table, data: Path) -> Task:
     for name, spec in task.spec.targets.items():
         if spec.label_names:
             spec = spec.model_copy(update={"labels": _read_names(locate(spec.label_names, task, data))})
-        spec = _with_blank(name, spec, train, notes)
+        spec = with_blank(name, spec, train, notes)
         if not (spec.columns or _has_class_names(train.column(spec.column or name))):
             refuse_scores(task, name, spec, train)
             notes += [] if task.spec.targets[name].labels else placeholder_notes(task, name, spec, train)
@@ -134,7 +134,7 @@ def _with_first_number(name: str, spec: TargetSpec, train: Table, notes: list[st
     return NumberedFromOne.model_construct(**dict(spec)) if first else spec
 
 
-def _with_blank(name: str, spec: TargetSpec, train: Table, notes: list[str]) -> TargetSpec:
+def with_blank(name: str, spec: TargetSpec, train: Table, notes: list[str]) -> TargetSpec:
     """Check marks and blanks with no 0 anywhere: a blank is the negative, or there would be none."""
     if spec.blank or spec.label_names or (spec.multilabel and not spec.columns):
         return spec

@@ -6,7 +6,7 @@ from itertools import compress
 import numpy as np
 
 from orchestrator.corpus.copies import has_copy_in
-from orchestrator.ensembling.probabilities import Calibrated, calibrated, excess_of_sample
+from orchestrator.ensembling.probabilities import Calibrated, calibrated, labels_of_table
 from orchestrator.serving.manifest import Manifest
 from orchestrator.storage.sweeps import Sweep
 from orchestrator.targets import Mask, Matrix
@@ -24,22 +24,26 @@ class Withheld:
     sweep: Sweep
     # Of its training rows.
     mask: Mask
+    # Of its learnable rows: those, and the extra rows that stem from their fold.
+    untaught: Mask
 
     @classmethod
-    def of(cls, sweep: Sweep, teacher: Manifest) -> "Withheld":
-        """From one fold, whose rows share no group with the others, and without copies of the rest."""
-        train, share = sweep.train, SHARE_WITH_POINTS if teacher.operating_points else SHARE
+    def of(cls, sweep: Sweep, teacher: Manifest, grouped: bool) -> "Withheld":
+        """From the last fold, which a single split does not validate, and without copies of other rows.
+
+        Rows that are `grouped`, or share ids, are apart only as a whole fold.
+        """
+        train, fold = sweep.train, sweep.design.folds - 1
+        share = SHARE_WITH_POINTS if teacher.operating_points else SHARE
         count = int(np.clip(share * len(train), LEAST_ROWS, MOST_ROWS))
-        mask = np.zeros(len(train), dtype=bool)
-        mask[
-            np.random.default_rng(0).permutation(np.flatnonzero((sweep.folds == 0) & train.labelled))[:count]
-        ] = True
-        others = [
-            *compress(train.texts, ~mask),
-            *(t for rows in (sweep.extra, sweep.spare) if rows for t in rows.texts),
-        ]
+        rows = np.random.default_rng(0).permutation(np.flatnonzero((sweep.folds == fold) & train.labelled))
+        mask = np.isin(np.arange(len(train)), rows[:count])
+        untaught = np.zeros(len(sweep.learnable), dtype=bool)
+        untaught[rows if grouped or len(set(train.ids)) < len(train) else rows[:count]] = True
+        untaught[len(train) + sweep.copies_of(fold)] = True
+        others = [*compress(sweep.learnable.texts, ~untaught), *(sweep.spare.texts if sweep.spare else ())]
         mask[mask] = ~has_copy_in(list(compress(train.texts, mask)), others, sweep.cleaning)
-        return cls(sweep, mask)
+        return cls(sweep, mask, untaught)
 
     @property
     def texts(self) -> list[str]:
@@ -58,4 +62,4 @@ class Withheld:
         decisions = vote_out_of_fold(targets, [member], {0: probabilities}).decisions
         selector = Selector(targets, truth, {0: probabilities}, parts_of(np.zeros(len(truth), np.int64)))
         goals = [point.goal for point in teacher.operating_points]
-        return calibrated(selector, Rule(threshold=0.5), decisions, goals, excess_of_sample(self.sweep))
+        return calibrated(selector, Rule(threshold=0.5), decisions, goals, labels_of_table(self.sweep))

@@ -14,6 +14,7 @@ from orchestrator.errors import UserError
 from orchestrator.models.backbones import copy_encoder
 from orchestrator.models.encoders import Encoder, damaged_encoder_files
 from orchestrator.recipe import Recipe
+from orchestrator.search.sizing import LEAST_ROWS_PER_EPOCH
 from orchestrator.serving.manifest import Manifest
 from orchestrator.serving.speed import as_ms
 from orchestrator.storage.sweeps import Sweep
@@ -85,6 +86,7 @@ def sized(
     teacher: Manifest,
     limits: Allowance,
     teacher_seconds: float,
+    rows: int,
 ) -> Outline:
     """The first of `others` that the limits leave enough of, or else as much of `default` as they allow."""
     timer, threads = Timer(texts, teacher.cleaning), torch.get_num_threads()
@@ -107,7 +109,7 @@ def sized(
         if shape.recipe.encoder == default.recipe.encoder:
             break
         for layers, cost in reversed(costs(shape).items()):
-            training = LEAST_EPOCHS * len(texts) * TRAINING_PASSES * cost[2] / threads
+            training = LEAST_EPOCHS * max(rows, LEAST_ROWS_PER_EPOCH) * TRAINING_PASSES * cost[2] / threads
             in_time = torch.cuda.is_available() or training <= limits.seconds_left
             deep = layers >= LEAST_SHARE_OF_LAYERS * shape.encoder.layers
             if deep and in_time and meets(cost, limits.latency or teacher_seconds / LEAST_SPEEDUP):

@@ -50,8 +50,8 @@ MOST_THRESHOLD_ROWS, ENOUGH_UNSEEN_ROWS = 2000, 500
 PROBED_STEPS = 12
 # Of the time that is left, since a few steps give only a rough pace.
 PLANNED_SHARE = 0.85
-# For saving and timing the student.
-AFTER_TRAINING_SECONDS = 8
+# For saving the student.
+AFTER_TRAINING_SECONDS = 3
 SMALLER = "Its recipe suits a small encoder: try a smaller --model."
 
 # Our head is theirs: linear, tanh and linear, at the first token.
@@ -79,8 +79,6 @@ class Budget:
     deadline: float | None
     # The most, if the user gave any.
     epochs: int | None
-    # Those that the student will label afterwards.
-    scored_rows: int
 
 
 def default_student(
@@ -167,9 +165,9 @@ def _in_time(
     fitted(probe, lambda _: ends.append(time.monotonic()))
     per_row, per_epoch = float(np.diff(ends).mean()) / recipe.batch_size, int(recipe.rows_per_epoch)
     left = budget.deadline - time.monotonic() - AFTER_TRAINING_SECONDS if budget.deadline else 0
-    rows = int(PLANNED_SHARE * left / per_row - (predicted + budget.scored_rows) / TRAINING_PASSES)
+    rows = int(PLANNED_SHARE * left / per_row - predicted / TRAINING_PASSES)
     if rows < min(per_epoch, LEAST_ROWS_PER_EPOCH) / 2:
-        needed = budget.seconds - left + (2 * per_epoch + predicted + budget.scored_rows) * per_row
+        needed = budget.seconds - left + (2 * per_epoch + predicted) * per_row
         raise UserError(
             f"The budget leaves no time to train the student. Give --time-budget {as_flag(needed)}."
         )

@@ -14,7 +14,6 @@ from orchestrator.corpus.io.texts import TextFile
 from orchestrator.ensembling.candidates import fitted_tfidf
 from orchestrator.ensembling.previous import Bar
 from orchestrator.errors import UserError, counted
-from orchestrator.evaluating.evaluation import sweep_behind
 from orchestrator.rows import Rows, joined
 from orchestrator.serving.ensemble import Ensemble, ballots
 from orchestrator.serving.manifest import Manifest
@@ -88,7 +87,11 @@ def teachers_sweep(workspace: Workspace, folder: Path) -> Sweep | None:
     """The one that a saved ensemble was chosen from, which need not be its task's latest."""
     # A copy of the folder has the name of the workspace's own.
     own = workspace.ensemble_folder(Manifest.read(folder).task, folder.resolve().name)
-    return sweep_behind(folder) or (sweep_behind(own) if own.is_dir() else None)
+    if not own.is_dir():
+        return None
+    if behind := workspace.sweep_behind(own):
+        return Sweep(behind)
+    raise UserError(f"The sweep behind {own} cannot be found. Run `orchestrator ensemble` again.")
 
 
 def unlabelled_texts(

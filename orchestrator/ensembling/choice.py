@@ -15,9 +15,8 @@ from orchestrator.ensembling.candidates import (
     tfidf_candidates,
     trial_candidates,
 )
-from orchestrator.ensembling.probabilities import Calibrated, calibrated, excess_of_sample
+from orchestrator.ensembling.probabilities import Calibrated, calibrated, labels_of_table
 from orchestrator.errors import UserError, first_few
-from orchestrator.metrics import Floats
 from orchestrator.recipe import OutsideRecipe, reads_ngrams
 from orchestrator.storage.sweeps import Sweep
 from orchestrator.targets import Indices, Mask, Matrix
@@ -61,8 +60,8 @@ class MemberChoice:
     # Says so where no encoder beats TF-IDF.
     verdict: str | None
     notes: tuple[str, ...]
-    # By column, in log odds: how much commoner its label is among these rows than in the whole table.
-    excess: Floats
+    # The labels of all training rows, where these are a sample.
+    table: Matrix | None
     # Whether the soft vote is the one to save.
     soft: bool = False
     goals: tuple[Goal, ...] = ()
@@ -74,7 +73,7 @@ class MemberChoice:
     @cached_property
     def calibrated(self) -> Calibrated:
         voted = self.decisions[self.system]
-        return calibrated(self.selector, self.rule, voted, self.goals, self.excess)
+        return calibrated(self.selector, self.rule, voted, self.goals, self.table)
 
     def voting_folds(self, member: Member) -> tuple[int, ...]:
         return self.candidates[member.trial].folds
@@ -175,7 +174,8 @@ def choose(
         notes.append(
             f"The encoders learnt from a sample of {len(sweep.train):,} training rows{enlarged}, and "
             f"TF-IDF from {len(sweep.train) + Ngrams(sweep).spare_rows:,} of the "
-            f"{len(sweep.train) + len(sweep.spare):,}."
+            f"{len(sweep.train) + len(sweep.spare):,}. Out-of-fold figures and label errors are of the "
+            "sample, which may have more than its share of a rare label."
         )
     return MemberChoice(
         rule,
@@ -193,20 +193,20 @@ def choose(
         estimates=estimates,
         verdict=tfidf_verdict(with_tfidf_models.among(encoders), by_tfidf, single),
         notes=(*notes, *filter(None, (_collapse_note(candidates[member.trial]) for member in members))),
-        excess=excess_of_sample(sweep),
+        table=labels_of_table(sweep),
     )
 
 
 def chosen_again(choice: MemberChoice, most_seconds: float) -> MemberChoice:
     """Under a limit on the cost that its selector knows. The best single trial is then the best within it."""
     rule, selector = replace(choice.rule, most_seconds=most_seconds), choice.selector
-    voted = _cross_fitted(selector, rule)
+    voted, members = _cross_fitted(selector, rule), selector.members(rule)
     decisions = choice.decisions | {system: vote.decisions for system, vote in voted.items()}
     return replace(
         choice,
         rule=rule,
-        members=selector.members(rule),
-        best_single=selector.members(replace(rule, top=1)),
+        members=members,
+        best_single=selector.among(each.trial for each in members).members(replace(choice.rule, top=1)),
         decisions=decisions,
         probabilities=voted["soft_vote"].shares,
         estimates={

@@ -14,7 +14,7 @@ from orchestrator.ensembling.shift import shift_warnings
 from orchestrator.errors import DataWarning
 from orchestrator.metrics import MetricError
 from orchestrator.rows import Rows
-from orchestrator.serving.ensemble import Answers, Ensemble, ballots, vote_of
+from orchestrator.serving.ensemble import Answers, Ensemble, ballots
 from orchestrator.serving.outside import Outside
 from orchestrator.storage.sweeps import Sweep
 from orchestrator.targets import Mask, Matrix, Targets
@@ -118,8 +118,8 @@ def score_split(
         tfidf_decisions=decisions["tfidf"],
         seed=sweep.design.seed,
     )
-    probabilities = vote_of(ensemble.manifest, answers).probabilities
-    assert probabilities is not None
+    by_member = ((member, matrix) for (member, _), matrix in answers.items())
+    probabilities = choice.calibrated.calibration.probabilities(targets, by_member)
     judged = Judged.of(targets, rows.labels, result.decisions, probabilities)
     return replace(result, judged=judged, shift=tuple(shift))
 

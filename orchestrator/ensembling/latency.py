@@ -13,6 +13,7 @@ from orchestrator.serving.manifest import SCORES
 from orchestrator.serving.speed import Speed, as_ms
 from orchestrator.storage.files import remove
 from orchestrator.storage.sweeps import SWEEP_AGAIN, Sweep
+from orchestrator.storage.workspace import Workspace
 from orchestrator.voting.costs import Cost, together
 from orchestrator.voting.metrics import mean_score
 
@@ -66,28 +67,37 @@ def saved_within(
     free, budget = replace(free, selector=replace(free.selector, costs=costs)), USABLE * limit
     is_given = free.rule.everyone or free.rule.top is not None
     least = min(together([each])[0] for each in costs.values())
-    before = None
-    while True:
-        choice = free if is_given else chosen_again(free, max(budget, least))
-        saved, planned = saved_and_timed(sweep, choice, save), _seconds(choice, costs)
-        assert saved.speed
-        if (took := saved.speed.latency_ms / 1000) <= USABLE * limit:
-            scores = (mean_score(each.estimates[free.system]) for each in (choice, free))
-            unlimited = 1000 * max(took, _seconds(free, costs) + took - planned)
-            return replace(saved, limited=Limited(1000 * limit, next(scores), next(scores), unlimited))
-        # One that has scores was saved by an earlier command, and may be in use.
-        if not (saved.ensemble.folder / SCORES).exists():
-            remove(saved.ensemble.folder)
-        if is_given or budget <= least or planned == before:
-            which = "These members take" if is_given else "The fastest ensemble takes"
-            raise UserError(
-                f"No ensemble meets --max-latency here. {which} {as_ms(1000 * took)} for one text on one "
-                f"core, so --max-latency {1000 * took / USABLE**2 + 1:.0f}ms would do"
-                f"{', or let the members be chosen' * is_given}. For one small model in place of a vote, run "
-                f"`orchestrator distill {sweep.task} --max-latency …` on an ensemble with no limit."
-            )
-        budget, before = planned * min(0.95, USABLE * limit / took), planned
-        del saved
+    workspace, tried = Workspace.holding(sweep), list[Path]()
+    earlier = set(workspace.ensemble_folder(sweep.task, "").glob("*"))
+    try:
+        while True:
+            choice = free if is_given else chosen_again(free, max(budget, least))
+            saved, planned = saved_and_timed(sweep, choice, save), _seconds(choice, costs)
+            assert saved.speed
+            if (took := saved.speed.latency_ms / 1000) <= USABLE * limit:
+                earlier.add(saved.ensemble.folder)
+                scores = (mean_score(each.estimates[free.system]) for each in (choice, free))
+                unlimited = 1000 * max(took, _seconds(free, costs) + took - planned)
+                return replace(saved, limited=Limited(1000 * limit, next(scores), next(scores), unlimited))
+            tried.append(saved.ensemble.folder)
+            del saved
+            if is_given or budget <= least or planned > max(budget, least):
+                raise _too_slow(sweep, took, is_given)
+            budget = planned * min(0.95, USABLE * limit / took)
+    finally:
+        # One that has scores is another command's.
+        for folder in (each for each in tried if each not in earlier and not (each / SCORES).exists()):
+            remove(folder)
+
+
+def _too_slow(sweep: Sweep, seconds: float, is_given: bool) -> UserError:
+    which = "These members take" if is_given else "The fastest ensemble takes"
+    return UserError(
+        f"No ensemble meets --max-latency here. {which} {as_ms(1000 * seconds)} for one text on one core, so "
+        f"--max-latency {1000 * seconds / USABLE**2 + 1:.0f}ms would do"
+        f"{', or let the members be chosen' * is_given}. For one small model in place of a vote, run "
+        f"`orchestrator distill {sweep.task} --max-latency …` on an ensemble with no limit."
+    )
 
 
 def _seconds(choice: MemberChoice, costs: Mapping[int, Cost]) -> float:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from orchestrator.corpus.cleaning import row_text
+from orchestrator.corpus.io.headers import column_key
 from orchestrator.ensembling.answers import all_answers, kept_answers
 from orchestrator.ensembling.heldout import SplitResult, training_copies
 from orchestrator.errors import DataWarning, UserError, counted
@@ -84,9 +85,10 @@ def against_previous(
     splits: Mapping[str, Rows],
     results: Mapping[str, SplitResult],
     bar: Bar,
+    registered: Path | None = None,
 ) -> Previous | None:
-    """None for a task's first ensemble."""
-    if not (folder := _previous_folder(workspace, sweep, new)):
+    """None for a task's first ensemble. The `registered` one, which the new one replaces, goes first."""
+    if not (folder := _previous_folder(workspace, sweep, new, registered)):
         return None
     try:
         old, behind = _opened(workspace, folder, new.manifest, bool(splits))
@@ -100,13 +102,28 @@ def against_previous(
     return Previous(folder, found)
 
 
-def _previous_folder(workspace: Workspace, sweep: Sweep, new: Ensemble) -> Path | None:
+def dropped_points(workspace: Workspace, new: Manifest, registered: Path | None) -> list[str]:
+    """A note, if the ensemble that it takes over from has operating points that it lacks."""
+    with suppress(UserError):
+        for folder in [registered] if registered else workspace.ensembles_of(new.task)[:1]:
+            ours, theirs = (
+                {p.goal.name for p in each.operating_points} for each in (new, Manifest.read(folder))
+            )
+            if lost := ", ".join(sorted(theirs - ours)):
+                return [
+                    f"Warning: the ensemble before this one had the operating points {lost}. "
+                    "To keep them, give their flags again."
+                ]
+    return []
+
+
+def _previous_folder(workspace: Workspace, sweep: Sweep, new: Ensemble, first: Path | None) -> Path | None:
     """The latest that votes otherwise. Other cuts or other held-out rows make no other model."""
 
     def votes(manifest: Manifest) -> dict[str, Any]:
         return replace(manifest, calibration=None, operating_points=(), table=new.manifest.table).to_json()
 
-    for folder in workspace.ensembles_of(sweep.task):
+    for folder in filter(None, [first, *workspace.ensembles_of(sweep.task)]):
         with suppress(UserError):
             theirs = Manifest.read(folder)
             if workspace.sweep_behind(folder) != sweep.folder or votes(theirs) != votes(new.manifest):
@@ -121,7 +138,8 @@ def _opened(workspace: Workspace, folder: Path, new: Manifest, has_heldout: bool
         "the rows that it trained on are gone.": behind is None,
         "it needs outside predictions.": bool(manifest.outside),
         "it runs code of its own.": not set(manifest.code) <= set(new.code),
-        "it reads other columns.": len(manifest.text_columns) != len(new.text_columns),
+        "it reads other columns.": list(map(column_key, manifest.text_columns))
+        != list(map(column_key, new.text_columns)),
         "it predicts other labels.": not counterparts(new.targets, manifest.targets),
     }
     for why in filter(obstacles.get, obstacles):

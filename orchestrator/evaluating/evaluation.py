@@ -28,7 +28,7 @@ from orchestrator.storage.files import read_json
 from orchestrator.storage.sweeps import Sweep
 from orchestrator.storage.workspace import Workspace
 from orchestrator.targets import Mask, Matrix, Targets
-from orchestrator.voting.calibration import by_label
+from orchestrator.voting.calibration import by_label, given_by_label
 from orchestrator.voting.operating_points import Judged, OperatingPoint, Rates, missed_warnings
 from orchestrator.voting.relabelling import plainly_scored, relabelled
 from orchestrator.voting.votes import Vote
@@ -128,7 +128,7 @@ def evaluation_of(
         starts = ((targets.label_span(targets[t.name]).start, len(t.labels)) for t in model.targets.scored)
         known = [start + at for start, count in starts for at in range(count)]
         voted = by_label(model.targets, vote.decisions)
-        judged = Judged(model.targets, by_label(targets, truth)[:, known], voted, vote.probabilities)
+        judged = Judged(model.targets, given_by_label(targets, truth)[:, known], voted, vote.probabilities)
         points = [(each, judged.rates(each)) for each in model.operating_points if each.goal.target in scores]
     sliced: dict[str, dict[str, Slice]] = {column: {} for column in slices}
     parts = [(column, value, rows) for column, own in slices.items() for value, rows in own.items()]
@@ -178,10 +178,11 @@ def _unseen(file: LabelledFile, decisions: Matrix) -> Iterator[DataWarning]:
         familiar = ~(truth[:, targets.columns(targets[name])][:, -len(counts) :] == 1).any(axis=1)
         rest = _scores_if_any(targets, truth[familiar], decisions[familiar]).get(name)
         listed = first_few((f"{quoted(label, 40)} ({counted(n, 'row')})" for label, n in counts.items()), 20)
+        counts_as = "negatives" if targets[name].metric == "f1" else "mistakes"
         yield DataWarning(
             "unseen_labels",
             f"{name} has {counted(len(counts), 'label')} that the model never saw: {listed}. Those rows "
-            "count as mistakes."
+            f"count as {counts_as}."
             + (f" On the other {rest.rows:,} it scores {rest.score:.3f}." if rest else "")
             + " If one means that there is no label, give it to --missing.",
         )

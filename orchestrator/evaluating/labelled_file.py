@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from orchestrator.corpus.defaults import with_blank
 from orchestrator.corpus.io.tables import Table, columns_of
 from orchestrator.corpus.io.texts import TextFile
 from orchestrator.corpus.labels.cells import BLANKS, DEFAULT_SEPARATOR, NumberedFromOne, has_lists, names_in
@@ -67,6 +68,9 @@ def read_labelled(
         flag = f"--label {first}=COLUMN" if len(targets.scored) > 1 else "--label COLUMN"
         raise UserError(f"{file.path} has no column for {first}. Name it with {flag}. {columns_of(table)}")
     notes += table.notes[read:]
+    # Release 1 did not store how its table held them.
+    for target in () if model.table.label_cells else present:
+        specs[target.name] = with_blank(target.name, specs[target.name], table, notes)
     unseen = {}
     for target in (each for each in present if not specs[each.name].columns):
         counts = Counter(table.column(specs[target.name].column or target.name))
@@ -124,8 +128,11 @@ def _spec(target: Target, cells: LabelCells) -> TargetSpec:
         wanted = f"{target.width} columns of 0 and 1, or one" if target.kind == "multilabel" else "one column"
         raise UserError(f"--label names {len(columns)} columns, and {target.name} takes {wanted}.")
     by_key = {label_key(name): name for name in columns}
-    if by_key.keys() == set(map(label_key, target.labels)):
-        columns = tuple(by_key[label_key(label)] for label in target.labels)
+    if columns:
+        # A label's own name keeps its place, and other names fill the rest in their order.
+        keys = list(map(label_key, target.labels))
+        others = (name for name in columns if label_key(name) not in keys or by_key[label_key(name)] != name)
+        columns = tuple(by_key.get(key) or next(others, "") for key in keys)
     return (NumberedFromOne if cells.first_number else TargetSpec).model_construct(
         kind=target.kind,
         labels=cells.numbered or target.labels,
@@ -155,10 +162,14 @@ def _as_written(target: Target, spec: TargetSpec, cells: Counter[str], notes: li
             spec = spec.model_copy(update={"missing": (*spec.missing, cell.strip())})
     if target.kind != "multilabel" or has_lists(cells):
         return spec
+    if not (spec.blank or any(map(str.strip, cells))):
+        return spec.model_copy(update={"missing": (*spec.missing, "")})
 
     def understood(option: TargetSpec) -> int:
         return sum(
-            n for cell, n in cells.items() if known.issuperset(map(label_key, names_in(cell, option) or ()))
+            n * (label_key(name) in known)
+            for cell, n in cells.items()
+            for name in names_in(cell, option) or ()
         )
 
     separators = (spec.separator or DEFAULT_SEPARATOR, *SEPARATORS)

@@ -45,18 +45,21 @@ class Pool(Generic[Row]):
         names = [name for each in model.table.label_cells for name in (each.column, *each.columns) if name]
         names += (target.name for target in targets.scored)
         self._labels = [at for at, name in enumerate(header) if column_key(name) in map(column_key, names)]
-        self._blanks = {"", "[]", *BLANKS} - {label_key(label) for each in targets for label in each.labels}
+        missing = (label_key(cell) for each in model.table.label_cells for cell in each.missing)
+        self._blanks = {"", "[]", *BLANKS, *missing} - {
+            label_key(label) for each in targets for label in each.labels
+        }
         # Labels on every row are another model's, or are held back for a simulation.
         self._ignores_labels = bool(self._labels) and all(map(self._is_labelled, table))
         known = filter(None, (sweep.learnable, sweep.spare, *sweep.heldout().values())) if sweep else ()
-        self._known = {key for rows in known for key in text_keys(rows.texts, model.cleaning).tolist()}
+        self._known = {key for rows in known for key in self._keys(rows.texts)}
         self._met: set[int] = set()
         self._rows: list[tuple[Row, str]] = []
         self._probabilities = np.empty((0, targets.label_count))
 
     def unlabelled(self, rows: Sequence[tuple[Row, str, Sequence[str]]]) -> list[tuple[Row, str]]:
         """Those that are worth running the model on. Each comes with its text and its cells."""
-        kept, keys = [], text_keys([text for _, text, _ in rows], self._model.cleaning).tolist()
+        kept, keys = [], self._keys(text for _, text, _ in rows)
         for (row, text, cells), key in zip(rows, keys, strict=True):
             labelled = not self._ignores_labels and self._is_labelled(cells)
             reasons = labelled, key == EMPTY, key in self._known, key in self._met
@@ -85,6 +88,10 @@ class Pool(Generic[Row]):
         )
         every = "Every row has a label already, so the labels were ignored."
         return [every] * self._ignores_labels + [f"Rows left out: {counts}."] * bool(counts)
+
+    def _keys(self, texts: Iterable[str]) -> list[int]:
+        # A suggested text may come back with the apostrophe that kept it from being a formula.
+        return list(text_keys([text.removeprefix("'") for text in texts], self._model.cleaning).tolist())
 
     def _is_labelled(self, cells: Sequence[str]) -> bool:
         return any(label_key(cells[at]) not in self._blanks for at in self._labels)

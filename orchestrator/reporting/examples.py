@@ -13,6 +13,7 @@ from orchestrator.serving.ensemble import Ensemble
 from orchestrator.serving.explaining import Claim, Scorer, cost_in_texts, marked, supporting_words
 from orchestrator.storage.sweeps import Sweep
 from orchestrator.targets import Targets
+from orchestrator.voting.calibration import where_they_apply
 from orchestrator.voting.label_errors import LabelError
 
 MOST_EXAMPLES, MOST_EXPLAINED = 100, 10
@@ -58,10 +59,13 @@ def examples_of(
         )
 
         def score(some: list[str], owners: list[int]) -> Floats:
-            return scorer(some, [numbers[owner] for owner in owners])
+            return where_they_apply(targets, scorer(some, [numbers[owner] for owner in owners]))
 
         words = [
-            own for [own] in supporting_words(texts[:count], scorer(texts[:count], numbers), claims, score)
+            own
+            for [own] in supporting_words(
+                texts[:count], score(texts[:count], list(range(count))), claims, score
+            )
         ]
     shown = [
         _example(rows.ids[error.row], text, words[at] if at < len(words) else [], error)

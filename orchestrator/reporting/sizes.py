@@ -65,7 +65,9 @@ def ensemble_sizes(
     ranked = rule.everyone or rule.top is not None
     asked = len(choice.members) if ranked else rule.max_members
     cap = min(asked + FURTHER, len(choice.candidates), SHORTLIST)
-    rule = replace(rule, per="task", everyone=False, max_members=cap, top=cap if ranked else None)
+    rule = replace(
+        rule, per="task", everyone=False, most_seconds=None, max_members=cap, top=cap if ranked else None
+    )
     most_rows = MOST_CELLS // targets.width
     sampled = most_rows < len(choice.truth)
     grown = []

@@ -22,7 +22,7 @@ from orchestrator.models.tokenization import WindowTokenizer
 from orchestrator.models.tokens import Tokens
 from orchestrator.recipe import Features, reads_ngrams
 from orchestrator.serving.fold_models import FoldModels, Shape, fits_in_memory
-from orchestrator.serving.labeller import Labeller
+from orchestrator.serving.labeller import TEXTS_PER_PASS, Labeller
 from orchestrator.serving.manifest import (
     EncoderPass,
     LinearMember,
@@ -105,12 +105,16 @@ def one_core_speed(ensemble: Ensemble, texts: Sequence[str]) -> Speed:
 
 
 def vote_of(manifest: Manifest, answers: Answers) -> Vote:
-    """Each member's models are counted in one step, which matters for a single text."""
-    targets, tallies = manifest.targets, []
-    for member in _by_name(manifest).values():
-        own = [matrix for (trial, _), matrix in answers.items() if trial == member.trial]
-        tallies.append(Tally.of(targets, member.ballot(np.concatenate(own))).over(len(own)))
-    tally, probabilities = reduce(add, tallies), None
+    targets, probabilities = manifest.targets, None
+
+    def tallies() -> Iterator[Tally]:
+        for member in _by_name(manifest).values():
+            own = [matrix for (trial, _), matrix in answers.items() if trial == member.trial]
+            # For a few texts the calls cost more than the counting, so a member's models share them.
+            for some in [own] if len(own[0]) <= TEXTS_PER_PASS else ([each] for each in own):
+                yield Tally.of(targets, member.ballot(np.concatenate(some))).over(len(some))
+
+    tally = reduce(add, tallies())
     if manifest.calibration:
         by_member = ((member, matrix) for (member, _), matrix in answers.items())
         probabilities = manifest.calibration.probabilities(targets, by_member)
@@ -134,10 +138,7 @@ class _Models:
 
     def __init__(self, folder: Path, manifest: Manifest, device: torch.device) -> None:
         self._targets = manifest.targets
-        files = (
-            weights_file(folder, each.member.trial, fold) for each in manifest.members for fold in each.folds
-        )
-        resident = fits_in_memory(sum(file.stat().st_size for file in files), device)
+        resident = fits_in_memory(sum(file.stat().st_size for file in folder.rglob("*.safetensors")), device)
         self._passes = [
             _SharedTrunk(folder, manifest, each, device, resident)
             for each in encoder_passes(folder, manifest)

@@ -20,7 +20,7 @@ from orchestrator.serving.batching import Batcher
 from orchestrator.serving.columns import Columns, Described, as_frame
 from orchestrator.serving.explaining import supporting_words
 from orchestrator.serving.outside import Outside, in_order
-from orchestrator.voting.calibration import by_label
+from orchestrator.voting.calibration import by_label, where_they_apply
 from orchestrator.voting.votes import Vote
 
 Texts: TypeAlias = Iterable[str | Sequence[str]] | pd.DataFrame
@@ -110,13 +110,16 @@ class Labeller(ABC):
         targets, found = self.manifest.targets, []
         blocks = [each.per_label(vote.decisions[:, targets.columns(each)]) for each in targets.scored]
         given = np.hstack(blocks) if ungated else by_label(targets, vote.decisions)
+
+        def score(shorter: list[str], _: list[int]) -> Floats:
+            return where_they_apply(targets, self.probabilities(shorter))
+
         for start in range(0, len(texts), EXPLAINED_AT_ONCE):
             some = slice(start, start + EXPLAINED_AT_ONCE)
             labels = [np.flatnonzero(row == 1).tolist() for row in given[some]]
             claims = [[(column, True) for column in own] for own in labels]
-            words = supporting_words(
-                texts[some], vote.probabilities[some], claims, lambda shorter, _: self.probabilities(shorter)
-            )
+            whole = where_they_apply(targets, vote.probabilities[some])
+            words = supporting_words(texts[some], whole, claims, score)
             found += [dict(zip(*own, strict=True)) for own in zip(labels, words, strict=True)]
             advance(len(labels))
         return found

@@ -43,6 +43,6 @@ def worth_labelling(targets: Targets, texts: Sequence[str], probabilities: Float
     for _ in range(min(count, len(rivals))):
         picked.append(best := int((worth * (1 - nearest)).argmax()))
         likeness = (1 - SAME_DOUBT) * (ngrams[best] @ by_feature).toarray()[0]
-        nearest = np.maximum(nearest, likeness + SAME_DOUBT * directions @ directions[best]).clip(max=0.999)
+        nearest = np.maximum(nearest, likeness + SAME_DOUBT * (directions @ directions[best])).clip(max=0.999)
         worth[best] = -1
     return rivals[picked]

@@ -18,7 +18,7 @@ ENSEMBLE = "ensemble"
 SWITCHES = ("ungated", "probabilities")
 SCORING_SERVER = "mlflow.pyfunc.scoring_server"
 # In one request to a server.
-MOST_ROWS = 100_000
+MOST_ROWS, MOST_CHARACTERS = 100_000, 1_000_000
 
 
 class Answerer:
@@ -27,11 +27,11 @@ class Answerer:
 
     def predict(self, model_input: pd.DataFrame, params: Mapping[str, Any] | None = None) -> pd.DataFrame:
         if self._is_served and len(model_input) > MOST_ROWS:
-            raise _refusal(
-                f"The request has {len(model_input):,} rows. Send at most {MOST_ROWS:,} at a time."
-            )
+            raise _refusal(f"The request has too many rows. Send at most {MOST_ROWS:,} at a time.")
         columns = (model_input[name].tolist() for name in self.model.manifest.text_columns)
         texts = [[_text(cell) for cell in row] for row in zip(*columns, strict=True)]
+        if self._is_served and any(len(cell) > MOST_CHARACTERS for row in texts for cell in row):
+            raise _refusal(f"A text has over {MOST_CHARACTERS:,} characters. Send its start and its end.")
         switches: dict[str, Any] = {name: bool(params and params.get(name)) for name in SWITCHES}
         try:
             frame = self.model.predict(texts, **switches)

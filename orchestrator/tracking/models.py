@@ -6,6 +6,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 
@@ -24,14 +25,14 @@ from orchestrator.errors import SweepError, UserError
 from orchestrator.exporting.description import is_export
 from orchestrator.exporting.destination import PARTS
 from orchestrator.serving.columns import Columns, Described, empty_frame
-from orchestrator.serving.manifest import SCORES, TASK, code_folder
+from orchestrator.serving.manifest import MANIFEST, SCORES
 from orchestrator.shipped import read_manifest
 from orchestrator.storage.files import digest, link_or_copy
 from orchestrator.storage.workspace import Workspace
 from orchestrator.tracking import model_loader
 from orchestrator.tracking.database import repair_database
 from orchestrator.tracking.experiment import Experiment
-from orchestrator.tracking.store import cause_of, long_waits, short_waits
+from orchestrator.tracking.store import cause_of, long_waits, named_server, short_waits, tracking_uri
 
 # Never this package: on a package index its name is someone else's. Its code goes with the model.
 REQUIREMENTS = (
@@ -81,13 +82,28 @@ def log_model(
     if register_as is not None:
         check_model_name(register_as)
     # An ensemble's folder is named after its content. The model also holds this release's code.
-    content = folder.name if kind == "ensemble" else digest(*map(_file_digest, _files(folder)))
+    content = folder.name if kind == "ensemble" else digest(*map(_file_digest, _files(folder, kind)))
     key = digest(content, version("orchestrator"))
-    model = _logged(experiment, key) or _log(experiment, run_id, folder, key, f"{kind}-{content[:6]}")
+    model = _logged(experiment, key) or _log(experiment, run_id, folder, key, f"{kind}-{content[:6]}", kind)
     experiment.client.log_outputs(run_id, [LoggedModelOutput(model.model_id, step=0)])
     if register_as is None:
         return f"models:/{model.model_id}"
     return f"models:/{register_as}/{_register(experiment.client, model, run_id, register_as)}"
+
+
+def registered_ensemble(workspace: Workspace, task: str, name: str) -> Path | None:
+    """The task's folder that is the name's newest version, if the store can say."""
+    if not (named_server() or workspace.mlflow_database.exists()):
+        return None
+    # MLflow, its database and its HTTP client share no base class. Registering will report the fault.
+    with suppress(Exception), short_waits():
+        client = MlflowClient(tracking_uri(workspace))
+        for newest in client.search_model_versions(f"name = '{name}'", 1, ["version_number DESC"]):
+            folder = workspace.ensemble_folder(
+                task, Path(client.get_run(newest.run_id).data.tags["path"]).name
+            )
+            return folder if folder.is_dir() else None
+    return None
 
 
 def check_model_name(name: str) -> None:
@@ -129,19 +145,19 @@ def _fingerprint(destination: Path) -> str:
     return digest({path.relative_to(destination).as_posix(): path.stat().st_size for path in files})
 
 
-def _log(experiment: Experiment, run_id: str, folder: Path, key: str, name: str) -> LoggedModel:
+def _log(experiment: Experiment, run_id: str, folder: Path, key: str, name: str, kind: str) -> LoggedModel:
     """MLflow's own `log_model` would copy the weights twice, and works only on the global tracking URI."""
     client = experiment.client
     model = client.create_logged_model(experiment.id, name, run_id, {"content": key}, model_type="classifier")
     status = "FAILED"
     try:
         if destination := local_folder(model.artifact_location):
-            _write_model(folder, destination, model)
+            _write_model(folder, destination, model, kind)
             client.set_logged_model_tags(model.model_id, {"files": _fingerprint(destination)})
         else:
             # Beside the folder, where hard links to it can be made.
             with tempfile.TemporaryDirectory(prefix=".draft-", dir=folder.parent) as temporary:
-                _write_model(folder, Path(temporary), model)
+                _write_model(folder, Path(temporary), model, kind)
                 with long_waits():
                     client.log_model_artifacts(model.model_id, temporary)
         status = "READY"
@@ -150,8 +166,8 @@ def _log(experiment: Experiment, run_id: str, folder: Path, key: str, name: str)
     return model
 
 
-def _write_model(ensemble: Path, destination: Path, logged: LoggedModel) -> None:
-    manifest, files = read_manifest(ensemble), _files(ensemble)
+def _write_model(ensemble: Path, destination: Path, logged: LoggedModel, kind: str) -> None:
+    manifest, files = read_manifest(ensemble), _files(ensemble, kind)
     needs = sorted([*REQUIREMENTS, *(FOR_AN_EXPORT if is_export(ensemble) else FOR_AN_ENSEMBLE)])
     described = Model(
         artifact_path=logged.artifact_location,
@@ -175,17 +191,17 @@ def _write_model(ensemble: Path, destination: Path, logged: LoggedModel) -> None
     for path in code.rglob("*"):
         shutil.copymode(code if path.is_dir() else destination / "MLmodel", path)
     for path in files:
-        link_or_copy(path, destination / model_loader.ENSEMBLE / path.relative_to(ensemble))
+        copy = destination / model_loader.ENSEMBLE / path.relative_to(ensemble)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        # A folder that the user named may be changed in place, and a link would change with it.
+        (link_or_copy if kind == "ensemble" else shutil.copyfile)(path, copy)
 
 
-def _files(folder: Path) -> list[Path]:
-    """The model's own. A user's other files may lie beside them."""
-    names = {*PARTS["export" if is_export(folder) else "saved ensemble"], TASK, code_folder(folder).name} - {
-        SCORES
-    }
-    return sorted(
-        path for path in folder.rglob("*") if path.is_file() and path.relative_to(folder).parts[0] in names
-    )
+def _files(folder: Path, kind: str) -> list[Path]:
+    """The model's own. A user's other files may lie beside a student or an export."""
+    own = PARTS["export"] if kind == "export" else (MANIFEST, "encoders", "members")
+    files = (path for path in folder.rglob("*") if path.is_file() and path != folder / SCORES)
+    return sorted(path for path in files if kind == "ensemble" or path.relative_to(folder).parts[0] in own)
 
 
 def _file_digest(path: Path) -> str:

@@ -18,8 +18,9 @@ from starlette.requests import Request
 
 from orchestrator.corpus.io.lines import LONGEST_FIELD
 from orchestrator.serving.batching import MOST_TEXTS
+from orchestrator.tracking.model_loader import MOST_ROWS
 
-MOST_BODY_BYTES = 64 * 2**20
+MOST_BODY_BYTES = 32 * 2**20
 LONGEST_MESSAGE = 1000
 
 
@@ -39,6 +40,9 @@ def read_csv_body(csv_input: IO[str], schema: Any = None) -> pd.DataFrame:
             if rows and len(row) != len(rows[0]):
                 raise csv.Error(f"the header's fields number {len(rows[0])}, and this row's {len(row)}")
             rows.append(row)
+            # The model refuses so many, and the rest need not be read.
+            if len(rows) > MOST_ROWS + 1:
+                break
         if not rows:
             raise csv.Error("there is no header")
     except csv.Error as error:

@@ -102,6 +102,32 @@ def by_label(targets: Targets, labels: Matrix) -> Matrix:
     return np.hstack(blocks)
 
 
+def given_by_label(targets: Targets, labels: Matrix) -> Matrix:
+    """As `by_label`, with each child known on a fair sample of the rows.
+
+    Where only some of the rows that it applies to are labelled, only that share of the others is kept.
+    """
+    truth = by_label(targets, labels)
+    for target in (each for each in targets.scored if is_gated(targets, each)):
+        span, ruled_out = targets.label_span(target), excluded_rows(targets, target, labels)
+        labelled = ~np.isnan(truth[:, span]).all(axis=1)
+        # A row with no label for any ancestor is on neither side.
+        applies = ~ruled_out & (labelled | ~np.isnan(labels).all(axis=1))
+        if applies.any() and (share := labelled[applies].mean()) < 1:
+            rows = np.random.default_rng(0).permutation(np.flatnonzero(ruled_out))
+            truth[rows[round(share * len(rows)) :], span] = np.nan
+    return truth
+
+
+def where_they_apply(targets: Targets, probabilities: Floats) -> Floats:
+    """Each child's, given that its parent allows it."""
+    found = probabilities.copy()
+    for target in (each for each in targets.scored if is_gated(targets, each)):
+        above = probabilities[:, targets.label_span(targets[str(target.parent)])]
+        found[:, targets.label_span(target)] /= np.maximum(above @ open_classes(targets, target), 1e-300)
+    return found
+
+
 def fit_calibration(
     targets: Targets, truth: Matrix, members: Sequence[Member], answers: Mapping[int, Matrix]
 ) -> Calibration:

@@ -11,7 +11,7 @@ from scipy.special import betaincinv
 from orchestrator.errors import DataWarning, UserError, counted, first_few, quoted, suggest
 from orchestrator.metrics import Floats, ratio
 from orchestrator.targets import Mask, Matrix, Target, Targets, label_key
-from orchestrator.voting.calibration import DIGITS, Reliability, by_label, reliability
+from orchestrator.voting.calibration import DIGITS, Reliability, by_label, given_by_label, reliability
 
 Measure = Literal["precision", "recall"]
 # In place of a label: whichever the vote gives.
@@ -140,7 +140,7 @@ class Judged:
 
     @classmethod
     def of(cls, targets: Targets, labels: Matrix, decisions: Matrix, probabilities: Floats) -> "Judged":
-        return cls(targets, by_label(targets, labels), by_label(targets, decisions), probabilities)
+        return cls(targets, given_by_label(targets, labels), by_label(targets, decisions), probabilities)
 
     @cached_property
     def reliabilities(self) -> dict[str, Reliability]:

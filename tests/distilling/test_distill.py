@@ -11,7 +11,8 @@ import yaml
 
 from orchestrator import load_ensemble
 from orchestrator.corpus.load import load_corpus
-from orchestrator.distilling import student, targets
+from orchestrator.distilling import student as students
+from orchestrator.distilling import targets
 from orchestrator.distilling.sizing import Allowance, sized, teachers_encoders
 from orchestrator.ensembling.choice import choose
 from orchestrator.ensembling.saving import save
@@ -78,12 +79,12 @@ def test_a_pipeline_gives_the_labels_that_were_scored(distill, made_up_data, tmp
 
     assert "token_type_ids" in transformers.AutoTokenizer.from_pretrained(tmp_path / "out")("pity", "plain")
     student = load_ensemble(tmp_path / "out")
-    ours, [(_, answers)] = student.predict(rows.texts), student.answers(rows.texts[:1])
+    ours, [(_, answers)] = student.predict(rows.texts), student.labeller.answers(rows.texts[:1])
     theirs = transformers.pipeline("text-classification", model=str(tmp_path / "out"), top_k=None)(
         list(rows.texts), truncation=True
     )
     shares = pd.DataFrame([{each["label"]: each["score"] for each in row} for row in theirs])
-    [probabilities], thresholds = answers[0, 0], student.manifest.members[0].member.thresholds
+    [probabilities], thresholds = answers[0, 0], student.labeller.manifest.members[0].member.thresholds
     probabilities, thresholds = (each[corpus.targets.columns(target)] for each in (probabilities, thresholds))
     strength = probabilities / thresholds
     if target.kind == "multilabel":
@@ -120,8 +121,8 @@ def test_a_student_has_probabilities_and_its_teachers_goals_from_rows_that_it_ne
     sweep, learnt = workspace.current_sweep("olid"), []
     goal = Goal("review", "subtask_a", "OFF", "recall", 0.5, 0.6)
     folder = save(workspace, sweep, replace(choose(sweep, Rule()), goals=(goal,)), "tweet")
-    train = student.train_student
-    monkeypatch.setattr(student, "train_student", lambda *given: learnt.extend(given[3:5]) or train(*given))
+    train = students.train_student
+    monkeypatch.setattr(students, "train_student", lambda *given: learnt.extend(given[3:5]) or train(*given))
     printed = json.loads(distill("olid", "--json", "--register", "small", teacher=folder).stdout)
     assert printed["mlflow_model"] == "models:/small/1" and set(printed["latency_ms"]) == {
         "student",
@@ -179,6 +180,7 @@ def test_the_ensembles_own_layers_go_before_the_default_encoder_where_enough_of_
             teacher,
             Allowance(latency, time.monotonic() + seconds),
             teachers,
+            100,
         )
         return found.recipe.encoder == own.recipe.encoder, found.layers
 

@@ -63,7 +63,7 @@ def test_each_saved_model_gives_the_probabilities_it_gave_in_the_sweep(sweep):
     workspace, choice = Workspace.holding(sweep), choose(sweep, Rule(top=TRIALS))
     folder = save(workspace, sweep, choice, "text")
     shutil.rmtree(workspace.root / "cache")
-    ensemble = load_ensemble(folder)
+    ensemble = load_ensemble(folder).labeller
     read = {(len(each.encoders), each.recipe.tfidf) for each in ensemble.manifest.linear_members}
     assert read == {(1, False), (2, True)} and len(ensemble.manifest.ngram_members) == 1
     [(rows, answers)] = ensemble.answers(sweep.train.texts)
@@ -129,7 +129,7 @@ def test_they_are_reported_recorded_exported_and_distilled(sweep, run, tiny, tmp
         assert recorded[trial.number].metrics["score"] == pytest.approx(trial.score)
     assert printed["mlflow_model"]
 
-    teacher, texts = load_ensemble(printed["path"]), list(sweep.heldout()["test"].texts)
+    teacher, texts = load_ensemble(printed["path"]).labeller, list(sweep.heldout()["test"].texts)
     run("export", "tickets", "-o", tmp_path / "export")
     labels = load_ensemble(tmp_path / "export").predict(texts)["label"]
     pd.testing.assert_series_equal(labels, teacher.predict(texts)["label"])
@@ -137,5 +137,5 @@ def test_they_are_reported_recorded_exported_and_distilled(sweep, run, tiny, tmp
     taught = labelled_targets(sweep, teacher.manifest)
     assert len(taught) == len(sweep.train) and np.isfinite(taught.soft_labels).all()
     run("distill", "tickets", "-o", tmp_path / "student", "--model", tiny["bert"], "--epochs", 1)
-    student = load_ensemble(tmp_path / "student")
+    student = load_ensemble(tmp_path / "student").labeller
     assert len(student.manifest.voters) == 1 and student.predict(texts)["label"].notna().all()

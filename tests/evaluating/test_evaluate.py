@@ -83,6 +83,16 @@ def test_labels_are_read_as_the_training_table_had_them(model, table):
     assert again.evaluate(numbered)["scores"] == model.evaluate(table)["scores"]
 
 
+def test_check_marks_are_understood_where_the_model_does_not_remember_them(model, table):
+    marked = table.assign(rude=table["rude"].map({0: "", 1: "1"}))
+    assert model.evaluate(marked)["scores"] == model.evaluate(table)["scores"]
+
+
+def test_a_column_that_nobody_has_filled_in_is_not_scored(model, table):
+    found = model.evaluate(table[["text", "rude"]].assign(aim=""))
+    assert list(found["scores"]) == list(found["calibration_error"]) == ["rude"]
+
+
 def test_unseen_labels_are_named_counted_and_wrong(model, table):
     table["rude"] = table["rude"].astype(str)
     table.loc[:5, "rude"], table.loc[table["rude"] == "1", "ways"] = ["Spam", "spam"] * 3, "pity;new"

@@ -85,15 +85,16 @@ def test_a_successor_is_compared_on_rows_that_neither_trained_on(swept):
     swept.sweep("--space", swept.space(recipes=[{"epochs": 4}]), "--folds", 2)
     second = swept.json("ensemble")
     gap = second["previous"]["difference"]["test"]["label"]
-    assert second["previous"]["path"] == first["path"] and gap["rows"] == 30 and gap["high"] < 0
-    assert gap["other"] == first["heldout"]["test"]["label"]["score"]
+    assert second["previous"]["path"] == first["path"] and 25 < gap["rows"] <= 30 and gap["high"] < 0
+    assert gap["other"] == first["heldout"]["test"]["label"]["without_copies"]["score"]
     assert "worse_than_previous" in [each["kind"] for each in second["warnings"]]
     assert (
         swept.json("evaluate", "tickets", "test.csv", "--against", first["path"])["difference"]["label"]
         == gap
     )
     printed = swept.run("ensemble", "--recall", "review=high:0.5").stdout
-    assert printed.index("for the previous ensemble, on 30 rows") < printed.index("Saved in")
+    assert printed.index("for the previous ensemble") < printed.index("Saved in")
+    assert "had the operating points review" in swept.run("ensemble").stdout
 
 
 def test_suggestions_are_new_unlabelled_rows_with_the_inputs_columns(swept):
@@ -135,3 +136,12 @@ def test_a_limit_on_latency_is_met_or_says_what_would_be(swept):
     free, limited = swept.json("ensemble"), swept.json("ensemble", "--max-latency", "100s")
     assert limited["path"] == free["path"] and limited["max_latency"]["cost"] == 0
     assert 0 < limited["latency_ms"] <= limited["latency_p95_ms"] and free["max_latency"] is None
+
+
+def test_without_ids_a_label_error_has_its_rows_number_in_the_whole_table(lab):
+    table = pd.read_csv(write_table(Path("mixed.csv"), 280)).drop(columns="id")
+    table.assign(part=["test", "train", "train", "train", "train"] * 56).to_csv("mixed.csv", index=False)
+    space = lab.space(recipes=[{"encoder": "tfidf", "c": 3, "naive_bayes": False}])
+    lab.run("sweep", "mixed.csv", "--label", "label", "--split", "part", "--space", space, "--folds", 2)
+    errors = pd.read_csv(lab.json("ensemble")["label_errors"])
+    assert len(errors) and table["text"][errors["id"] - 1].tolist() == errors["text"].tolist()

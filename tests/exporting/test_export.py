@@ -160,8 +160,8 @@ def test_a_damaged_export_is_named(mixed_export, tmp_path):
     (copy / "tfidf.safetensors").unlink()
     with pytest.raises(UserError, match=r"tfidf\.safetensors is missing"):
         ExportedEnsemble(copy)
-    (copy / "export.json").write_text('{"format": 4}')
-    with pytest.raises(UserError, match=r"format 4.*Upgrade"):
+    (copy / "export.json").write_text('{"format": 5}')
+    with pytest.raises(UserError, match=r"format 5.*Upgrade"):
         ExportedEnsemble(copy)
 
 

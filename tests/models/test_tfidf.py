@@ -70,7 +70,7 @@ def test_what_is_stored_gives_the_same_answers_and_holds_no_text(tmp_path):
     model.save(tmp_path / "model")
     again = Vocabulary.load(tmp_path / "vocabulary").features(TEXTS)
     given = Linear.load(tmp_path / "model").probabilities(BINARY, again)
-    np.testing.assert_array_equal(given, model.probabilities(BINARY, features))
+    np.testing.assert_array_equal(given, model.probabilities(BINARY, vocabulary.features(TEXTS)))
     assert b"apple" not in (tmp_path / "vocabulary").read_bytes()
 
 

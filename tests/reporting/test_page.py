@@ -116,7 +116,7 @@ def test_a_listed_system_with_one_fold_names_the_right_rows(tmp_path, monkeypatc
     rows = rows_of(BINARY, 150)
     believed = rows.labels.copy()
     # Row 1 is in a fold that is not validated.
-    believed[[30, 60, 90, 1], 0], rows.labels[[30, 60, 90, 1]] = [1.5, 2.5, 2, 3], 0
+    believed[[30, 60, 90, 1], 0], rows.labels[[30, 60, 90, 1]] = [1.9, 2.5, 2, 3], 0
     design = replace(DESIGN, validated_folds=1, threshold=0.5, system="paper", listed=1)
     page = report(tmp_path, swept(tmp_path, BINARY, rows, (3,), believed, design))
     assert [row[:4] for row in page.rows("suspects")] == [

@@ -16,6 +16,7 @@ from orchestrator.ensembling.result import basis
 from orchestrator.errors import DataWarning
 from orchestrator.reporting import thresholds
 from orchestrator.rows import Corpus
+from orchestrator.serving.speed import Speed
 from orchestrator.storage.records import Sample
 from orchestrator.storage.workspace import Workspace
 from orchestrator.targets import Target, Targets
@@ -117,7 +118,9 @@ def test_the_students_table_has_a_line_for_each_class_too():
     models = {"student": column(1, 1, 1, 1, 0, 0), "ensemble": truth}
     heldout = {name: split_of(BINARY_MACRO, truth, voted).breakdowns for name, voted in models.items()}
     lines = printed(
-        print_student, BINARY_MACRO, StudentComparison({"dev": heldout}, {"student": 2, "ensemble": 1})
+        print_student,
+        BINARY_MACRO,
+        StudentComparison({"dev": heldout}, {"student": Speed(1, 2, 2), "ensemble": Speed(3, 4, 1)}),
     )
     at = lines.index("Student, label by label")
     assert lines[at + 3 : at + 5] == ["no 4 1.000 0.500 0.667", "yes 2 0.500 1.000 0.667"]

@@ -52,7 +52,7 @@ def test_a_search_adds_rows_while_they_pay_and_saves_the_trial_that_has_them(pla
     assert [each.recipe for each in sweep.trials()] == [each.recipe for each in trials]
     choice = choose(sweep, Rule(top=3))
     assert "a member also from" in choice.notes[-1]
-    ensemble = load_ensemble(save(Workspace.holding(sweep), sweep, choice, "text"))
+    ensemble = load_ensemble(save(Workspace.holding(sweep), sweep, choice, "text")).labeller
     assert ensemble.predict(["pity"]).notna().all(axis=None)
 
 

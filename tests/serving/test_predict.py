@@ -18,18 +18,24 @@ from orchestrator.corpus.io import texts
 from orchestrator.errors import UserError
 from orchestrator.models.tokenization import Window
 from orchestrator.rows import TrainingTable
+from orchestrator.serving.labeller import Labeller
 from orchestrator.targets import Target, Targets
 from orchestrator.voting.votes import Vote
 
 TARGETS = Targets((Target("rude", "binary", ("no", "yes")), Target("how", "multilabel", ("loud",))))
 
 
-class Shouting:
+class Shouting(Labeller):
     """Says yes to a text with an exclamation mark."""
 
     def __init__(self):
         self.manifest = SimpleNamespace(
-            targets=TARGETS, text_columns=("post",), table=TrainingTable(), cleaning=()
+            targets=TARGETS,
+            text_columns=("post",),
+            table=TrainingTable(),
+            cleaning=(),
+            operating_points=(),
+            outside=[],
         )
         self.batches = []
 

@@ -63,8 +63,8 @@ def test_members_with_one_trunk_share_a_pass(saved, monkeypatch):
     monkeypatch.setattr(Layer, "forward", counted_layer)
     load_ensemble(saved[1]).predict(["awful weather"])
     assert sorted(depths) == [1] + [3] * 3
-    # The deeper trunk goes on from the other. Each fold then has three towers, a layer and a whole model.
-    assert len(layers) == 2 + 3 * (3 + 1 + 3)
+    # The deeper trunk goes on from the other. Folds share three towers and a layer, but no whole model.
+    assert len(layers) == 2 + 3 + 1 + 3 * 3
 
 
 def test_predict_keeps_rows_and_gates_children(saved):
@@ -98,8 +98,8 @@ def test_a_later_format_and_a_missing_model_are_named(saved, tmp_path):
     (copy / "members" / "trial-2-fold-1.safetensors").unlink()
     with pytest.raises(UserError, match=r"trial-2-fold-1\.safetensors is missing"):
         load_ensemble(copy)
-    (copy / "ensemble.json").write_text(json.dumps({"format": 7}))
-    with pytest.raises(UserError, match=r"format 7.*Upgrade"):
+    (copy / "ensemble.json").write_text(json.dumps({"format": 8}))
+    with pytest.raises(UserError, match=r"format 8.*Upgrade"):
         load_ensemble(copy)
     (copy / "ensemble.json").write_text(json.dumps({"format": 1}))
     with pytest.raises(UserError, match=r"format 1.*`ensemble` again"):

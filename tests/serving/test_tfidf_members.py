@@ -30,7 +30,7 @@ def test_tfidf_is_the_ensemble_where_no_encoder_beats_it(swept):
     folder = save(workspace, sweep, choice, "title", "tweet")
     assert {path.suffix for path in folder.rglob("*") if path.is_file()} == {".safetensors", ".json"}
     ensemble = load_ensemble(folder)
-    [(rows, answers)] = ensemble.answers(sweep.train.texts)
+    [(rows, answers)] = ensemble.labeller.answers(sweep.train.texts)
     for (number, fold), matrix in answers.items():
         own = sweep.folds[rows] == fold
         np.testing.assert_allclose(matrix[own], choice.candidates[number].probabilities[rows][own], atol=1e-6)

@@ -118,20 +118,24 @@ BAD_REQUESTS = [
     ('{"dataframe_records": [{"text": ["a", "b"]}]}', JSON, 400, "string"),
     ('{"inputs": ["a"], "params": {"ungated": "yes"}}', JSON, 400, "ungated"),
     (json.dumps({"inputs": ["a"] * 100_001}), JSON, 400, "at most 100,000"),
+    (json.dumps({"inputs": ["a" * 1_000_001]}), JSON, 400, "over 1,000,000 characters"),
+    ("text\n" + "a\n" * 200_000, "text/csv", 400, "at most 100,000"),
+    ('{"inputs": ["half \\ud83d"]}', JSON, 400, "surrogates"),
     ("text", "text/html", 415, "content types"),
 ]
 
 
 def test_an_export_is_registered_and_answers_without_torch(mixed, here, tmp_path, with_database):  # noqa: F811
     pd.DataFrame({"text": TEXTS[8:20]}).to_csv(tmp_path / "rows.csv", index=False)
-    (tmp_path / "out").mkdir()
-    (tmp_path / "out" / "notes.txt").write_text("private")
+    (tmp_path / "out" / "code").mkdir(parents=True)
+    (tmp_path / "out" / "code" / "notes.txt").write_text("private")
     line = "export", mixed, "--rows", tmp_path / "rows.csv", "-o", tmp_path / "out", "--force", "--json"
     done = here(*line, "--register", "small", "--workspace", with_database(tmp_path / "runs"))
     assert json.loads(done.stdout)["mlflow_model"] == "models:/small/1"
     [place] = (path.parent for path in (tmp_path / "runs").rglob("MLmodel"))
     assert not re.search("torch|transformers", (place / "requirements.txt").read_text())
     assert not list(place.rglob("notes.txt"))
+    assert not (place / "ensemble" / "model.onnx").samefile(tmp_path / "out" / "model.onnx")
     script = (
         "import sys, mlflow.pyfunc, pandas as pd; sys.modules['transformers'] = None;"
         "model = mlflow.pyfunc.load_model(sys.argv[1]);"
@@ -192,7 +196,6 @@ def test_a_served_model_gives_the_labels_of_predict(store, mixed, tmp_path):
         with ThreadPoolExecutor(8) as clients:
             alone = clients.map(lambda text: server.labels({"inputs": [text]})[0], TEXTS[:40])
             assert list(alone) == expected[:40]
-        assert server.labels('{"inputs": ["half \\ud83d"]}') == records(ensemble.predict(["half ?"]))
         quoted = server.labels('text\n"thanks, really"\n', "text/csv")
         assert quoted == records(ensemble.predict(["thanks, really"]))
     assert not list(tmp_path.iterdir())
@@ -264,7 +267,9 @@ def test_a_users_server_gets_the_model_and_several_columns_are_joined(
     table = pd.DataFrame({"body": [TEXTS[20], TEXTS[21], None], "title": [TEXTS[22], None, None]})
     expected = Ensemble(tfidf_only).predict([f"{TEXTS[22]}\n{TEXTS[20]}", TEXTS[21], ""])
     assert model.predict(table).to_dict("records") == records(expected)
-    assert model.metadata.get_output_schema().input_names() == expected.columns.tolist()
+    assert model.metadata.get_output_schema().input_names() == list(
+        model.predict(table, {"probabilities": True})
+    )
     assert list(tfidf_only.parent.iterdir()) == [tfidf_only]
 
 

@@ -5,7 +5,14 @@ from scipy.special import expit, softmax
 
 from orchestrator.ensembling.probabilities import calibrated
 from orchestrator.targets import Target, Targets
-from orchestrator.voting.calibration import Calibration, by_label, fit_calibration, reliability
+from orchestrator.voting.calibration import (
+    Calibration,
+    by_label,
+    fit_calibration,
+    given_by_label,
+    reliability,
+    where_they_apply,
+)
 from orchestrator.voting.label_errors import label_errors
 from orchestrator.voting.operating_points import Goal
 from orchestrator.voting.selection import Member, Rule, Selector
@@ -117,9 +124,7 @@ def test_the_best_of_many_members_of_noise_assures_nothing():
     selector = Selector(
         BINARY_MACRO, truth, {n: noisy(truth, generator, 0) for n in range(30)}, np.arange(600) % 3
     )
-    found = calibrated(
-        selector, Rule(), truth, [Goal("x", "spam", "yes", "precision", 0.6, 0.99)], np.zeros(1)
-    )
+    found = calibrated(selector, Rule(), truth, [Goal("x", "spam", "yes", "precision", 0.6, 0.99)])
     assert not found.points[0].reachable and found.out_of_fold.probabilities.std() < 0.1
 
 
@@ -128,13 +133,44 @@ def test_a_label_that_a_sample_has_too_many_of_is_made_as_rare_as_in_the_table()
     truth = random_labels(BINARY, generator, 2000, rate=0.2)
     selector = Selector(BINARY, truth, {0: noisy(truth, generator)}, np.arange(2000) % 3)
     goals = [Goal("x", "spam", "yes", "precision", 0.7, 0.99)]
-    plain, rarer = (calibrated(selector, Rule(), truth, goals, np.log([times])) for times in (1, 3))
-    assert plain.calibration.bias - rarer.calibration.bias == pytest.approx(np.log(3))
+    table = np.concatenate([truth, *[truth[truth[:, 0] == 0]] * 2])
+    plain, rarer = (calibrated(selector, Rule(), truth, goals, each) for each in (None, table))
+    assert plain.calibration.bias - rarer.calibration.bias == pytest.approx(np.log(3), abs=1e-4)
     # Odds of 7 to 3 in use are 7 to 1 here.
     assert (
         plain.out_of_fold.rates(plain.points[0]).precision
         < 7 / 8
         < rarer.out_of_fold.rates(rarer.points[0]).precision
+    )
+
+
+def test_a_samples_excess_is_taken_once_among_classes_and_once_down_a_hierarchy():
+    def shift(targets, truth, common):
+        selector = Selector(
+            targets, truth, {0: noisy(truth, np.random.default_rng(0))}, np.arange(len(truth)) % 3
+        )
+        tables = None, np.concatenate([truth, *[truth[common]] * 9])
+        return np.subtract(
+            *(calibrated(selector, Rule(), truth, (), each).calibration.bias for each in tables)
+        )
+
+    classes = random_labels(CLASSES, np.random.default_rng(0), 300)
+    assert np.diff(shift(CLASSES, classes, classes[:, 0] == 1)) == pytest.approx([np.log(10), 0], abs=1e-4)
+    family = random_labels(FAMILY, np.random.default_rng(0), 300)
+    family = family * family[:, :1]
+    assert shift(FAMILY, family, family[:, 0] == 0) == pytest.approx([np.log(10), 0, 0], abs=1e-4)
+
+
+@pytest.mark.parametrize("labelled", [0, 5, 10])
+def test_a_partly_labelled_child_is_judged_on_a_fair_sample(labelled):
+    labels = matrix(*[[0, 0, 0]] * 40, *[[1, 1, 0]] * labelled, *[[1, NAN, NAN]] * (10 - labelled))
+    child = given_by_label(FAMILY, labels)[:, 2]
+    assert ((child == 0).sum(), (child == 1).sum()) == (4 * labelled, labelled)
+
+
+def test_a_child_is_explained_given_its_parent():
+    assert where_they_apply(FAMILY, np.array([[0.8, 0.2, 0.1, 0.05]]))[0] == pytest.approx(
+        [0.8, 0.2, 0.5, 0.25]
     )
 
 

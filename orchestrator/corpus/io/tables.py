@@ -29,6 +29,8 @@ class Table:
     # Where each row starts, for messages.
     places: Sequence[Place]
     notes: Sequence[str] = ()
+    # From 1, where its rows are a part of a file's.
+    numbers: Sequence[int] = ()
 
     def find(self, names: Iterable[str]) -> str | None:
         """The first of `names` that is a column, in the header's spelling; case and padding are ignored."""
@@ -68,7 +70,9 @@ class Table:
     def ids(self, name: str | None) -> tuple[str, ...]:
         """The id column's cells, or else row numbers from 1."""
         found = self.id_column(name)
-        return tuple(map(str, range(1, len(self.rows) + 1)) if found is None else self.column(found))
+        return tuple(
+            map(str, self.numbers or range(1, len(self.rows) + 1)) if found is None else self.column(found)
+        )
 
 
 class Columns(Sequence[list[str]]):

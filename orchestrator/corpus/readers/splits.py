@@ -102,6 +102,7 @@ def split_by_column(table: Table, column: str) -> Splits:
             rows=[table.rows[row] for row in rows],
             places=[table.places[row] for row in rows],
             notes=(),
+            numbers=[row + 1 for row in rows],
         )
         for split, rows in sorted(members.items())
     }
