@@ -43,7 +43,11 @@ def main() -> None:
     top = drop([cell.split(BETWEEN_WORDS)[:DELETED] for cell in frame[f"{target.name}_words"]])
     drawn = [drop([rng.sample(list(words_in(text)), DELETED) for text in texts]) for _ in range(DRAWS)]
     report = {"rows": len(texts), "top": top.mean(), "random": np.mean(drawn)}
-    print(json.dumps({**report, "ratio": report["top"] / report["random"]}, indent=2))
+    print(
+        json.dumps(
+            {**report, "ratio": report["top"] / report["random"] if report["random"] > 0 else None}, indent=2
+        )
+    )
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 python -m benchmarks.serving TEXTS.csv NAME=MODEL … [--pipeline] [--clients 16] [--soak 10000]
 
 MODEL is the folder of an MLflow model, which runs the code inside it: one that release 1 logged is release 1.
+The folder of an ensemble, a student or an export is logged first, with this checkout's code.
 Each server has one core, and this process another. Requests go to 127.0.0.1 alone.
 """
 
@@ -25,8 +26,11 @@ import numpy as np
 import pandas as pd
 import psutil
 
-# It puts the settings that keep MLflow offline in the environment, which the servers inherit.
-import orchestrator.tracking  # noqa: F401
+from orchestrator.exporting.description import is_export
+from orchestrator.storage.workspace import Workspace
+
+# The import puts the settings that keep MLflow offline in the environment, which the servers inherit.
+from orchestrator.tracking.models import register_folder
 
 WARM_UP, START_SECONDS = 5, 180
 
@@ -39,6 +43,15 @@ def ask(port: int, text: str) -> None:
         response = connection.getresponse()
         if (body := response.read()) and response.status != 200:
             raise RuntimeError(body)
+
+
+def as_mlflow_model(folder: Path, scratch: Path) -> Path:
+    if (folder / "MLmodel").exists():
+        return folder
+    register_folder(
+        Workspace(scratch), folder.resolve(), "export" if is_export(folder) else "ensemble", "it", print
+    )
+    return next(scratch.rglob("MLmodel")).parent
 
 
 @contextmanager
@@ -125,7 +138,10 @@ def main() -> None:
     texts, (ours, theirs, *_) = every[: arguments.requests], sorted(os.sched_getaffinity(0))
     os.sched_setaffinity(0, [ours])
     for name, _, model in (each.partition("=") for each in arguments.models):
-        with served(Path(model), theirs) as (port, server):
+        with (
+            tempfile.TemporaryDirectory() as scratch,
+            served(as_mlflow_model(Path(model), Path(scratch)), theirs) as (port, server),
+        ):
             call = partial(ask, port)
             row = rows[name] = latencies(call, texts)
             row["with_clients"] = per_second(call, texts, arguments.clients)

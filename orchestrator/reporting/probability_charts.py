@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from string import ascii_uppercase
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -21,8 +22,8 @@ class Chart:
     image: str
     # In the order of `MEMBER_COLOURS`.
     lines: list[Subject]
-    # The squares, numbered from 1.
-    points: list[OperatingPoint]
+    # The squares, by their letters.
+    points: dict[str, OperatingPoint]
 
 
 def precision_recall(judged: Judged, points: Sequence[OperatingPoint]) -> Chart | None:
@@ -51,11 +52,12 @@ def precision_recall(judged: Judged, points: Sequence[OperatingPoint]) -> Chart 
             clip_on=False,
             zorder=3,
         )
-    drawn = [each for each in points if (each.goal.target, each.goal.label) in lines]
-    for number, point in enumerate(drawn, 1):
+    on_a_line = (each for each in points if (each.goal.target, each.goal.label) in lines)
+    drawn = dict(zip(ascii_uppercase, on_a_line, strict=False))
+    for letter, point in drawn.items():
         rates, colour = judged.rates(point), colours[point.goal.target, point.goal.label]
         box = {"boxstyle": "square,pad=0.25", "facecolor": "white", "edgecolor": colour, "linewidth": 1.5}
-        axes.text(rates.recall, rates.precision, str(number), ha="center", va="center", fontsize=9, bbox=box)
+        axes.text(rates.recall, rates.precision, letter, ha="center", va="center", fontsize=9, bbox=box)
     ticks = np.linspace(0, 1, 11)
     axes.set(xlim=(0, 1.01), ylim=(0, 1.02), xticks=ticks, yticks=ticks, xlabel="recall", ylabel="precision")
     return Chart(as_image(figure), list(lines), drawn)

@@ -20,7 +20,7 @@ _CJK, _UNSPACED = "\u3040-\u30ff\u3400-\u9fff", "\u0e00-\u0eff\u1000-\u109f\u178
 # `\w` lacks combining marks, such as the vowel signs of Indic scripts.
 _LETTER = f"(?:[^\\W{_CJK}{_UNSPACED}]|[\u0300-\u036f\u064b-\u065f\u0900-\u0963\u0966-\u0dff])"
 WORD = re.compile(
-    f"[#@]?{_LETTER}+(?:['’*-]+{_LETTER}+)*|[{_CJK}]{{1,2}}|[{_UNSPACED}]{{1,4}}"
+    f"[#@]?{_LETTER}+(?:(?:['’*-]+|(?<=\\d)[.,](?=\\d)){_LETTER}+)*|[{_CJK}]{{1,2}}|[{_UNSPACED}]{{1,4}}"
     "|[\u2600-\u27bf\U0001f300-\U0001faff]"
 )
 _WORD_AND_SPACE = re.compile(f"({WORD.pattern}) ?")
