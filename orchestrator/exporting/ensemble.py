@@ -1,6 +1,8 @@
 """An export, ready to label texts with onnxruntime and without torch."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -10,9 +12,10 @@ from joblib import cpu_count
 
 from orchestrator.errors import UserError
 from orchestrator.exporting.description import EXPORT_AGAIN, GRAPH, WEIGHTS, Description
-from orchestrator.exporting.inputs import FeatureReader, TokenReader
+from orchestrator.exporting.inputs import FeatureReader, GraphInputs, TokenReader
 from orchestrator.serving.labeller import Labeller
 from orchestrator.serving.outside import Outside, check_names
+from orchestrator.targets import Indices
 from orchestrator.training.batches import serving_batches
 from orchestrator.voting.votes import Vote
 
@@ -26,7 +29,9 @@ class ExportedEnsemble(Labeller):
         super().__init__()
         folder = folder.expanduser().resolve()
         self.manifest = Description.read(folder)
-        self._session = open_session(folder / GRAPH, threads)
+        # Left to itself, onnxruntime counts the machine's cores, whatever this process may use.
+        self._threads: int = threads or cpu_count(only_physical_cores=True)
+        self._session = open_session(folder / GRAPH, self._threads)
         readers = [TokenReader(folder, each.number) for each in self.manifest.token_inputs]
         self.tokenizers = [reader.tokenizer for reader in readers]
         self._readers: list[TokenReader | FeatureReader] = [*readers]
@@ -54,14 +59,21 @@ class ExportedEnsemble(Labeller):
         for rows, cleaned in self._passes(texts):
             inputs = [reader.read(cleaned) for reader in self._readers]
             lengths = np.max([each.lengths for each in inputs], axis=0)
-            for batch in serving_batches(lengths):
-                feed = {name: array for each in inputs for name, array in each.batch(batch).items()}
-                for matrix, some in zip(
-                    outputs.values(), self._session.run(list(outputs), feed), strict=True
-                ):
-                    matrix[np.take(rows, batch)] = some
-                advance(len(batch))
+            batches = serving_batches(lengths)
+            # The graph's many small steps do not spread over cores as well as whole batches do.
+            with ThreadPoolExecutor(self._threads) as threads:
+                each_of = threads.map if len(batches) > 1 < self._threads else map
+                results = each_of(partial(self._run, list(outputs), inputs), batches)
+                for batch, found in zip(batches, results, strict=True):
+                    for matrix, some in zip(outputs.values(), found, strict=True):
+                        matrix[np.take(rows, batch)] = some
+                    advance(len(batch))
         return Vote(outputs["ungated_decisions"], outputs["shares"], {}, outputs.get("probabilities"))
+
+    def _run(self, names: list[str], inputs: Sequence[GraphInputs], rows: Indices) -> Any:
+        return self._session.run(
+            names, {name: array for each in inputs for name, array in each.batch(rows).items()}
+        )
 
 
 def require(*names: str) -> None:
@@ -72,7 +84,7 @@ def require(*names: str) -> None:
         )
 
 
-def open_session(path: Path, threads: int | None = None) -> Any:
+def open_session(path: Path, threads: int = 1) -> Any:
     require("onnxruntime")
     import onnxruntime
 
@@ -80,8 +92,7 @@ def open_session(path: Path, threads: int | None = None) -> Any:
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.log_severity_level = ERRORS_ONLY
-    # Left to itself it counts the machine's cores, whatever this process may use.
-    options.intra_op_num_threads = threads or cpu_count(only_physical_cores=True)
+    options.intra_op_num_threads = threads
     # A thread that spins while it waits takes its core from the others on a busy machine.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     try:

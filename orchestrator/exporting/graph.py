@@ -131,8 +131,10 @@ class Int8(Fp32):
         scale = op("Max", op("Div", largest, np.float32(EIGHT_BITS)), LEAST_SCALE)
         rounded = op("QuantizeLinear", op("Div", evened, scale), np.float32(1), zero)
         steps, scales = _quantized(weight / moved[:, None], SEVEN_BITS, axis=0)
-        sums = op("Cast", op("MatMulInteger", rounded, steps, zero), to=TensorProto.FLOAT)
-        return op("Mul", op("Mul", sums, scales[0]), scale)
+        # In this form onnxruntime fuses the three nodes into one product of integers.
+        left = op("DequantizeLinear", rounded, np.float32(1), zero)
+        right = op("DequantizeLinear", steps, scales[0], np.zeros(weight.shape[1], np.int8), axis=1)
+        return op("Mul", op("MatMul", left, right), scale)
 
     def rows(self, table: Weight, ids: str) -> str:
         if not _worth_quantizing(table):

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from orchestrator.models.batch import Batch
-from orchestrator.models.bert import Attention
+from orchestrator.models.bert import ONEDNN_IS_FASTER, Attention
 from orchestrator.models.encoders import Encoder
 from orchestrator.models.network import Network
 from orchestrator.plugins import is_plugin
@@ -36,7 +36,10 @@ class Stacked:
         for name, module in list(self._network.named_modules()):
             if isinstance(module, nn.Linear | nn.LayerNorm):
                 own: list[Any] = [network.get_submodule(name) for network in networks]
-                weights = _stack([each.weight for each in own]), _stack([each.bias for each in own])
+                # MKL is faster on a few rows when a matrix lies by input. Keys and values are read by head.
+                by_input = isinstance(module, nn.Linear) and not name.endswith(("key", "value"))
+                weight = _stack([each.weight for each in own], by_input and not ONEDNN_IS_FASTER)
+                weights = weight, _stack([each.bias for each in own])
                 stacked = _Linear(*weights) if isinstance(module, nn.Linear) else _Norm(*weights, module.eps)
                 self._network.set_submodule(name, stacked)
             elif isinstance(module, Attention):
@@ -82,8 +85,9 @@ class _Attention(Attention):
         return mixed.flatten(0, 1).unsqueeze(1)
 
 
-def _stack(parameters: Sequence[Tensor]) -> Tensor:
-    stacked = torch.stack([each.detach() for each in parameters])
+def _stack(parameters: Sequence[Tensor], transposed: bool = False) -> Tensor:
+    stacked = torch.stack([each.detach().T if transposed else each.detach() for each in parameters])
+    stacked = stacked.mT if transposed else stacked
     for parameter, view in zip(parameters, stacked, strict=True):
         parameter.data = view
     return stacked
