@@ -43,7 +43,7 @@ def main() -> None:
             subprocess.check_output(line, cwd=home, env=os.environ | {"PYTHONPATH": str(home)})
         )
     frame = pd.DataFrame(rows).T
-    print(frame.join(frame / frame.iloc[0], rsuffix="_over_first").round(3).to_string())
+    print(frame.join((frame / frame.iloc[0]).add_suffix("_over_first")).round(3).to_string())
 
 
 if __name__ == "__main__":

@@ -124,11 +124,14 @@ def test_the_python_names():
     options = {"test": None, "name": "table", "workspace": None, "time_budget": "30m"}
     inspect.signature(train).bind(frame=None, text="body", label="queue", **options)
     result = inspect.signature(train).return_annotation
-    assert result is Trained and {"path", "report", "scores"} <= set(inspect.signature(result).parameters)
-    inspect.signature(result.predict).bind(None, texts=[], ungated=False)
     frame = pd.DataFrame({"text": ["north0 word1", "south0"]}, index=[7, 3])
-    labels = load_ensemble(folder=STORED / "ensemble").predict(texts=frame, ungated=False)
-    assert (labels.columns.tolist(), labels.index.tolist()) == (COLUMNS, [7, 3])
+    scores = {"path": str(STORED / "ensemble"), "report": "report.html"}
+    trained = Trained(scores, frame, [])
+    assert result is Trained and trained.scores == scores
+    assert (trained.path, trained.report) == (STORED / "ensemble", Path("report.html"))
+    for model in (trained, load_ensemble(folder=STORED / "ensemble")):
+        labels = model.predict(texts=frame, ungated=False)
+        assert (labels.columns.tolist(), labels.index.tolist()) == (COLUMNS, [7, 3])
 
 
 def test_an_export_runs_on_onnxruntime_with_the_documented_steps(here, tmp_path):  # noqa: F811

@@ -13,7 +13,7 @@ import pytest
 import yaml
 from sklearn.metrics import f1_score
 
-from orchestrator import ensemble, load_ensemble, predict, status
+from orchestrator import UserError, ensemble, load_ensemble, predict, status
 from orchestrator.corpus.copies import has_copy_in
 from orchestrator.corpus.folds import assign_folds
 from orchestrator.corpus.load import load_task
@@ -99,6 +99,14 @@ def test_a_stored_model_still_sees_doubled_spaces_and_invisible_characters(store
     plain = cells(stored / "new.csv")["text"][0]
     texts = [plain, plain.replace(" ", "  "), plain.replace(" ", "\u200b ", 3)]
     assert load_ensemble(stored / name).predict(texts)["spaced"].tolist() == ["no", "yes", "yes"]
+
+
+@pytest.mark.parametrize("name", ["ensemble", "export", "student"])
+def test_a_stored_model_says_that_it_must_be_built_again_to_give_probabilities(stored, call, name):
+    with pytest.raises(UserError, match="must be built again"):
+        load_ensemble(stored / name).predict_proba(["north0"])
+    with pytest.raises(UserError, match="must be built again"):
+        call(predict, stored / name, stored / "new.csv", "-o", stored / "out.csv", "--probabilities")
 
 
 def test_the_saved_ensemble_has_every_kind_of_member_and_its_reported_score(stored, call):

@@ -40,7 +40,7 @@ LAST_SWEEP, LAST_ENSEMBLE = "last-sweep.json", "last-ensemble.json"
 TEXT_FILES = (
     "tasks/*/sweeps/*/*.npz",
     "tasks/*/sweeps/*/retraining/*.npz",
-    "tasks/*/reports/*.html",
+    "tasks/*/reports/*",
     "tasks/*/sweep.log",
     "cache/tokens/*.npz",
     "cache/trunks/*/*/*.npy",

@@ -27,7 +27,7 @@ LONGEST_MESSAGE = 1000
 def adapt(server: Any) -> None:
     server.parse_csv_input = read_csv_body
     server.invocations = partial(_blaming_the_request, server.invocations)
-    Request.body = _limited_body  # type: ignore[method-assign]
+    Request.body = _limited_body  # type: ignore[method-assign, assignment]
 
 
 def read_csv_body(csv_input: IO[str], schema: Any = None) -> pd.DataFrame:

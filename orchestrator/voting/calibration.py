@@ -110,7 +110,7 @@ def given_by_label(targets: Targets, labels: Matrix) -> Matrix:
     truth = by_label(targets, labels)
     for target in (each for each in targets.scored if is_gated(targets, each)):
         span, ruled_out = targets.label_span(target), excluded_rows(targets, target, labels)
-        labelled = ~np.isnan(truth[:, span]).all(axis=1)
+        labelled = np.asarray(~np.isnan(truth[:, span]).all(axis=1))
         # A row with no label for any ancestor is on neither side.
         applies = ~ruled_out & (labelled | ~np.isnan(labels).all(axis=1))
         if applies.any() and (share := labelled[applies].mean()) < 1:

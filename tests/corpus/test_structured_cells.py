@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_array_equal
 
-from orchestrator import api
+from orchestrator.cli.from_python import write_table
 from orchestrator.corpus.io import limits
 from orchestrator.corpus.io.parquet import read_parquet
 from orchestrator.corpus.io.texts import TextFile, Wanted
@@ -433,7 +433,7 @@ def test_dotted_names_in_training_and_prediction(name):
     rows = [{"data": {"text": word, "meta": {"k.id": word * 2}}, "y": {"topic": word}} for word in "ab"]
     frame = pd.DataFrame(rows)
     if name == "frame.jsonl":
-        api._write(frame, Path(name))
+        write_table(frame, Path(name))
     else:
         frame.to_parquet(name) if name == "t.parquet" else frame.to_json(name, orient="records")
     corpus = load_corpus(task(f"{name} --label y.topic --id data.meta.k.id"), Path())

@@ -18,11 +18,12 @@ from orchestrator.recipe import LinearRecipe, NgramRecipe, reads_ngrams
 from orchestrator.storage.workspace import Workspace
 from orchestrator.tracking.experiment import Experiment
 from orchestrator.tracking.trials import fill_in
+from orchestrator.training.devices import Hardware
 from orchestrator.voting.selection import Rule
 from tests.commands.conftest import here  # noqa: F401
 from tests.reporting.made_up import Page
 from tests.storage.workspaces import write_table
-from tests.sweeping import LEARNS, plan, run_trial
+from tests.sweeping import FP32, LEARNS, plan, run_trial
 from tests.tiny_encoders import write_encoder
 from tests.tracking.servers import runs_of
 
@@ -92,6 +93,8 @@ def test_the_sweeps_own_tfidf_serves_even_once_its_weights_are_freed(sweep, run,
     # They are most of the time, and the next test looks at them.
     monkeypatch.setattr("orchestrator.reporting.page.write_report", lambda *_: None)
     monkeypatch.setattr("orchestrator.tracking.ensembles.record_result", lambda *_, **__: None)
+    # As they were trained, whatever this CPU has.
+    monkeypatch.setattr(Hardware, "detect", lambda: FP32)
 
     def ensemble(*flags):
         done = run("ensemble", "--json", *flags)

@@ -1,5 +1,6 @@
 """From a sweep to cuts, probabilities, reasons, the next labels and the next model, by the commands."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,8 @@ import pandas as pd
 import pytest
 
 from orchestrator import load_ensemble
+from orchestrator.reporting.page import write_report
+from orchestrator.tracking.ensembles import record_result
 from tests.storage.workspaces import write_table
 
 POINTS = "--precision", "remove=high:0.6", "--recall", "review=high:0.7", "--precision", "auto=0.999"
@@ -95,6 +98,22 @@ def test_a_successor_is_compared_on_rows_that_neither_trained_on(swept):
     printed = swept.run("ensemble", "--recall", "review=high:0.5").stdout
     assert printed.index("for the previous ensemble") < printed.index("Saved in")
     assert "had the operating points review" in swept.run("ensemble").stdout
+
+
+def test_the_registered_version_is_the_one_compared_with_before_it_is_replaced(
+    swept, with_database, monkeypatch
+):
+    with_database(Path("runs"))
+    monkeypatch.setattr("orchestrator.tracking.ensembles.record_result", record_result)
+    monkeypatch.setattr("orchestrator.reporting.page.write_report", write_report)
+    registered, latest = (
+        swept.json("ensemble", "--register", "live"),
+        swept.json("ensemble", "--vote", "soft"),
+    )
+    done = swept.run("ensemble", "--top", 1, "--register", "live", "--json")
+    new = json.loads(done.stdout)
+    assert new["previous"]["path"] == registered["path"] != latest["path"]
+    assert done.stderr.index("for the previous ensemble") < done.stderr.index("models:/live/2")
 
 
 def test_suggestions_are_new_unlabelled_rows_with_the_inputs_columns(swept):
