@@ -30,6 +30,7 @@ from safetensors.torch import load_file
 
 from benchmarks.random_encoders import MAX_TOKENS, random_encoder, random_rows
 from benchmarks.training import CONTENDERS, product_rate, seconds_of, useful_flops
+from orchestrator.execution.gpu_speed import measure_card
 from orchestrator.execution.runner import run_job
 from orchestrator.models.network import blank_network
 from orchestrator.recipe import Recipe
@@ -241,6 +242,12 @@ def main() -> None:
     if hardware.device.type == "cuda":
         dedicate_to_training(torch.get_num_threads())
         print(f"{torch.cuda.get_device_name()}: {product_rate(hardware) / 1e12:.0f} TFLOP/s in {hardware}.")
+        for tokens in (16, 64, 256):
+            card = measure_card(tokens)
+            print(
+                f"On texts of {tokens} tokens a fold has the speed of {card.speed:.0f} cores, and fills "
+                f"{card.speed / card.full_speed:.0%} of the card. A sweep would run {card.workers} at once."
+            )
     else:
         torch.set_num_threads(1)
         print("No GPU was found. These steps run on tiny models, and prove nothing about a card.")

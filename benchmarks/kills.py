@@ -1,9 +1,9 @@
 """Kill a sweep's driver, workers and nodes at seeded random moments, and count what that cost.
 
-python -m benchmarks.kills NEW_DIR [--kills 30] [--stops 6] [--seed 0]
+python -m benchmarks.kills NEW_DIR [--kills 30] [--stops 6] [--seed 0] [--own-ray]
 
-A stop is Ctrl-C or SIGTERM. Calls in which a node is to die run on two loopback nodes, and the others on
-the sweep's own Ray.
+A stop is Ctrl-C or SIGTERM. The sweep runs on a head and two nodes that share no disk. Half of the nodes'
+deaths are cut links. With --own-ray it runs on a Ray of its own, and workers die in the nodes' place.
 """
 
 import argparse
@@ -25,27 +25,35 @@ import psutil
 
 from benchmarks import synthetic
 from benchmarks.default_run import command
-from benchmarks.loopback_cluster import LoopbackCluster
+from benchmarks.isolated_cluster import IsolatedCluster
 
 PATIENCE = 400
 STARTING_SECONDS, TRAINING_SECONDS = 40, 4
 ENDS_A_CALL = ("driver", "SIGINT", "SIGTERM")
-OF_A_SWEEP = ("RayTrainWorker", "TrainController", "TrialActor", "ray::JobQueue", "Synchronization")
+OF_A_SWEEP = (
+    "RayTrainWorker",
+    "TrainController",
+    "TrialActor",
+    "ray::JobQueue",
+    "FileStore",
+    "Synchronization",
+)
 # Run by every Python process. A fold that is trained again leaves no trace, since the first one is kept.
 WITNESS = """
 import os, sys
 
 def witness(event, arguments):
     if event == "os.rename" and os.path.basename(target := os.fspath(arguments[1])).startswith("fold-"):
-        with open({log!r}, "a") as log:
-            print("again" if os.path.exists(target) else "first", target, file=log)
+        if target.startswith({workspace!r}):
+            with open({log!r}, "a") as log:
+                print("again" if os.path.exists(target) else "first", target, file=log)
 
 sys.addaudithook(witness)
 """
 
 
 class Ordeal:
-    def __init__(self, folder: Path, cluster: LoopbackCluster, seed: int) -> None:
+    def __init__(self, folder: Path, cluster: IsolatedCluster, seed: int) -> None:
         self.folder, self.cluster, self.random = folder, cluster, random.Random(seed)
         self.workspace = folder / "runs"
         encoder = synthetic.write_encoder(folder / "encoder")
@@ -55,16 +63,14 @@ class Ordeal:
         self.seen: dict[Path, str] = {}
         self.lost: set[Path] = set()
         self.stops: list[dict[str, Any]] = []
-        self.calls, self.left = Counter[str](), 0
-        cluster.add(cpus=1)
-        cluster.add(cpus=1)
+        self.calls = self.left = 0
 
     def call(self, blows: list[str], trials: int = 100_000) -> int:
         """One `sweep`. Returns its exit code."""
-        address = self.cluster.nodes[0].address if "node" in blows else "local"
-        self.calls["own Ray" if address == "local" else "cluster"] += 1
+        self.calls += 1
+        on_head, address = (self.cluster.nodes[0].enter, "auto") if self.cluster.nodes else ([], "local")
         self.driver = psutil.Popen(
-            [*self.sweep, "--trials", str(trials), "--address", address],
+            [*on_head, *self.sweep, "--trials", str(trials), "--address", address],
             env=os.environ if address == "local" else self.cluster.environment,
             stdout=sys.stderr,
             start_new_session=True,
@@ -98,13 +104,13 @@ class Ordeal:
         self._until(lambda: bool(self._victims(blow)))
 
     def _victims(self, blow: str) -> list[psutil.Process]:
-        if blow == "node":
-            return self.cluster.nodes[1].processes("RayTrainWorker")
+        if blow in ("node", "link"):
+            return self.cluster.connected[1].processes("RayTrainWorker")
         return [self.driver] if blow in ENDS_A_CALL else self._processes("RayTrainWorker")
 
     def _strike(self, blow: str) -> None:
-        if blow == "node":
-            self.cluster.kill(self.cluster.nodes[1])
+        if blow in ("node", "link"):
+            (self.cluster.kill if blow == "node" else self.cluster.cut)(self.cluster.connected[1])
             self.cluster.add(cpus=1)
         elif blow == "worker":
             victims = self._victims(blow)
@@ -123,7 +129,7 @@ class Ordeal:
             self.left += sum(_lives(process) for process in alive)
 
     def _processes(self, title: str) -> list[psutil.Process]:
-        found = [each for node in self.cluster.nodes for each in node.processes(title)]
+        found = [each for node in self.cluster.connected for each in node.processes(title)]
         with contextlib.suppress(psutil.Error):
             for process in self.driver.children(recursive=True):
                 with contextlib.suppress(psutil.Error):
@@ -146,9 +152,14 @@ def _lives(process: psutil.Process) -> bool:
     return False
 
 
-def schedule(kills: int, stops: int, seed: int) -> list[list[str]]:
+def schedule(kills: int, stops: int, seed: int, own_ray: bool) -> list[list[str]]:
     """Each call's blows, the last of which ends it."""
-    blows = [("driver", "worker", "node")[n % 3] for n in range(1, kills)]
+    kinds = (
+        ("driver", "worker", "worker")
+        if own_ray
+        else ("driver", "worker", "node", "driver", "worker", "link")
+    )
+    blows = [kinds[n % len(kinds)] for n in range(1, kills)]
     blows += [("SIGINT", "SIGTERM")[n % 2] for n in range(stops)]
     random.Random(seed).shuffle(blows)
     calls: list[list[str]] = [[]]
@@ -172,14 +183,18 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     for flag, default in {"--kills": 30, "--stops": 6, "--seed": 0}.items():
         parser.add_argument(flag, type=int, default=default)
+    parser.add_argument("--own-ray", action="store_true")
     arguments = parser.parse_args()
     folder = arguments.folder.resolve()
     folder.mkdir(parents=True)
     stored = folder / "stored-folds.log"
-    (folder / "sitecustomize.py").write_text(WITNESS.format(log=str(stored)))
+    (folder / "sitecustomize.py").write_text(WITNESS.format(log=str(stored), workspace=str(folder / "runs")))
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
-    calls = schedule(arguments.kills, arguments.stops, arguments.seed)
-    with LoopbackCluster() as cluster:
+    calls = schedule(arguments.kills, arguments.stops, arguments.seed, arguments.own_ray)
+    (folder / "runs").mkdir()
+    with IsolatedCluster(heads_own=folder / "runs") as cluster:
+        for cpus in () if arguments.own_ray else (0, 1, 1):
+            cluster.add(cpus)
         ordeal = Ordeal(folder, cluster, arguments.seed)
         for blows in calls:
             ordeal.call(blows)

@@ -13,14 +13,17 @@ if TYPE_CHECKING:
 __all__ = ["SweepError", "UserError", "load_ensemble", "train"]
 
 
-def load_ensemble(folder: str | os.PathLike[str], trust_code: bool = False) -> "Model":
+def load_ensemble(
+    folder: str | os.PathLike[str], trust_code: bool = False, device: str | None = None
+) -> "Model":
     """Open a saved ensemble, a student or an export. `predict(texts)` gives a row for each text.
 
     `trust_code` lets an ensemble import the head or pooling that it was trained with as a plug-in.
+    `device` is "cpu" or "cuda:N", and by default the first GPU. An export runs on the CPU.
     """
     from orchestrator.model import Model
 
-    model = Model(Path(folder), trust_code)
+    model = Model(Path(folder), trust_code, device)
     # A fault of the folder shows now, and not at the first text.
     _ = model.labeller
     return model

@@ -31,6 +31,7 @@ ENSEMBLE_OPTIONS = (
     "recall",
     "confidence",
     "max_latency",
+    "device",
     "register",
     "upload_report",
 )
@@ -38,10 +39,12 @@ ERROR = "error: "
 
 
 class Trained(Model):
-    def __init__(self, scores: dict[str, Any], frame: pd.DataFrame, choice: Sequence[str]) -> None:
+    def __init__(
+        self, scores: dict[str, Any], frame: pd.DataFrame, choice: Sequence[str], device: str | None
+    ) -> None:
         """`scores` is what `ensemble --json` printed, and `choice` the flags that chose its members."""
         # The caller named any plug-in that it has.
-        super().__init__(Path(scores["path"]), trust_code=True)
+        super().__init__(Path(scores["path"]), trust_code=True, device=device)
         self.scores, self.report, self._choice = scores, Path(scores["report"]), choice
         # By target, from a label's key to the value that the DataFrame had for it.
         self._values = _label_values(frame, self.path)
@@ -115,7 +118,8 @@ def train(
             "sweep", [str(table), *as_flags({"name": name, "text": text, "label": label, **options}), *where]
         )
         scores = _json_of("ensemble", [name, *as_flags(for_ensemble), *where])
-    return Trained(scores, frame, list(as_flags({key: for_ensemble.get(key) for key in MEMBER_OPTIONS})))
+    choice = list(as_flags({key: for_ensemble.get(key) for key in MEMBER_OPTIONS}))
+    return Trained(scores, frame, choice, for_ensemble.get("device"))
 
 
 def _json_of(command: str, arguments: Sequence[str]) -> Any:

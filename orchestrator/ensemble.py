@@ -32,6 +32,7 @@ def parser() -> Parser:
         "--data", type=path, metavar="DIR", help="read the held-out splits again (default: the sweep's copy)"
     )
     parser.add_sweep()
+    parser.add_device()
     parser.add_json()
     return parser
 

@@ -32,6 +32,7 @@ def parser() -> Parser:
     add_register_flag(parser)
     parser.add_sweep()
     parser.add_trust()
+    parser.add_device()
     parser.add_json()
     add_layout_flags(parser)
     return parser

@@ -26,15 +26,15 @@ OutsideAnswers = Mapping[str, pd.DataFrame | Iterable[object]]
 
 
 class Model:
-    def __init__(self, path: Path, trust_code: bool = False) -> None:
-        self.path, self._trust_code = path.expanduser().resolve(), trust_code
+    def __init__(self, path: Path, trust_code: bool = False, device: str | None = None) -> None:
+        self.path, self._trust_code, self._device = path.expanduser().resolve(), trust_code, device
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({str(self.path)!r})"
 
     @cached_property
     def labeller(self) -> Labeller:
-        return open_folder(self.path, self._trust_code)
+        return open_folder(self.path, self._trust_code, self._device)
 
     def predict(
         self,

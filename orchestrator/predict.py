@@ -29,6 +29,7 @@ def parser() -> Parser:
     add_outside_flag(parser)
     parser.add_sweep()
     parser.add_trust()
+    parser.add_device()
     add_layout_flags(parser)
     return parser
 

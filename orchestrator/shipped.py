@@ -14,12 +14,13 @@ def read_manifest(folder: Path) -> Manifest | Description:
     return Description.read(folder) if is_export(folder) else Manifest.read(folder)
 
 
-def open_folder(folder: Path, trust_code: bool = False) -> "Labeller":
+def open_folder(folder: Path, trust_code: bool = False, device: str | None = None) -> "Labeller":
     # Imported here because each needs a slow library that the other does without.
     if is_export(folder):
         from orchestrator.exporting.ensemble import ExportedEnsemble
 
         return ExportedEnsemble(folder)
     from orchestrator.serving.ensemble import Ensemble
+    from orchestrator.training.devices import named_device
 
-    return Ensemble(folder, trust_code)
+    return Ensemble(folder, trust_code, named_device(device) if device else None)

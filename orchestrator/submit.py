@@ -19,6 +19,7 @@ def parser() -> Parser:
     parser.add_data()
     parser.add_sweep()
     parser.add_trust()
+    parser.add_device()
     return parser
 
 

@@ -1,6 +1,7 @@
 """Search encoders, losses and sampling over k folds. Run again, it resumes."""
 
 import math
+import sys
 import time
 from argparse import Namespace
 
@@ -8,6 +9,7 @@ from orchestrator.cli.command import TASK_HELP, Parser, at_least, command_line, 
 from orchestrator.cli.flags import add_disk_flags, add_table_flags, add_worker_flags, address_of, resources_of
 from orchestrator.cli.output import noise_in
 from orchestrator.cli.progress import SweepProgress
+from orchestrator.errors import UserError
 from orchestrator.execution.backends import ray_backend
 from orchestrator.execution.run import search
 from orchestrator.storage.workspace import Workspace
@@ -71,6 +73,10 @@ def main(arguments: Namespace) -> None:
         math.inf if arguments.trials or arguments.members_of else DEFAULT_BUDGET
     )
     deadline = started + budget
+    if sys.platform == "win32":
+        raise UserError(
+            "`sweep` needs Linux, macOS or WSL. A saved ensemble's `predict` works on Windows too."
+        )
     # Imported here: it takes seconds, which count against the budget and which --help should not wait for.
     from orchestrator.cli.sweep_setup import plan_sweep, read_task
 
@@ -78,11 +84,12 @@ def main(arguments: Namespace) -> None:
     source = read_task(arguments, workspace)
     name = source.task.name
     log, scratch = workspace.log_file(name), workspace.ray_folder(name)
+    request = resources_of(arguments, source.corpus.train.texts)
 
     with (
         workspace.sweeping(name),
         noise_in(log) as output,
-        ray_backend(address_of(arguments), resources_of(arguments), scratch, output.say, budget) as backend,
+        ray_backend(address_of(arguments), request, scratch, output.say, budget, deadline) as backend,
     ):
         # Chooses the space and the rows, cuts the folds, fetches the encoders, and opens or begins the sweep.
         planner = plan_sweep(arguments, workspace, source, backend, budget, output)

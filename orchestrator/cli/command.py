@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from orchestrator.bundled_files import bundled_folder
+from orchestrator.cli.device import keep_to_device
 from orchestrator.errors import SweepError, UserError
 from orchestrator.storage.files import is_disk_full
 from orchestrator.units import parse_duration
@@ -76,6 +77,9 @@ class Parser(argparse.ArgumentParser):
             "--trust-code", action="store_true", help="let the ensemble import its own head or pooling"
         )
 
+    def add_device(self) -> None:
+        self.add_argument("--device", metavar="cpu|cuda:N", help="default: the first GPU, if there is one")
+
     def add_json(self) -> None:
         self.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
 
@@ -94,6 +98,8 @@ def run(
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         with stoppable(parser.if_stopped):
+            if device := getattr(arguments, "device", None):
+                keep_to_device(device)
             main(arguments)
     except UserError as error:
         _exit_with(2, f"error: {error}")

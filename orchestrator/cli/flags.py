@@ -4,7 +4,7 @@ import math
 import os
 import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 # Ray counts resources in ten-thousandths, and no card holds a hundred folds.
 LEAST_GPU_SHARE = 0.01
+CHARACTERS_PER_TOKEN = 4
 
 
 def add_layout_flags(parser: ArgumentParser) -> None:
@@ -263,13 +264,15 @@ def add_worker_flags(parser: Parser) -> None:
         metavar="HOST:PORT",
         help="a running Ray cluster, or auto (default: $RAY_ADDRESS, or local: a Ray of the sweep's own)",
     )
-    group.add_argument("--workers", type=at_least(1), metavar="N", help="default: one per GPU, or per core")
+    group.add_argument(
+        "--workers", type=at_least(1), metavar="N", help="default: all that fit; a cluster is asked for N"
+    )
     group.add_argument("--cpus-per-worker", type=at_least(1), metavar="N", help="default: an equal share")
     group.add_argument(
         "--gpus-per-worker",
         type=gpu_share,
         metavar="SHARE",
-        help="1, a fraction such as 0.25, or 0 for CPUs alone (default: 1 where there is a GPU)",
+        help="1, a fraction such as 0.25, or 0 for CPUs alone (default: what a fold fills of a GPU)",
     )
     group.add_argument(
         "--concurrent-trials", type=at_least(1), metavar="N", help="default: enough to keep the workers busy"
@@ -282,9 +285,14 @@ def address_of(arguments: Namespace) -> str | None:
     return None if address.lower() in ("", "local") else address
 
 
-def resources_of(arguments: Namespace) -> ResourceRequest:
+def resources_of(arguments: Namespace, texts: Sequence[str]) -> ResourceRequest:
+    tokens = 2 + sum(map(len, texts)) // (CHARACTERS_PER_TOKEN * len(texts))
     return ResourceRequest(
-        arguments.workers, arguments.cpus_per_worker, arguments.gpus_per_worker, arguments.concurrent_trials
+        arguments.workers,
+        arguments.cpus_per_worker,
+        arguments.gpus_per_worker,
+        arguments.concurrent_trials,
+        tokens,
     )
 
 

@@ -9,7 +9,7 @@ import socket
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
@@ -22,13 +22,12 @@ from orchestrator.search.resources import (
     Machine,
     ResourceRequest,
     WorkerResources,
-    cluster_resources,
     local_resources,
 )
 from orchestrator.system_memory import system_memory
 
 if TYPE_CHECKING:
-    from orchestrator.execution.worker_pool import CheckedNodes, Nodes
+    from orchestrator.execution.nodes import Nodes
 
 ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -51,15 +50,13 @@ ENVIRONMENT = {
 LOOPBACK_SWITCH = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
 # Ray's socket names go under its folder, and a socket's whole path may have 107 bytes.
 LONGEST_TEMP_FOLDER = 25
-# Only jobs' descriptions and scores pass through Ray's object store.
+# On one machine only jobs' descriptions and scores pass through Ray's object store.
 OBJECT_STORE_BYTES = 100 * 2**20
 
 # Ray and its workers would take half of such a budget to start, so the command does the jobs itself.
 LONGEST_IN_PROCESS = 90
 
 SECONDS_TO_ANSWER = 5
-# Each worker's Train run has a controller on the driver's node.
-DRIVER_BYTES_PER_WORKER = 2**29
 SUBMIT = "Run the command on one of the cluster's nodes, or send it there with `ray job submit`."
 
 
@@ -78,13 +75,18 @@ def ray_backend(
     scratch: Path,
     warn: Callable[[str], None],
     budget: float = math.inf,
+    deadline: float = math.inf,
 ) -> Iterator[RayBackend]:
     """Refuses a resource request that cannot be met. `scratch` is for Ray's files, in the workspace."""
     if address is None:
         yield LocalRay(request, budget)
     else:
-        with _join_cluster(address, request, scratch, warn) as cluster:
-            yield cluster
+        with _joined(address, scratch):
+            # Ray may be imported only once its settings are made.
+            from orchestrator.execution.cluster import Cluster
+            from orchestrator.execution.nodes import ClusterNodes
+
+            yield Cluster(ClusterNodes(scratch, warn), request, deadline, warn)
 
 
 class LocalRay:
@@ -96,7 +98,8 @@ class LocalRay:
         from orchestrator.training.devices import Hardware
 
         self._request = request
-        gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+        # Not `is_available`, which takes a driver that is too old for no card at all.
+        gpus = torch.cuda.device_count()
         self._machine = Machine(
             # Two threads of one core add little, so they count only for a user who sets the numbers.
             joblib.cpu_count(only_physical_cores=not (request.workers and request.cpus_each)),
@@ -106,11 +109,11 @@ class LocalRay:
             if not gpus and Hardware.detect().precision == torch.bfloat16
             else FP32_CORE_SPEED,
         )
-        self._in_process = budget <= LONGEST_IN_PROCESS and request == ResourceRequest() and not gpus
+        self._in_process = budget <= LONGEST_IN_PROCESS and request.is_default and not gpus
         if self.resources().gpus_each:
             from orchestrator.execution.gpu_speed import measure_gpu
 
-            self._machine = replace(self._machine, gpu_speed=measure_gpu())
+            self._machine = replace(self._machine, card=measure_gpu(request.text_tokens))
 
     def resources(self, jobs: int | None = None) -> WorkerResources:
         if self._in_process:
@@ -131,7 +134,7 @@ class LocalRay:
         _configure_ray()
         import ray
 
-        from orchestrator.execution.worker_pool import Nodes
+        from orchestrator.execution.nodes import Nodes
 
         short = len(os.fsencode(tempfile.gettempdir())) <= LONGEST_TEMP_FOLDER
         scratch = Path(tempfile.mkdtemp(prefix="ray-", dir=None if short else "/tmp"))
@@ -154,21 +157,6 @@ class LocalRay:
                 yield Nodes(scratch)
             finally:
                 ray.shutdown()
-
-
-class Cluster:
-    def __init__(self, nodes: "CheckedNodes", request: ResourceRequest) -> None:
-        self._nodes = nodes
-        most = max(1, system_memory().total // DRIVER_BYTES_PER_WORKER)
-        self._resources = cluster_resources(list(nodes.alive().values()), request, most)
-        nodes.check(wanted=lambda machine: self._resources.room_on(machine) > 0)
-
-    def resources(self, jobs: int | None = None) -> WorkerResources:
-        most = min(self._resources.most_workers, jobs or self._resources.most_workers)
-        return replace(self._resources, workers=int(min(self._resources.workers, most)), most_workers=most)
-
-    def running(self, resources: WorkerResources) -> AbstractContextManager["Nodes"]:
-        return nullcontext(self._nodes)
 
 
 def private_home(scratch: Path) -> dict[str, str]:
@@ -199,21 +187,17 @@ def _environment(values: dict[str, str]) -> Iterator[None]:
 
 
 @contextmanager
-def _join_cluster(
-    address: str, request: ResourceRequest, scratch: Path, warn: Callable[[str], None]
-) -> Iterator[Cluster]:
+def _joined(address: str, scratch: Path) -> Iterator[None]:
     """Ray ends all that a driver started once it leaves or dies."""
     _check_address(address)
     # Where Ray unpacks a job's --working-dir.
     if "runtime_resources" in scratch.parts:
         raise UserError(
             "The workspace lies in the job's working directory, which Ray deletes when the job ends. "
-            "Give --workspace the full path of a folder that all nodes share."
+            "Give --workspace the full path of a folder that stays."
         )
     _configure_ray()
     import ray
-
-    from orchestrator.execution.worker_pool import CheckedNodes
 
     terminate = signal.getsignal(signal.SIGTERM)
     try:
@@ -226,7 +210,7 @@ def _join_cluster(
         signal.signal(signal.SIGTERM, terminate)
     try:
         shutil.rmtree(scratch, ignore_errors=True)
-        yield Cluster(CheckedNodes(scratch, warn), request)
+        yield
     finally:
         ray.shutdown()
         shutil.rmtree(scratch, ignore_errors=True)

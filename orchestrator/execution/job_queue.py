@@ -44,8 +44,8 @@ class Activity:
     throughput: Throughput
     workers: int
     idle_gpu: str | None
-    # The error of a worker that found the disk full.
-    disk_full: str | None
+    # The error of a worker that found a disk full.
+    disk_full: Exception | None
     # What all workers have spent on the models' arithmetic.
     computing_seconds: float
 
@@ -62,7 +62,7 @@ class JobQueue:
         self._arrivals: dict[int, Arrival] = {}
         self._retired: set[int] = set()
         self._changed = asyncio.Event()
-        self._disk_full: str | None = None
+        self._disk_full: Exception | None = None
         self._computing_seconds = 0.0
 
     async def post(self, trial: int, jobs: Sequence[Job]) -> None:
@@ -130,7 +130,7 @@ class JobQueue:
             entry.error = error
             entry.ended.set()
 
-    async def halt(self, error: str) -> None:
+    async def halt(self, error: Exception) -> None:
         """A full disk is no fault of a recipe's: no job fails of it, and none is handed out."""
         self._disk_full = error
 

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -28,7 +29,12 @@ from orchestrator.training.trunk import LiveStates, PooledStates
 from orchestrator.training.trunk_files import TrunkOutput, TrunkStates, write_chunk
 
 
-def run_job(job: Job, hardware: Hardware, on_progress: Callable[[float], None]) -> None:
+def run_job(
+    job: Job,
+    hardware: Hardware,
+    on_progress: Callable[[float], None],
+    on_checkpoint: Callable[[Path], None] = lambda _: None,
+) -> None:
     """`on_progress` is called often with the fraction complete, and may raise to stop."""
     if not isinstance(job, LinearJob):
         warm.ngrams.cache_clear()
@@ -37,17 +43,22 @@ def run_job(job: Job, hardware: Hardware, on_progress: Callable[[float], None]) 
             trunk = warm.trunk(job.encoder, job.outputs, job.tokens, hardware)
             write_chunk(job.output, trunk.tokens, job.rows, trunk.run(job.rows, on_progress, MicroBatcher()))
         elif isinstance(job, TuningJob):
-            _train_fold(job, hardware, on_progress)
+            _train_fold(job, hardware, on_progress, on_checkpoint)
         elif isinstance(job, LinearJob):
             fit_fold(job, hardware, on_progress)
 
 
-def _train_fold(job: TuningJob, hardware: Hardware, on_progress: Callable[[float], None]) -> None:
+def _train_fold(
+    job: TuningJob,
+    hardware: Hardware,
+    on_progress: Callable[[float], None],
+    on_checkpoint: Callable[[Path], None],
+) -> None:
     sweep, recipe, encoder = warm.sweep(job.sweep), job.recipe, Encoder.read(job.encoder)
     seed = _seed(sweep.design.seed, recipe, job.fold)
     # Another torch may keep its generators' state in another form.
     identity = digest(seed, sweep.design.data_hash, encoder.revision, torch.__version__)
-    checkpoint = Checkpoint(sweep.checkpoint_file(job.trial, job.fold), identity)
+    checkpoint = Checkpoint(job.checkpoint, identity, on_checkpoint)
     rows = sweep.learnable_with(recipe.more_rows)
     training = usable_rows(
         recipe, sweep.targets, rows.labels, sweep.training_rows(job.fold, recipe.more_rows)

@@ -1,7 +1,6 @@
 """Ray Tune's loop: the planner is its searcher and scheduler, and its trials post their folds as jobs."""
 
 import contextlib
-import errno
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -16,8 +15,8 @@ from ray.tune.search import Searcher
 
 from orchestrator.errors import SweepError
 from orchestrator.execution.job_queue import JOB_QUEUE, Activity, JobQueue
-from orchestrator.execution.worker import await_files
-from orchestrator.execution.worker_pool import NODE_LABEL, Nodes, WorkerPool
+from orchestrator.execution.nodes import Nodes, on_this_node
+from orchestrator.execution.worker_pool import WorkerPool
 from orchestrator.search.jobs import ChunkJob, FoldJob, Job, TrialJobs
 from orchestrator.search.scoring import with_next_fold
 from orchestrator.storage.records import Trial
@@ -41,7 +40,7 @@ class Tuning:
         """Starts the workers, which get ready in the background. `deadline` is by `time.monotonic`."""
         self.planner, self.scratch, self.deadline = planner, nodes.scratch, deadline
         # All but the workers stay with the driver, so another node's death takes nothing else with it.
-        self.here = {NODE_LABEL: ray.get_runtime_context().get_node_id()}
+        self.here = on_this_node()
         # A new queue is empty. Its death ends the trials' calls, and they post their jobs again.
         job_queue = ray.remote(JobQueue).options(
             name=JOB_QUEUE, num_cpus=0, label_selector=self.here, max_restarts=-1
@@ -68,7 +67,7 @@ class Tuning:
             with contextlib.suppress(QUEUE_UNAVAILABLE, ray.exceptions.GetTimeoutError):
                 activity = ray.get(self.job_queue.activity.remote(), timeout=POLL_SECONDS)
                 if activity.disk_full:
-                    raise OSError(errno.ENOSPC, activity.disk_full)
+                    raise activity.disk_full
                 self.planner.throughput = activity.throughput
                 on_activity(activity)
                 self.pool.tend()
@@ -122,16 +121,11 @@ class TrialActor(tune.Trainable):
         if self.posted is None:
             left = self.jobs.unfinished()
             error = self._wait(self._post([job for job in left if isinstance(job, ChunkJob)]))
-            folds = [
-                replace(job, begun=sweep.checkpoint_file(job.trial, job.fold).exists())
-                for job in left
-                if isinstance(job, FoldJob)
-            ]
+            folds = [replace(job, begun=job.checkpoint.exists()) for job in left if isinstance(job, FoldJob)]
             self.posted = set() if error else self._post(folds)
         if error := error or self._wait(self.posted & {fold.output}):
             self.trial = replace(self.trial, state="fail", error=error)
         else:
-            await_files([fold.output])
             self.trial = with_next_fold(sweep, self.trial)
         return {"trial": self.trial, "score": self.trial.score or 0.0}
 

@@ -1,23 +1,20 @@
 """A Ray Train worker, which stays warm and takes one job after another."""
 
-import contextlib
+import errno
 import os
 import socket
 import time
 import traceback
-from collections.abc import Iterable
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import ray
 
+from orchestrator.errors import UserError
+from orchestrator.execution.file_store import StoreError
 from orchestrator.execution.job_queue import Arrival
+from orchestrator.execution.node_cache import NodeCache
 from orchestrator.storage.files import is_disk_full
-
-# NFS may go on for a minute saying that a file it once failed to find is absent.
-FILE_TIMEOUT_SECONDS = 75
-FILE_POLL_SECONDS = 0.2
 
 SECONDS_PER_REPORT = 0.5
 
@@ -25,7 +22,7 @@ SECONDS_PER_REPORT = 0.5
 def serve(config: dict[str, Any]) -> None:
     context = ray.get_runtime_context()
     gpus = context.get_accelerator_ids().get("GPU", [])
-    # Encoders are read from the workspace.
+    # Encoders come from the workspace.
     os.environ["HF_HUB_OFFLINE"] = "1"
     if not gpus:
         # Ray leaves a node's GPUs visible to a worker that was given none.
@@ -42,13 +39,16 @@ def serve(config: dict[str, Any]) -> None:
     location = [socket.gethostname(), f"node {context.get_node_id()[:8]}", *(f"GPU {gpu}" for gpu in gpus)]
     hardware = replace(Hardware.detect(), location=", ".join(location))
     idle_gpu = hardware.location if gpus and hardware.device.type != "cuda" else None
+    # Beside the driver, copies would only double the disk and the memory that a trunk takes.
+    cache = NodeCache(*config["remote"]) if config["remote"] else None
     ray.get(job_queue.arrive.remote(worker, Arrival(ray.util.get_current_placement_group(), idle_gpu)))
     while job := ray.get(job_queue.take.remote(worker)):
         error, on_progress = None, _ProgressCallback(job_queue, worker)
         try:
+            if cache:
+                cache.run(job, hardware, on_progress)
             # Its last worker may have died between storing it and saying so.
-            if not job.output.exists():
-                await_files(job.needs)
+            elif not job.output.exists():
                 run_job(job, hardware, on_progress)
         except _CancelledError:
             error = "cancelled"
@@ -58,23 +58,18 @@ def serve(config: dict[str, Any]) -> None:
         except Exception as failure:  # One recipe's failure is its trial's, and the worker goes on.
             error = f"{type(failure).__name__}: {failure}"
             if is_disk_full(failure):
-                ray.get(job_queue.halt.remote(error))
+                halt: Exception = OSError(errno.ENOSPC, error)
+                if cache and not isinstance(failure, StoreError):
+                    halt = UserError(
+                        f"The disk of a worker ({hardware.location}) is full, under {cache.folder.parent}. "
+                        "Finished folds are kept. Start its Ray with a larger TMPDIR, or lower --trunk-limit."
+                    )
+                ray.get(job_queue.halt.remote(halt))
                 continue
             traceback.print_exc()
         # Another worker on the same card may need it.
         torch.cuda.empty_cache()
         ray.get(job_queue.finish.remote(worker, error, on_progress.unreported_seconds))
-
-
-def await_files(paths: Iterable[Path]) -> None:
-    """Returns once they can be seen. If they never are, their reader gives the error."""
-    give_up = time.monotonic() + FILE_TIMEOUT_SECONDS
-    for path in paths:
-        while not path.exists() and time.monotonic() < give_up:
-            time.sleep(FILE_POLL_SECONDS)
-            # Opening a folder makes NFS ask its server again.
-            with contextlib.suppress(OSError):
-                os.scandir(path.parent).close()
 
 
 class _CancelledError(Exception):

@@ -106,10 +106,6 @@ class JobBuilder:
         """`is_held` says whether the workers have pooled vectors that the cache has no room for."""
         sweep, needs = self.sweep, self._needs(recipe)
         passes = [self._passes.weigh(need) for need in needs]
-        read = (
-            *(need.tokens_file for need in needs),
-            *(chunk for each in passes for chunk in each.chunks or ()),
-        )
         # With no cache, each worker pools all rows at its first fold of a head on this trunk.
         pooling = sum(
             chunk_work(need.encoder, need.depth, int(need.tokens.lengths[need.rows].sum()))
@@ -134,7 +130,6 @@ class JobBuilder:
                     *(sweep.folder, number, fold),
                     recipe,
                     sources,
-                    needs=read,
                 )
                 for fold, output in enumerate(outputs)
             )
@@ -152,7 +147,6 @@ class JobBuilder:
                 encoder.folder,
                 tokens_file,
                 trunk,
-                needs=read or (tokens_file,),
             )
             for fold, output in enumerate(outputs)
         )

@@ -1,9 +1,9 @@
 """The jobs that workers take, as plain data, and how long each will take."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from orchestrator.models.encoders import Encoder, Split
 from orchestrator.recipe import (
@@ -14,7 +14,9 @@ from orchestrator.recipe import (
     LinearRecipe,
     NgramRecipe,
     Recipe,
+    reads_ngrams,
 )
+from orchestrator.storage.sweeps import CODE, INPUTS, TRIALS_VOCABULARY, checkpoint_beside
 from orchestrator.targets import Indices
 
 if TYPE_CHECKING:
@@ -41,14 +43,26 @@ class Job:
     kind: JobKind
     # Seconds on a reference core.
     work: float
-    # The files of others that it reads.
-    needs: tuple[Path, ...] = field(default=(), kw_only=True)
     # Whether an earlier attempt has left a checkpoint to resume from.
     begun: bool = field(default=False, kw_only=True)
 
     @property
     def speed_key(self) -> tuple[JobKind, Path | None]:
         return self.kind, getattr(self, "encoder", None)
+
+    @property
+    def inputs(self) -> Iterator[Path]:
+        """The files and folders that it reads, where they exist."""
+        yield from ()
+
+    @property
+    def by_products(self) -> list[Path]:
+        """What it reads if that exists, and otherwise writes."""
+        return []
+
+    def with_paths(self, change: Callable[[Path], Path]) -> Self:
+        changed: Self = _with_paths(self, change)
+        return changed
 
 
 @dataclass(frozen=True)
@@ -57,6 +71,10 @@ class ChunkJob(Job):
     tokens: Path
     rows: Indices = field(compare=False)
     outputs: frozenset["TrunkOutput"]
+
+    @property
+    def inputs(self) -> Iterator[Path]:
+        yield from (self.encoder, self.tokens)
 
 
 @dataclass(frozen=True)
@@ -67,6 +85,14 @@ class FoldJob(Job):
     # Each batch is run in at least this many micro-batches, to take less memory.
     micro_batches: int = field(default=1, kw_only=True)
 
+    @property
+    def inputs(self) -> Iterator[Path]:
+        yield from (self.sweep / name for name in (*INPUTS, CODE))
+
+    @property
+    def checkpoint(self) -> Path:
+        return checkpoint_beside(self.output, self.fold)
+
 
 @dataclass(frozen=True)
 class TuningJob(FoldJob):
@@ -75,6 +101,10 @@ class TuningJob(FoldJob):
     tokens: Path
     # The chunks that hold the frozen layers' output. With none, a recipe that has such layers runs them.
     trunk: tuple[Path, ...] | None
+
+    @property
+    def inputs(self) -> Iterator[Path]:
+        yield from (*super().inputs, self.encoder, self.tokens, *(self.trunk or ()))
 
 
 @dataclass(frozen=True)
@@ -91,6 +121,25 @@ class LinearJob(FoldJob):
     recipe: LinearRecipe | NgramRecipe
     # One for each of the recipe's features.
     sources: tuple[FeatureSource, ...]
+
+    @property
+    def inputs(self) -> Iterator[Path]:
+        yield from super().inputs
+        for source in self.sources:
+            yield from (source.tokens, *(source.trunk or [source.encoder]))
+
+    @property
+    def by_products(self) -> list[Path]:
+        return [self.sweep / TRIALS_VOCABULARY] * reads_ngrams(self.recipe)
+
+
+def _with_paths(value: Any, change: Callable[[Path], Path]) -> Any:
+    if isinstance(value, Job | FeatureSource):
+        own = {each.name: _with_paths(getattr(value, each.name), change) for each in fields(value)}
+        return replace(value, **own)
+    if isinstance(value, tuple):
+        return tuple(_with_paths(each, change) for each in value)
+    return change(value) if isinstance(value, Path) else value
 
 
 @dataclass(frozen=True)

@@ -174,7 +174,6 @@ def _new_pass(
             need.tokens_file,
             some,
             outputs,
-            needs=(need.tokens_file,),
         )
         for number, some in enumerate(chunks)
     ]

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial, reduce
 from itertools import chain
 from operator import add
@@ -12,6 +13,7 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
+from orchestrator.errors import UserError
 from orchestrator.models.backbones import Stages
 from orchestrator.models.batch import Batch
 from orchestrator.models.linear import Linear, unit_vectors
@@ -39,6 +41,7 @@ from orchestrator.storage.files import REPLACE_MODEL, reading
 from orchestrator.targets import Indices, Matrix
 from orchestrator.training.batches import serving_batches
 from orchestrator.training.devices import CPU, Hardware, one_core
+from orchestrator.training.memory import MicroBatcher, TooLargeError, is_out_of_memory
 from orchestrator.voting.selection import Member
 from orchestrator.voting.votes import Ballot, Tally, Vote, hard_vote
 
@@ -55,7 +58,9 @@ class Ensemble(Labeller):
         self.folder = folder = folder.expanduser().resolve()
         self.manifest = Manifest.read(folder)
         self.manifest.allow_code(folder, trust_code)
-        self._models = _Models(folder, self.manifest, self.device)
+        with self._explaining_memory():
+            self._models = _Models(folder, self.manifest, self.device)
+        self._batcher = MicroBatcher()
         self.tokenizers = self._models.tokenizers
         # A tokenizer changes its own settings, and a second pass at once would only double the memory.
         self._turn = threading.Lock()
@@ -88,13 +93,32 @@ class Ensemble(Labeller):
         outside = outside or {}
         check_names(self.manifest.outside, outside)
         for rows, cleaned in self._passes(texts):
-            with self._turn:
-                answers = self._models.answer(cleaned)
+            with self._turn, self._explaining_memory():
+                # It counts every text as one token, since members read them differently.
+                parts = self._batcher.run(np.ones(len(rows), np.int64), partial(self._in_parts, cleaned))
+            answers = {model: np.concatenate([each[model] for each in parts]) for model in parts[0]}
             for saved in self.manifest.outside_members:
                 answers |= {
                     (saved.member.trial, fold): outside[saved.recipe.name][rows] for fold in saved.folds
                 }
             yield rows, answers
+
+    def _in_parts(self, texts: Sequence[str], parts: list[slice]) -> list[Answers]:
+        return [self._models.answer(texts[part]) for part in parts]
+
+    @contextmanager
+    def _explaining_memory(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if not (isinstance(error, TooLargeError) or is_out_of_memory(error)):
+                raise
+            remedy = (
+                "Free some, or use `distill`" if self.device == CPU else "Give --device cpu, or another GPU"
+            )
+            raise UserError(
+                f"The memory of {self.device} ran out, even for one text at a time. {remedy}."
+            ) from error
 
 
 def one_core_speed(ensemble: Ensemble, texts: Sequence[str]) -> Speed:

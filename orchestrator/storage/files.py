@@ -7,6 +7,7 @@ import os
 import re
 import shutil
 import sqlite3
+import sys
 import uuid
 import zipfile
 from collections.abc import Iterator, Sequence
@@ -44,10 +45,11 @@ class DamagedError(UserError):
 
 
 @contextmanager
-def atomic(path: Path, private: bool = False) -> Iterator[Path]:
+def atomic(path: Path, private: bool = False, durable: bool = True) -> Iterator[Path]:
     """A temporary path, for a file or a folder, that becomes `path` when the block ends well.
 
     A `private` one is a file that only its owner can read. All else follows the umask.
+    A `durable` one is whole after a power cut too.
     """
     made = [folder for folder in path.parents if not folder.exists()]
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -61,14 +63,15 @@ def atomic(path: Path, private: bool = False) -> Iterator[Path]:
             _set_mode(part, _usual_mode(part))
         for part in (*temporary.rglob("*"), temporary):
             _check_whole(part)
-            sync(part)
+            if durable:
+                sync(part)
         try:
             temporary.replace(path)
         except OSError:
             # A folder is named after its content, so one that another process finished first is as good.
             if not (temporary.is_dir() and path.is_dir()):
                 raise
-        for named in (path, *made):
+        for named in (path, *made) if durable else ():
             sync(named.parent)
     finally:
         _delete(temporary)
@@ -149,7 +152,8 @@ def _check_whole(path: Path) -> None:
 
 def sync(path: Path) -> None:
     try:
-        descriptor = os.open(path, os.O_RDONLY)
+        # Windows flushes only what is open for writing.
+        descriptor = os.open(path, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
         try:
             os.fsync(descriptor)
         finally:

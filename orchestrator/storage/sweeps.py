@@ -37,6 +37,7 @@ WEIGHTS = "model.safetensors"
 RESULTS = ("probabilities.npy", "fold.json")
 # All that a fold is trained from.
 INPUTS = ("sweep.json", "folds.npy", "train.npz", "weak.npz", "spare.npz", "copies.npy", "spare-folds.npy")
+CODE, TRIALS_VOCABULARY = "code", "tfidf/trials/tfidf.safetensors"
 SWEEP_AGAIN = "Run the task's `sweep` command again, which mends it; with --trials 1 it starts no new trial."
 # Without sweep.json, only the same budget takes the same sample of the rows.
 SAME_SWEEP_AGAIN = "Run that sweep's own `sweep` command again, with the same flags, or delete its folder."
@@ -55,7 +56,7 @@ def data_hash(corpus: Corpus) -> str:
 
 
 class Sweep:
-    """Only the driver writes trials; a worker writes the fold that it trained."""
+    """Only the driver's node writes here: the driver its trials, and a worker or the file store a fold."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -126,7 +127,7 @@ class Sweep:
     @property
     def code_folder(self) -> Path:
         """Copies of the plug-ins that the task and its spaces have named."""
-        return self.folder / "code"
+        return self.folder / CODE
 
     @property
     def study_file(self) -> Path:
@@ -260,17 +261,21 @@ class Sweep:
         return self._trial_folder(trial) / f"fold-{fold}"
 
     def checkpoint_file(self, trial: int, fold: int) -> Path:
-        """An unfinished fold's state after its last whole epoch, under release 1's name for it."""
-        return self._trial_folder(trial) / f"progress-{fold}.safetensors"
+        return checkpoint_beside(self.fold_folder(trial, fold), fold)
 
     def save_fold(
         self, trial: int, fold: int, report: FoldReport, probabilities: Matrix, write: Callable[[Path], None]
     ) -> None:
         """`write` puts the weights in the file that it is given."""
-        with atomic(self.fold_folder(trial, fold)) as temporary:
+        with self.storing_fold(trial, fold) as temporary:
             write_json(temporary / "fold.json", asdict(report))
             np.save(temporary / "probabilities.npy", probabilities)
             write(temporary / WEIGHTS)
+
+    @contextmanager
+    def storing_fold(self, trial: int, fold: int) -> Iterator[Path]:
+        with atomic(self.fold_folder(trial, fold)) as temporary:
+            yield temporary
         # A fold may end after its trial has.
         if self._state(trial) in ("pruned", "fail"):
             self.drop_weights(trial)
@@ -398,6 +403,11 @@ class Sweep:
 
     def _heldout_file(self, name: str) -> Path:
         return self.folder / f"heldout-{digest(name)}.npz"
+
+
+def checkpoint_beside(fold_folder: Path, fold: int) -> Path:
+    """An unfinished fold's state after its last whole epoch, under release 1's name for it."""
+    return fold_folder.with_name(f"progress-{fold}.safetensors")
 
 
 def damage_notes(sweeps: Iterable[Sweep]) -> list[str]:

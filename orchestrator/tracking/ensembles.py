@@ -19,6 +19,7 @@ from orchestrator.tracking.models import local_folder, log_model
 from orchestrator.tracking.ownership import writing
 from orchestrator.tracking.store import (
     cause_of,
+    experiment_name,
     left_behind,
     long_waits,
     named_server,
@@ -179,7 +180,7 @@ def _points(prefix: str, scores: dict[str, Any], measures: Iterable[str]) -> Ite
 
 def _fill_in_task(workspace: Workspace, task: str) -> None:
     # Only new work on a task brings back an experiment that the user deleted.
-    found = MlflowClient(tracking_uri(workspace)).get_experiment_by_name(task)
+    found = MlflowClient(tracking_uri(workspace)).get_experiment_by_name(experiment_name(task))
     if found is not None and found.lifecycle_stage == "deleted":
         return
     sweep = workspace.current_sweep(task)

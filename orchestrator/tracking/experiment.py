@@ -16,7 +16,7 @@ from orchestrator.storage.sweeps import Sweep
 from orchestrator.storage.workspace import Workspace
 from orchestrator.tracking.database import prepare_database
 from orchestrator.tracking.ownership import workspace_key
-from orchestrator.tracking.store import artifact_location, named_server, tracking_uri
+from orchestrator.tracking.store import artifact_location, experiment_name, named_server, tracking_uri
 
 LONGEST_NAME = 60
 LONGEST_PARAMETER = 6000
@@ -48,7 +48,14 @@ class Experiment:
             }
 
     def start(self, name: str, kind: str, tags: Mapping[str, str], started: float | None = None) -> str:
-        every_tag = {"kind": kind, "sweep": self.sweep_tag, **self._owner, **self.versions, **tags}
+        every_tag = {
+            "kind": kind,
+            "task": self.task,
+            "sweep": self.sweep_tag,
+            **self._owner,
+            **self.versions,
+            **tags,
+        }
         run = self.client.create_run(self.id, started and milliseconds(started), every_tag, name)
         return str(run.info.run_id)
 
@@ -110,11 +117,11 @@ class Experiment:
         self.client.delete_run(run.info.run_id)
 
     def _open(self, workspace: Workspace, task: str) -> str:
-        found = self.client.get_experiment_by_name(task)
+        found = self.client.get_experiment_by_name(name := experiment_name(task))
         if found is None:
             # Without this tag the UI opens in its GenAI view, which hides the runs.
             tags = {"mlflow.experimentKind": "custom_model_development"}
-            return str(self.client.create_experiment(task, artifact_location(workspace, task), tags))
+            return str(self.client.create_experiment(name, artifact_location(workspace, task), tags))
         if found.lifecycle_stage == "deleted":
             self.client.restore_experiment(found.experiment_id)
         return str(found.experiment_id)

@@ -14,6 +14,7 @@ import mlflow.pyfunc
 import pandas as pd
 from mlflow import MlflowClient
 from mlflow.entities import LoggedModel, LoggedModelOutput
+from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 from mlflow.models import Model, ModelSignature
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
@@ -98,7 +99,7 @@ def registered_ensemble(workspace: Workspace, task: str, name: str) -> Path | No
     # MLflow, its database and its HTTP client share no base class. Registering will report the fault.
     with suppress(Exception), short_waits():
         client = MlflowClient(tracking_uri(workspace))
-        for newest in client.search_model_versions(f"name = '{name}'", 1, ["version_number DESC"]):
+        if newest := _newest_version(client, name):
             folder = workspace.ensemble_folder(
                 task, Path(client.get_run(newest.run_id).data.tags["path"]).name
             )
@@ -216,9 +217,8 @@ def _register(client: MlflowClient, model: LoggedModel, run_id: str, name: str) 
     except MlflowException as error:
         if error.error_code not in ("RESOURCE_ALREADY_EXISTS", "ALREADY_EXISTS"):
             raise
-    for newest in client.search_model_versions(f"name = '{name}'", 1, ["version_number DESC"]):
-        if newest.source == model.artifact_location:
-            return str(newest.version)
+    if (newest := _newest_version(client, name)) and newest.source == model.artifact_location:
+        return str(newest.version)
     # Given `models:/ID` as the source, a database store would look it up under the global tracking URI.
     made = client.create_model_version(name, model.artifact_location, run_id, model_id=model.model_id)
     # The UI links a model to its versions by this tag.
@@ -228,6 +228,15 @@ def _register(client: MlflowClient, model: LoggedModel, run_id: str, name: str) 
     ]
     client.set_logged_model_tags(model.model_id, {MLFLOW_MODEL_VERSIONS: json.dumps(links)})
     return str(made.version)
+
+
+def _newest_version(client: MlflowClient, name: str) -> ModelVersion | None:
+    """Unity Catalog refuses `order_by`."""
+    versions, page = list[ModelVersion](), None
+    while True:
+        versions += (found := client.search_model_versions(f"name = '{name}'", page_token=page))
+        if not (page := found.token):
+            return max(versions, key=lambda each: int(each.version), default=None)
 
 
 def _type_of(column: pd.Series) -> str:

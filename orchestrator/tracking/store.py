@@ -27,6 +27,11 @@ def tracking_uri(workspace: Workspace) -> str:
     return named_server() or sqlite_url(workspace.mlflow_database)
 
 
+def experiment_name(task: str) -> str:
+    """The workspace's own database keeps each task's files apart, by an experiment of its name."""
+    return (named_server() and os.environ.get("MLFLOW_EXPERIMENT_NAME")) or task
+
+
 def artifact_location(workspace: Workspace, task: str) -> str | None:
     """None leaves it to the user's own store."""
     return None if named_server() else (workspace.mlflow_artifacts / task).as_uri()

@@ -11,7 +11,7 @@ from orchestrator.storage.records import Trial
 from orchestrator.storage.sweeps import Sweep
 from orchestrator.storage.workspace import Workspace
 from orchestrator.tracking.experiment import mlflow_name, sweep_tag
-from orchestrator.tracking.store import tracking_uri
+from orchestrator.tracking.store import experiment_name, tracking_uri
 
 # Without it the UI opens in its GenAI view, which hides the runs.
 WORKFLOW = "workflowType=machine_learning"
@@ -22,7 +22,7 @@ MOST_COLUMNS = 50
 def first_view(workspace: Workspace, sweep: Sweep | None, view: Mapping[str, Any]) -> str:
     """The part of the link from its `#`. A link can name columns only through a view that is stored."""
     client = MlflowClient(tracking_uri(workspace))
-    found = sweep and client.get_experiment_by_name(sweep.task)
+    found = sweep and client.get_experiment_by_name(experiment_name(sweep.task))
     if not (sweep and found and found.lifecycle_stage == "active"):
         return f"#/experiments?{WORKFLOW}"
     client.set_experiment_tag(found.experiment_id, f"mlflow.sharedViewState.{sweep.name}", json.dumps(view))

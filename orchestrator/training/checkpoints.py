@@ -2,6 +2,7 @@
 
 import json
 import zlib
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -39,9 +40,9 @@ class DivergedError(Exception):
 class Checkpoint:
     """Only ever a saving of time: a file that cannot be read or written does not stop the fold."""
 
-    def __init__(self, path: Path, identity: str) -> None:
-        """A file that was written under another `identity` is not resumed."""
-        self.path, self._identity = path, identity
+    def __init__(self, path: Path, identity: str, send: Callable[[Path], None] = lambda _: None) -> None:
+        """A file that was written under another `identity` is not resumed. `send` is part of a write."""
+        self.path, self._identity, self._send = path, identity, send
         self.resumed_epochs = 0
         self._began = self._written = monotonic()
         self._earlier_seconds = 0.0
@@ -71,6 +72,7 @@ class Checkpoint:
                 )
                 sync(temporary)
                 temporary.replace(self.path)
+            self._send(self.path)
         except Exception as error:
             if not (isinstance(error, OSError) or is_out_of_memory(error)):
                 raise

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 import torch
 from threadpoolctl import threadpool_limits
 
+from orchestrator.errors import UserError
+
 CPU = torch.device("cpu")
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 # Freed memory beyond this goes back to the system.
@@ -43,6 +45,13 @@ class Hardware:
 
     def __str__(self) -> str:
         return f"{self.device.type} {str(self.precision).removeprefix('torch.')}"
+
+
+def named_device(name: str) -> torch.device:
+    cards = [f"cuda:{number}" for number in range(torch.cuda.device_count())]
+    if name.lower() not in (known := ["cpu", *["cuda"] * bool(cards), *cards]):
+        raise UserError(f"There is no device {name!r} here. Give one of: {', '.join(known)}.")
+    return torch.device(name.lower())
 
 
 @contextmanager

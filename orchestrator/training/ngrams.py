@@ -12,7 +12,7 @@ from orchestrator.models.tfidf import Vocabulary, fit_ngrams
 from orchestrator.recipe import NgramRecipe
 from orchestrator.rows import Rows, joined
 from orchestrator.storage.files import atomic, is_whole
-from orchestrator.storage.sweeps import Sweep
+from orchestrator.storage.sweeps import TRIALS_VOCABULARY, Sweep
 from orchestrator.targets import Indices, Matrix
 
 RECIPES = (NgramRecipe(c=0.7, naive_bayes=True), NgramRecipe(c=3, naive_bayes=False))
@@ -45,7 +45,7 @@ class Ngrams:
 
     def vocabulary_file(self) -> Path:
         """The trials' one. It is written if it is not there and whole."""
-        if not is_whole(path := self.sweep.tfidf_folder("trials") / "tfidf.safetensors"):
+        if not is_whole(path := self.sweep.folder / TRIALS_VOCABULARY):
             with atomic(path) as temporary:
                 self.fitted[0].save(temporary)
         return path

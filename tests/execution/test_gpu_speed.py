@@ -4,17 +4,16 @@ import torch
 from orchestrator.errors import UserError
 from orchestrator.execution import gpu_speed
 from orchestrator.execution.backends import LocalRay
-from orchestrator.search.resources import ResourceRequest
+from orchestrator.search.resources import Card, ResourceRequest
 
 
 @pytest.fixture
 def with_gpu(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
 
 
 def test_a_sweep_is_sized_by_the_measured_speed_of_its_share_of_the_card(with_gpu, monkeypatch):
-    monkeypatch.setattr(gpu_speed, "measure_gpu", lambda: 700.0)
+    monkeypatch.setattr(gpu_speed, "measure_gpu", lambda _: Card(700, 700, 2**34))
     assert LocalRay(ResourceRequest()).resources().assumed_throughput == 700
     assert LocalRay(ResourceRequest(workers=1, gpus_each=0.5)).resources().assumed_throughput == 350
 
@@ -29,5 +28,11 @@ def test_a_card_that_cannot_train_is_refused_in_its_own_words(with_gpu, monkeypa
     assert LocalRay(ResourceRequest(gpus_each=0)).resources().gpus_each == 0
 
 
+def test_a_card_that_torch_cannot_start_is_not_taken_for_no_card(with_gpu, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "-1")
+    with pytest.raises(UserError, match=r"failed a short trial of training: \w+Error: .*(CUDA|NVIDIA)"):
+        LocalRay(ResourceRequest())
+
+
 def test_the_trial_of_training_gives_a_speed():
-    assert gpu_speed.training_speed(gpu_speed.Hardware.detect(), steps=2) > 0
+    assert gpu_speed.training_speed(gpu_speed.Hardware.detect(), 8, 4, steps=2) > 0

@@ -1,12 +1,11 @@
-import threading
 from argparse import ArgumentTypeError
+from dataclasses import replace
 
 import pytest
 
 from orchestrator.cli.flags import gpu_share
 from orchestrator.errors import UserError
-from orchestrator.execution.worker import await_files
-from orchestrator.search.resources import Machine, ResourceRequest, cluster_resources, local_resources
+from orchestrator.search.resources import Card, Machine, ResourceRequest, cluster_resources, local_resources
 
 GIB = 2**30
 LAPTOP, SERVER, HEAD = Machine(8, 0, 16 * GIB), Machine(32, 4, 256 * GIB), Machine(0, 0, 8 * GIB)
@@ -47,8 +46,6 @@ def test_on_a_cluster_only_nodes_with_a_gpu_get_gpu_workers():
         ([HEAD], ResourceRequest(), "room for 0"),
         ([LAPTOP, LAPTOP], ResourceRequest(cpus_each=9), "room for 0"),
         ([LAPTOP], ResourceRequest(gpus_each=0.5), "no GPU"),
-        ([SERVER], ResourceRequest(gpus_each=2), "trains on one GPU"),
-        ([SERVER, LAPTOP], ResourceRequest(workers=5), "room for 4"),
     ],
 )
 def test_more_than_there_is_is_refused(machines, asked, words):
@@ -71,7 +68,30 @@ def test_what_is_no_share_of_a_gpu(text):
         gpu_share(text)
 
 
-def test_a_file_that_shows_late_is_waited_for(tmp_path):
-    threading.Timer(0.1, (tmp_path / "fold").mkdir).start()
-    await_files([tmp_path / "fold"])
-    assert (tmp_path / "fold").exists()
+def test_a_fold_trains_on_one_gpu():
+    with pytest.raises(UserError, match="trains on one GPU"):
+        ResourceRequest(gpus_each=2)
+
+
+def test_a_cluster_is_asked_for_the_workers_that_it_has_no_room_for():
+    resources = cluster_resources([SERVER, LAPTOP], ResourceRequest(workers=5), most_workers=100)
+    assert (resources.workers, resources.asked_workers, resources.share) == (4, 5, {"CPU": 4, "GPU": 1})
+    with pytest.raises(UserError, match="room for 4"):
+        local_resources(SERVER, ResourceRequest(workers=5))
+
+
+@pytest.mark.parametrize(
+    ("card", "asked", "jobs", "expected", "speed"),
+    [
+        (Card(100, 900, 80 * GIB), ResourceRequest(), None, (16, 2, 0.25), 100),
+        (Card(100, 350, 80 * GIB), ResourceRequest(), None, (12, 2, 0.3333), 100),
+        (Card(100, 900, 24 * GIB), ResourceRequest(), None, (8, 4, 0.5), 100),
+        (Card(100, 130, 80 * GIB), ResourceRequest(), None, (4, 8, 1), 100),
+        (Card(100, 900, 80 * GIB), ResourceRequest(), 5, (4, 8, 1), 100),
+        (Card(100, 900, 80 * GIB), ResourceRequest(workers=6), None, (6, 5, 0.5), 100),
+        (Card(100, 130, 80 * GIB), ResourceRequest(gpus_each=0.5), None, (8, 4, 0.5), 65),
+    ],
+)
+def test_small_folds_share_a_card_as_far_as_it_has_room(card, asked, jobs, expected, speed):
+    resources = local_resources(replace(SERVER, card=card), asked, jobs)
+    assert shape(resources) == expected and resources.assumed_throughput == speed

@@ -82,7 +82,7 @@ def test_added_rows_alone_are_computed_and_copies_once(swept, linear, tmp_path):
 def test_a_tuned_trial_shares_a_linear_ones_pass_before_and_after_it_ends(swept, linear, tiny):
     builder, tuned = swept(TEXTS[:40], tuned_layers=[0, 1]).job_builder, Recipe(tiny["bert"], 1, epochs=1)
     first, second = builder.start(0, linear), builder.start(1, tuned)
-    assert second.chunks == first.chunks and {job.output for job in first.chunks} <= {*second.folds[0].needs}
+    assert second.chunks == first.chunks and {job.output for job in first.chunks} <= {*second.folds[0].inputs}
     assert computed(second) and len(builder.workspace.cached("trunks")) == 1
     later = swept(TEXTS[:40], tuned_layers=[0, 1]).job_builder.start(2, tuned)
     assert not later.chunks
