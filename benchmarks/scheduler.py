@@ -75,7 +75,9 @@ def main() -> None:
     log.touch()
     (folder / "stand_in.py").write_text(WAITING_LOSS.format(log=str(log), seconds=wait))
     fields = {"loss": "stand_in:waiting", "epochs": 1, "rows_per_epoch": 64}
-    space = synthetic.write_space(folder / "space.yaml", synthetic.write_encoder(folder / "encoder"), **fields)
+    space = synthetic.write_space(
+        folder / "space.yaml", synthetic.write_encoder(folder / "encoder"), **fields
+    )
     line = command("sweep", synthetic.write_task(folder, 2000), "--space", space, "--trials", 100_000)
     line += ["--workers", str(workers), "--address", "auto", "--workspace", str(folder / "runs")]
 
@@ -96,7 +98,9 @@ def main() -> None:
     every = starts(log).values()
     # The next start cuts short the wait of a fold that was pruned.
     spans = [(start, min(start + wait, later)) for own in every for start, later in pairwise([*own, ended])]
-    busy = sum(max(0, min(end, ended) - max(start, began)) for start, end in spans) / workers / (ended - began)
+    busy = (
+        sum(max(0, min(end, ended) - max(start, began)) for start, end in spans) / workers / (ended - began)
+    )
     folds = sum(began <= start < ended for start, _ in spans)
     idle = wait * (1 - busy) / busy
     by_part = {part: round((after[part] - before[part]) / folds, 3) for part in after}
@@ -113,7 +117,8 @@ def main() -> None:
             "busy": round(FOLD_SECONDS / (FOLD_SECONDS + idle), 3),
             "head_cores": round(sum(by_part.values()) * PROJECTED_WORKERS / FOLD_SECONDS, 2),
             "head_mib": round(
-                memory.total() + (memory["controllers"] + memory["trials"]) * (PROJECTED_WORKERS / workers - 1)
+                memory.total()
+                + (memory["controllers"] + memory["trials"]) * (PROJECTED_WORKERS / workers - 1)
             ),
         },
     }

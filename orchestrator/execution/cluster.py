@@ -33,15 +33,14 @@ class Cluster:
         self._await_first_node(say)
         self._resources = self._sized(None)
         nodes.check(wanted=lambda machine: self._resources.room_on(machine) > 0)
+        workers = request.workers or 1
         if self._resources.gpus_each:
+            nodes.ask_for(workers, self._resources)
             self._resources = self._sized(self._measure_card(say))
-        if request.workers:
-            # Until the workers start, this also keeps the autoscaler from ending nodes that look idle.
-            nodes.ask_for(request.workers, self._resources.share)
-            if (room := self.resources().workers) < request.workers:
-                say(
-                    f"The cluster has room for {room} of {request.workers} workers. It is asked for all."
-                )
+        # Fetching the encoders may take longer than an autoscaler leaves an idle node up.
+        nodes.ask_for(workers, self._resources, holding=True)
+        if (room := self.resources().workers) < workers:
+            say(f"The cluster has room for {room} of {workers} workers. It is asked for all.")
 
     def resources(self, jobs: int | None = None) -> WorkerResources:
         most = min(self._resources.most_workers, jobs or self._resources.most_workers)
@@ -66,7 +65,7 @@ class Cluster:
             f"No node has room for {least}: the cluster's have {sizes_of(machines)}. Waiting for one, and "
             f"asking the autoscaler, if there is one, for {counted(workers, 'such worker')}."
         )
-        self._nodes.ask_for(workers, least.share)
+        self._nodes.ask_for(workers, least)
         while not any(map(is_there, self._nodes.alive().values())):
             self._wait("a node with room for a worker joined. Check `ray status`")
 
@@ -78,7 +77,6 @@ class Cluster:
     def _measure_card(self, say: Callable[[str], None]) -> Card | None:
         """One card stands for all, until jobs have been timed."""
         say("Timing a few steps on a GPU of the cluster.")
-        self._nodes.ask_for(0, {})
         while not (fit := self._nodes.usable()):
             self._wait("a node was ready")
         measuring = ray.remote(_measured).options(

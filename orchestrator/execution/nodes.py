@@ -1,14 +1,14 @@
 """The nodes that are fit to train, and asking a cluster's autoscaler for more."""
 
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import ray
 
 from orchestrator.errors import UserError
-from orchestrator.search.resources import Machine
+from orchestrator.search.resources import Machine, WorkerResources
 
 NODE_LABEL = "ray.io/node-id"
 # A node that is slower, as when it installs a job's packages, is treated as one that joins later.
@@ -34,8 +34,8 @@ class Nodes:
     def usable(self) -> dict[str, Machine]:
         return self.alive()
 
-    def ask_for(self, workers: int, share: dict[str, float], beside: Collection[str] = ()) -> None:
-        """Room for so many workers, on other nodes than those `beside`. It replaces the request before."""
+    def ask_for(self, workers: int, each: WorkerResources, holding: bool = False) -> None:
+        """Room for so many workers in all. `holding` keeps nodes that have none yet from looking idle."""
 
 
 class ClusterNodes(Nodes):
@@ -71,21 +71,23 @@ class ClusterNodes(Nodes):
             self._warn(f"A node that joined gets no work. {fault}")
         return {node: machine for node, machine in alive.items() if node in self._fit}
 
-    def ask_for(self, workers: int, share: dict[str, float], beside: Collection[str] = ()) -> None:
+    def ask_for(self, workers: int, each: WorkerResources, holding: bool = False) -> None:
         """As placement groups, which end with the driver.
 
         `request_resources` would replace other jobs' requests, and keep nodes up after a killed sweep.
         """
-        if self._request == (request := (workers, share, workers and set(beside))):
-            return
-        self._request = request
-        for group in self._groups:
-            ray.util.remove_placement_group(group)
-        bundle = {name: amount for name, amount in share.items() if amount}
-        elsewhere = [{NODE_LABEL: f"!in({','.join(beside)})"}] if beside else None
-        self._groups = [
-            ray.util.placement_group([bundle], bundle_label_selector=elsewhere) for _ in range(workers)
-        ]
+        rooms = {node: each.room_on(machine) for node, machine in self.alive().items()}
+        held = [node for node, room in rooms.items() if room and holding][:workers]
+        places = held + [f"!in({','.join(rooms)})"] * (workers - sum(rooms.values()))
+        bundle = {name: amount for name, amount in each.share.items() if amount}
+        if self._request != (places, bundle):
+            self._request = places, bundle
+            for group in self._groups:
+                ray.util.remove_placement_group(group)
+            self._groups = [
+                ray.util.placement_group([bundle], bundle_label_selector=[{NODE_LABEL: place}])
+                for place in places
+            ]
 
     def _collect_faults(self, alive: dict[str, Machine], seconds: float) -> list[str]:
         for node in alive.keys() - self._seen:

@@ -6,16 +6,17 @@ worker's death stops no other.
 """
 
 import itertools
-import threading
 import uuid
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import ray
-from ray.train import ControllerError, FailureConfig, RunConfig, ScalingConfig
+from ray.train import ControllerError, FailureConfig, Result, RunConfig, ScalingConfig
+from ray.train.v2._internal.constants import get_env_vars_to_propagate
 from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
+from ray.train.v2._internal.execution.controller import TrainController
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from orchestrator.errors import SweepError
@@ -75,13 +76,14 @@ class WorkerPool:
             if not free:
                 break
             self._start(min(free, key=taken.__getitem__))
-        self._ask_for_the_rest(nodes)
+        wanted = min(self._resources.asked_workers or 1, self._resources.most_workers)
+        self._nodes.ask_for(int(wanted), self._resources)
 
     def dismiss(self) -> None:
         """On a cluster the workers would otherwise train on until the command has ended."""
         for worker in self._runs:
             self._job_queue.retire.remote(worker, False)
-        self._nodes.ask_for(0, {})
+        self._nodes.ask_for(0, self._resources)
         cleaning = (
             [
                 ray.remote(drop_cache)
@@ -95,21 +97,18 @@ class WorkerPool:
         if cleaning:
             ray.wait(cleaning, num_returns=len(cleaning), timeout=SECONDS_TO_CLEAN)
 
-    def _ask_for_the_rest(self, nodes: Collection[str]) -> None:
-        wanted = min(self._resources.asked_workers or 1, self._resources.most_workers)
-        self._nodes.ask_for(int(max(0, wanted - len(self._runs))), self._resources.share, beside=nodes)
-
     def _retire(self, worker: int, node_died: bool) -> BaseException | None:
         """Returns the error if this was its node's last chance."""
         arrival: Arrival | None = ray.get(self._job_queue.retire.remote(worker, node_died))
         run = self._runs.pop(worker)
+        error = None if node_died else run.error()
         if arrival:
             self._false_starts[run.node] = 0
             ray.util.remove_placement_group(arrival.placement_group)
         # A controller gives up when other jobs hold the node's resources, which is no fault of the node's.
-        elif not node_died and not _timed_out(run.error):
+        elif not node_died and not _timed_out(error):
             self._false_starts[run.node] += 1
-        return run.error if self._false_starts[run.node] == FALSE_STARTS else None
+        return error if self._false_starts[run.node] == FALSE_STARTS else None
 
     def _start(self, node: str) -> None:
         worker, resources = next(self._numbers), self._resources
@@ -135,29 +134,42 @@ class WorkerPool:
                 failure_config=FailureConfig(max_failures=RESTARTS, controller_failure_limit=RESTARTS),
             ),
         )
-        self._runs[worker] = _Run(node)
-        threading.Thread(target=_fit, args=(trainer, self._runs[worker]), daemon=True).start()
+        trainer.fit()
+        self._runs[worker] = _Run(node, trainer)
 
 
 class _Trainer(DataParallelTrainer):
+    """Its `fit` returns at once. A thread that waited in Ray's own could crash the driver at its end."""
+
     def _create_default_callbacks(self) -> list[Any]:
         callbacks = super()._create_default_callbacks()
         return [each for each in callbacks if type(each).__name__ not in UNUSED_CALLBACKS]
+
+    def _initialize_and_run_controller(self, **arguments: Any) -> Result:
+        variables = {"RAY_WARN_BLOCKING_GET_INSIDE_ASYNC": "0", **get_env_vars_to_propagate()}
+        options = {"num_cpus": 0, "label_selector": on_this_node(), "runtime_env": {"env_vars": variables}}
+        self.controller = ray.remote(TrainController).options(**options).remote(**arguments)
+        self.running = self.controller.run.remote()
+        return Result(metrics=None, checkpoint=None, error=None, path="")
 
 
 @dataclass
 class _Run:
     node: str
-    error: BaseException | None = None
-    ended: bool = False
+    trainer: _Trainer
 
+    @property
+    def ended(self) -> bool:
+        return bool(ray.wait([self.trainer.running], timeout=0)[0])
 
-def _fit(trainer: DataParallelTrainer, run: _Run) -> None:
-    try:
-        trainer.fit()
-    except BaseException as error:
-        run.error = error
-    run.ended = True
+    def error(self) -> BaseException | None:
+        """Once it has ended."""
+        try:
+            ray.get(self.trainer.running)
+            found: BaseException | None = ray.get(self.trainer.controller.get_result.remote()).error
+        except ray.exceptions.RayError as error:
+            return error
+        return found
 
 
 def _timed_out(error: BaseException | None) -> bool:

@@ -159,8 +159,16 @@ def test_rays_autoscaler_starts_the_workers_nodes_from_zero(tmp_path, tiny, made
         "max_workers": 4,
         "head_node_type": "ray.head.default",
         # By its class, since the defaults for its own type's name are not in Ray's wheel.
-        "provider": {"type": "external", "module": FAKE_PROVIDER, "head_node_id": head_id, "gcs_address": ADDRESS}
-        | dict.fromkeys(["use_node_id_as_ip", "launch_multiple", "disable_node_updaters", "disable_launch_config_check"], True),
+        "provider": {
+            "type": "external",
+            "module": FAKE_PROVIDER,
+            "head_node_id": head_id,
+            "gcs_address": ADDRESS,
+        }
+        | dict.fromkeys(
+            ["use_node_id_as_ip", "launch_multiple", "disable_node_updaters", "disable_launch_config_check"],
+            True,
+        ),
         "available_node_types": {
             "ray.head.default": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},
             "worker": {"resources": resources, "node_config": {}, "min_workers": 0, "max_workers": 4},
@@ -179,11 +187,9 @@ def test_rays_autoscaler_starts_the_workers_nodes_from_zero(tmp_path, tiny, made
     variables |= dict.fromkeys(["RAY_CLOUD_INSTANCE_ID", "RAY_OVERRIDE_NODE_ID_FOR_TESTING"], head_id)
     with IsolatedCluster(heads_own=tmp_path) as cluster:
         head = cluster.add(0, flags=[f"--autoscaling-config={tmp_path / 'cluster.json'}"], **variables)
-        with OnHead(
-            cluster, *arguments, "--workers", 2, "--trials", 1, "--address", ADDRESS
-        ) as sweep:
+        with OnHead(cluster, *arguments, "--workers", 2, "--trials", 1, "--address", ADDRESS) as sweep:
             assert sweep.finish() == 0 and "trial 0 complete" in sweep.output, sweep.output
-        assert len(head.processes("raylet/raylet ")) == 3
+        assert len(head.processes("raylet/raylet ")) == 1 + 2
         assert not list(head.seen_as(cluster.disk).glob("orchestrator-cache-*"))
 
 
