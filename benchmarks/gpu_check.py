@@ -19,6 +19,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,7 @@ from unittest.mock import patch
 import numpy as np
 import torch
 from safetensors.torch import load_file
+from torch.nn.functional import scaled_dot_product_attention
 
 from benchmarks.random_encoders import MAX_TOKENS, random_encoder, random_rows
 from benchmarks.training import CONTENDERS, product_rate, seconds_of, useful_flops
@@ -52,6 +54,7 @@ FOLDS, COMPARED_ROWS, LEAST_ACCURACY = 4, 32, 0.9
 FOLD_ROWS, LONG_ROWS = {"cuda": 1600, "cpu": 160}, {"cuda": 512, "cpu": 256}
 TIMED_ROWS, WARM_ROWS = {"cuda": 8000, "cpu": 64}, {"cuda": 800, "cpu": 16}
 SPARE_BYTES = {"cuda": 8 * 2**30, "cpu": 160 * 2**20}
+ATTENDED_TOKENS, ATTENTION_CALLS = {"cuda": 128, "cpu": 8}, {"cuda": 200, "cpu": 2}
 LEARNING_RATE = {"cuda": 3e-5, "cpu": 3e-3}
 # The largest difference in a probability from the CPU's. Prediction is in fp32, and validation in half.
 FP32_GAP, HALF_GAP = 1e-4, 0.05
@@ -213,6 +216,24 @@ def _leaving(spare: int, device: torch.device) -> Iterator[None]:
         resource.setrlimit(resource.RLIMIT_AS, (soft, hard))
 
 
+def attention(hardware: Hardware) -> str:
+    """A mask for the padding rules out the flash kernel."""
+    device, seconds = hardware.device, {}
+    shape = (Recipe.batch_size, 12, ATTENDED_TOKENS[device.type], 64)
+    states = torch.randn(shape, device=device, dtype=hardware.precision, requires_grad=True)
+
+    def attend(mask: torch.Tensor | None) -> None:
+        for _ in range(ATTENTION_CALLS[device.type]):
+            scaled_dot_product_attention(states, states, states, mask).sum().backward()
+
+    for name, mask in {"with": states.new_zeros(shape[0], 1, 1, shape[2]), "without": None}.items():
+        attend(mask)
+        seconds[name] = seconds_of(partial(attend, mask), device) / ATTENTION_CALLS[device.type]
+    return "A layer's attention takes " + ", and ".join(
+        f"{1000 * each:.2f} ms {name} a mask" for name, each in seconds.items()
+    )
+
+
 def passes(check: Check, step: Callable[[Check], str]) -> bool:
     started, passed = time.monotonic(), False
     try:
@@ -252,6 +273,7 @@ def main() -> None:
         torch.set_num_threads(1)
         print("No GPU was found. These steps run on tiny models, and prove nothing about a card.")
     print(f"torch {torch.__version__}, transformers {importlib.metadata.version('transformers')}")
+    print(f"{attention(hardware)}.")
     results = []
     for model in arguments.models or MODELS:
         print(model, flush=True)

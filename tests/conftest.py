@@ -11,7 +11,13 @@ REAL_DATA = os.environ.setdefault("TESTED_CORPORA", os.environ.get("ORCHESTRATOR
 os.environ["HF_HUB_OFFLINE"] = "1"
 # Two tests run at a time, and tiny models gain nothing from threads.
 os.environ["OMP_NUM_THREADS"] = "1"
-for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "ORCHESTRATOR_WORKSPACE", "ORCHESTRATOR_DATA"):
+for name in (
+    "RAY_ADDRESS",
+    "MLFLOW_TRACKING_URI",
+    "MLFLOW_EXPERIMENT_NAME",
+    "ORCHESTRATOR_WORKSPACE",
+    "ORCHESTRATOR_DATA",
+):
     os.environ.pop(name, None)
 # At the default of 700, the collector keeps walking the millions of objects that the libraries import.
 gc.set_threshold(50_000)

@@ -258,9 +258,10 @@ def test_a_users_server_gets_the_model_and_several_columns_are_joined(
     options = ("--backend-store-uri", "sqlite:///mlflow.db", "--workers", "1")
     with running("server", *options, cwd=tmp_path, MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false") as server:
         monkeypatch.setenv("MLFLOW_TRACKING_URI", server.url)
-        mlflow.MlflowClient().rename_experiment(store[1].id, "out of the way")
+        monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "/Shared/moderation")
         experiment = Experiment(*swept(tmp_path / "runs"))
         assert [logged(experiment, tfidf_only, "remote") for _ in range(2)] == ["models:/remote/1"] * 2
+        assert mlflow.MlflowClient().get_experiment(experiment.id).name == "/Shared/moderation"
     [uploaded] = (tmp_path / "mlartifacts").rglob("MLmodel")
     monkeypatch.setattr(sys, "path", [*sys.path])
     model = mlflow.pyfunc.load_model(str(uploaded.parent), suppress_warnings=True)
@@ -271,6 +272,23 @@ def test_a_users_server_gets_the_model_and_several_columns_are_joined(
         model.predict(table, {"probabilities": True})
     )
     assert list(tfidf_only.parent.iterdir()) == [tfidf_only]
+
+
+def test_the_newest_version_is_found_with_no_order_by(store, tfidf_only, monkeypatch):
+    from mlflow.store.model_registry.sqlalchemy_store import SqlAlchemyStore
+
+    search = SqlAlchemyStore.search_model_versions
+
+    def as_unity_catalog(self, filter_string, max_results, order_by, page_token):
+        assert not order_by
+        return search(self, filter_string, 2, ["version_number ASC"], page_token)
+
+    monkeypatch.setattr(SqlAlchemyStore, "search_model_versions", as_unity_catalog)
+    experiment = store[1]
+    experiment.client.create_registered_model("many")
+    for _ in range(10):
+        experiment.client.create_model_version("many", tfidf_only.as_uri())
+    assert [logged(experiment, tfidf_only, "many") for _ in range(2)] == ["models:/many/11"] * 2
 
 
 @pytest.mark.parametrize("name", ["", " a", "a/b", "a:b", "a@b", "it's", ".."])
