@@ -137,7 +137,8 @@ def _run(command: str, arguments: Sequence[str], stdout: IO[str] | None = None) 
         stderr=subprocess.PIPE if stdout else subprocess.STDOUT,
         encoding="utf-8",
         errors="replace",
-        env=os.environ | {"PYTHONIOENCODING": "utf-8"},
+        # A notebook names a backend for its own plots, which another process may be unable to load.
+        env=os.environ | {"PYTHONIOENCODING": "utf-8", "MPLBACKEND": "agg"},
     )
     message = ""
     with process:

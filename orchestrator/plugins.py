@@ -232,7 +232,7 @@ def _explained(name: str) -> Iterator[None]:
         module = _parsed(name)["module"]
         absent = isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}.")
         where = "beside the file that names it or in the working directory, or install it"
-        data = " Only code is copied: read other files by their absolute paths." * isinstance(
+        data = " Only code is copied: read other files by absolute paths that every node has." * isinstance(
             error, FileNotFoundError
         )
         remedy = f" Put {module.replace('.', '/')}.py {where}." * absent

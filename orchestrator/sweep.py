@@ -85,12 +85,16 @@ def main(arguments: Namespace) -> None:
     name = source.task.name
     log, scratch = workspace.log_file(name), workspace.ray_folder(name)
     request = resources_of(arguments, source.corpus.train.texts)
+    address, joining = address_of(arguments), time.monotonic()
 
     with (
         workspace.sweeping(name),
         noise_in(log) as output,
-        ray_backend(address_of(arguments), request, scratch, output.say, budget, deadline) as backend,
+        ray_backend(address, request, scratch, output.say, budget, deadline) as backend,
     ):
+        if address:
+            # Its first node may have taken minutes to start.
+            budget = max(1, budget - (time.monotonic() - joining))
         # Chooses the space and the rows, cuts the folds, fetches the encoders, and opens or begins the sweep.
         planner = plan_sweep(arguments, workspace, source, backend, budget, output)
         rays = (

@@ -44,5 +44,6 @@ start:
      epochs: 3, learning_rate: 2.0e-5, encoder: FacebookAI/roberta-base}
   - {pooling: mean, loss: plain, soft_labels: true, auxiliary: true, sampler: weighted, balance: 0.5,
      epochs: 3, learning_rate: 2.0e-5, encoder: microsoft/deberta-v3-base}
+  # For the encoders with the best linear heads, at a rate that a large one bears.
   - {pooling: mean, loss: plain, soft_labels: true, auxiliary: true, sampler: weighted, balance: 0.5,
-     epochs: 3, learning_rate: 1.0e-5, encoder: FacebookAI/roberta-large}
+     epochs: 4, learning_rate: 1.5e-5}

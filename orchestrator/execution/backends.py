@@ -110,10 +110,12 @@ class LocalRay:
             else FP32_CORE_SPEED,
         )
         self._in_process = budget <= LONGEST_IN_PROCESS and request.is_default and not gpus
-        if self.resources().gpus_each:
+        if gpus and request.gpus_each != 0:
             from orchestrator.execution.gpu_speed import measure_gpu
 
             self._machine = replace(self._machine, card=measure_gpu(request.text_tokens))
+        # A request that cannot be met is refused now.
+        self.resources()
 
     def resources(self, jobs: int | None = None) -> WorkerResources:
         if self._in_process:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 
 import ray
@@ -35,7 +35,8 @@ class Cluster:
         nodes.check(wanted=lambda machine: self._resources.room_on(machine) > 0)
         workers = request.workers or 1
         if self._resources.gpus_each:
-            nodes.ask_for(workers, self._resources)
+            # Unless its share is given, how many cards the workers need is not yet known.
+            nodes.ask_for(workers if request.gpus_each else 1, self._resources)
             self._resources = self._sized(self._measure_card(say))
         # Fetching the encoders may take longer than an autoscaler leaves an idle node up.
         nodes.ask_for(workers, self._resources, holding=True)
@@ -77,13 +78,22 @@ class Cluster:
     def _measure_card(self, say: Callable[[str], None]) -> Card | None:
         """One card stands for all, until jobs have been timed."""
         say("Timing a few steps on a GPU of the cluster.")
-        while not (fit := self._nodes.usable()):
+        while True:
+            # A node may die under the trial, and another join.
+            if fit := [node for node, each in self._nodes.usable().items() if self._resources.room_on(each)]:
+                with suppress(ray.exceptions.RayError):
+                    return self._card_on(fit)
             self._wait("a node was ready")
-        measuring = ray.remote(_measured).options(
-            num_gpus=self._resources.gpus_each, label_selector={NODE_LABEL: f"in({','.join(fit)})"}
-        )
-        call = measuring.remote(self._request.text_tokens)
+
+    def _card_on(self, nodes: list[str]) -> Card | None:
+        options = {
+            "num_gpus": self._resources.gpus_each,
+            "label_selector": {NODE_LABEL: f"in({','.join(nodes)})"},
+        }
+        call = ray.remote(_measured).options(**options, max_retries=0).remote(self._request.text_tokens)
         while not ray.wait([call], timeout=0)[0]:
+            if self._nodes.alive().keys().isdisjoint(nodes):
+                raise ray.exceptions.NodeDiedError(nodes[0])
             self._wait("a GPU was free")
         try:
             card: Card | None = ray.get(call)

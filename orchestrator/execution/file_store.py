@@ -1,5 +1,6 @@
 """The workspace's files for the workers on other nodes, through Ray's object store."""
 
+import errno
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
@@ -11,7 +12,7 @@ import ray
 from orchestrator.execution.nodes import on_this_node
 from orchestrator.search.jobs import FoldJob
 from orchestrator.storage.files import PRIVATE, TEMPORARY, atomic
-from orchestrator.storage.sweeps import Sweep
+from orchestrator.storage.sweeps import Sweep, replace_checkpoint
 
 PIECE_BYTES, PIECES_AHEAD = 16 * 2**20, 4
 # A call from a node that has been cut off holds its thread until Ray gives that node up.
@@ -45,8 +46,8 @@ class FileStore:
             _write(atomic(job.checkpoint), files)
 
     def keep_fold(self, job: FoldJob, files: Files) -> None:
-        _write(Sweep(job.sweep).storing_fold(job.trial, job.fold), files)
-        job.checkpoint.unlink(missing_ok=True)
+        storing = partial(Sweep(job.sweep).storing_fold, job.trial, job.fold)
+        replace_checkpoint(job.checkpoint, lambda: _write(storing(), files))
 
 
 class RemoteFiles:
@@ -108,7 +109,12 @@ def _send(call: Callable[[Files], Any], copy: Path) -> None:
     files = {}
     for name in _files_of(copy):
         with (copy / name).open("rb") as file:
-            pieces = [ray.put(piece) for piece in iter(partial(file.read, PIECE_BYTES), b"")]
+            try:
+                pieces = [ray.put(piece) for piece in iter(partial(file.read, PIECE_BYTES), b"")]
+            except (ray.exceptions.OutOfDiskError, ray.exceptions.ObjectStoreFullError) as error:
+                raise OSError(
+                    errno.ENOSPC, "Ray's object store has no room, nor the disk that it spills to"
+                ) from error
         files[name] = (copy / name).stat().st_mode & 0o777 == PRIVATE, pieces
     _result(call(files))
 

@@ -1,7 +1,9 @@
 """Doing jobs on a node that has no access to the workspace, on copies that its workers share."""
 
 import os
+import shutil
 import tempfile
+import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
@@ -18,20 +20,20 @@ from orchestrator.storage.leases import is_held
 if TYPE_CHECKING:
     from orchestrator.training.devices import Hardware
 
-PREFIX = "orchestrator-cache-"
+# Between making a cache and locking it.
+SECONDS_TO_CLAIM = 10
 
 
 class NodeCache:
     """Each path is fetched once: within a call, what a job reads never changes."""
 
     def __init__(self, files: RemoteFiles, call: str) -> None:
-        """`call` is a secret name for this call of `sweep`."""
-        self._files, self.folder = files, Path(tempfile.gettempdir(), PREFIX + call)
-        # It holds texts, among other users' files.
-        self.folder.mkdir(0o700, exist_ok=True)
+        """`call` is a name for this call of `sweep`."""
+        self._files, self.folder = files, _private_folder() / call
+        self.folder.mkdir(exist_ok=True)
         self._in_use = FileLock(self.folder / f"{os.getpid()}.worker")
         self._in_use.acquire()
-        _drop_abandoned(beside=self.folder)
+        _drop_abandoned()
 
     def run(self, job: Job, hardware: "Hardware", on_progress: Callable[[float], None]) -> None:
         # Imported here because it needs torch, and `drop_cache` does not.
@@ -72,14 +74,22 @@ class NodeCache:
 
 
 def drop_cache(call: str) -> None:
-    remove(Path(tempfile.gettempdir(), PREFIX + call))
+    shutil.rmtree(_private_folder() / call, ignore_errors=True)
 
 
-def _drop_abandoned(beside: Path) -> None:
-    """Those that this user's killed sweeps left."""
-    for folder in beside.parent.glob(f"{PREFIX}*"):
+def _private_folder() -> Path:
+    """It is never deleted, so a worker that writes on after its cache is gone still writes in private."""
+    folder = Path(tempfile.gettempdir(), f"orchestrator-cache-{os.getuid()}")
+    folder.mkdir(0o700, exist_ok=True)
+    if (found := folder.lstat()).st_uid != os.getuid() or found.st_mode & 0o077:
+        raise PermissionError(f"{folder} is not this user's alone. Delete it, or give Ray another TMPDIR.")
+    return folder
+
+
+def _drop_abandoned() -> None:
+    """What killed sweeps left."""
+    for folder in _private_folder().iterdir():
         with suppress(FileNotFoundError):
-            if folder != beside and folder.lstat().st_uid == beside.stat().st_uid and not folder.is_symlink():
-                workers = list(folder.glob("*.worker"))
-                if workers and not any(map(is_held, workers)):
-                    remove(folder)
+            is_old = time.time() - folder.stat().st_mtime > SECONDS_TO_CLAIM
+            if is_old and not any(map(is_held, folder.glob("*.worker"))):
+                drop_cache(folder.name)

@@ -17,8 +17,9 @@ from orchestrator.models.outputs import usable_rows
 from orchestrator.plugins import unpinned
 from orchestrator.recipe import Recipe
 from orchestrator.search.jobs import ChunkJob, FeatureSource, Job, LinearJob, TuningJob
-from orchestrator.storage.files import digest, is_disk_full
+from orchestrator.storage.files import digest
 from orchestrator.storage.records import FoldReport
+from orchestrator.storage.sweeps import replace_checkpoint
 from orchestrator.storage.tensor_files import as_arrays, write_arrays
 from orchestrator.training.checkpoints import Checkpoint
 from orchestrator.training.devices import Hardware
@@ -83,8 +84,8 @@ def _train_fold(
         curve, time.time() - seconds, seconds, str(hardware), hardware.location, checkpoint.resumed_epochs
     )
     write = partial(write_arrays, arrays=as_arrays(network.state_dict()))
-    _replace_checkpoint(
-        checkpoint, lambda: sweep.save_fold(job.trial, job.fold, report, probabilities, write)
+    replace_checkpoint(
+        checkpoint.path, lambda: sweep.save_fold(job.trial, job.fold, report, probabilities, write)
     )
 
 
@@ -96,18 +97,6 @@ def _seed(sweep_seed: int, recipe: Recipe, fold: int) -> int:
     settings = {name: each for name, each in recipe.settings().items() if name != "truncation"}
     names = {field: unpinned(settings[field]) for field in COMPONENTS}
     return int(digest(sweep_seed, {**settings, **names, "encoder": None}, fold), 16)
-
-
-def _replace_checkpoint(checkpoint: Checkpoint, save_fold: Callable[[], None]) -> None:
-    try:
-        save_fold()
-    except OSError as error:
-        if not is_disk_full(error) or not checkpoint.path.exists():
-            raise
-        # The checkpoint takes three times the room that the fold needs.
-        checkpoint.discard()
-        save_fold()
-    checkpoint.discard()
 
 
 def _inputs(

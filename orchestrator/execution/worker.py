@@ -61,7 +61,7 @@ def serve(config: dict[str, Any]) -> None:
                 halt: Exception = OSError(errno.ENOSPC, error)
                 if cache and not isinstance(failure, StoreError):
                     halt = UserError(
-                        f"The disk of a worker ({hardware.location}) is full, under {cache.folder.parent}. "
+                        f"The disk of a worker ({hardware.location}) is full, under {cache.folder}. "
                         "Finished folds are kept. Start its Ray with a larger TMPDIR, or lower --trunk-limit."
                     )
                 ray.get(job_queue.halt.remote(halt))

@@ -134,7 +134,7 @@ def sizes_of(machines: Sequence[Machine]) -> str:
 
 
 def _gpus_each(machines: Sequence[Machine], request: ResourceRequest, most: float, they_have: str) -> float:
-    with_gpu = [machine for machine in machines if machine.gpus]
+    with_gpu = [machine for machine in machines if machine.gpus and machine.cores]
     if request.gpus_each and not with_gpu:
         raise UserError(
             f"--gpus-per-worker is {request.gpus_each:g}. {they_have} no GPU: leave the flag out."

@@ -21,6 +21,7 @@ from orchestrator.storage.files import (
     damage_of,
     digest,
     is_damaged_database,
+    is_disk_full,
     is_whole,
     link_or_copy,
     read_json,
@@ -408,6 +409,19 @@ class Sweep:
 def checkpoint_beside(fold_folder: Path, fold: int) -> Path:
     """An unfinished fold's state after its last whole epoch, under release 1's name for it."""
     return fold_folder.with_name(f"progress-{fold}.safetensors")
+
+
+def replace_checkpoint(checkpoint: Path, save_fold: Callable[[], None]) -> None:
+    try:
+        save_fold()
+    except OSError as error:
+        if not is_disk_full(error) or not checkpoint.exists():
+            raise
+        # The checkpoint takes three times the room that the fold needs.
+        checkpoint.unlink()
+        save_fold()
+    with suppress(OSError):
+        checkpoint.unlink()
 
 
 def damage_notes(sweeps: Iterable[Sweep]) -> list[str]:

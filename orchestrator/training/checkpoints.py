@@ -3,7 +3,6 @@
 import json
 import zlib
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import monotonic
@@ -98,10 +97,6 @@ class Checkpoint:
         record = json.loads(metadata["record"])
         self.resumed_epochs, self._earlier_seconds = record["epochs"], record["seconds"]
         return dict(record["facts"])
-
-    def discard(self) -> None:
-        with suppress(OSError):
-            self.path.unlink()
 
     def _checksum(self, record: str, arrays: Arrays) -> str:
         """It ties the file to its fold, and shows damage, which safetensors does not."""

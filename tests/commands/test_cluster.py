@@ -67,7 +67,7 @@ def run(tmp_path_factory, tiny, made_up_data, with_database):
         return {path.parts[-2:] for path in under.glob("tasks/*/sweeps/*/trials/*/progress-*")}
 
     def is_past_an_epoch(node):
-        [cache] = node.seen_as(cluster.disk).glob("orchestrator-cache-*")
+        [cache] = node.seen_as(cluster.disk).glob("orchestrator-cache-*/*")
         return checkpoints(cache.joinpath(*workspace.parts[1:])) & checkpoints(workspace)
 
     with IsolatedCluster(heads_own=folder) as cluster:
@@ -190,7 +190,8 @@ def test_rays_autoscaler_starts_the_workers_nodes_from_zero(tmp_path, tiny, made
         with OnHead(cluster, *arguments, "--workers", 2, "--trials", 1, "--address", ADDRESS) as sweep:
             assert sweep.finish() == 0 and "trial 0 complete" in sweep.output, sweep.output
         assert len(head.processes("raylet/raylet ")) == 1 + 2
-        assert not list(head.seen_as(cluster.disk).glob("orchestrator-cache-*"))
+        [caches] = head.seen_as(cluster.disk).glob("orchestrator-cache-*")
+        assert not list(caches.iterdir())
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("aiohttp_cors"), reason="needs the `cluster` extra")

@@ -18,6 +18,13 @@ def test_a_sweep_is_sized_by_the_measured_speed_of_its_share_of_the_card(with_gp
     assert LocalRay(ResourceRequest(workers=1, gpus_each=0.5)).resources().assumed_throughput == 350
 
 
+def test_more_workers_than_cards_share_one_that_has_room(with_gpu, monkeypatch):
+    monkeypatch.setattr(gpu_speed, "measure_gpu", lambda _: Card(100, 700, 2**36))
+    monkeypatch.setattr("joblib.cpu_count", lambda **_: 8)
+    monkeypatch.setattr("orchestrator.search.resources.BYTES_PER_CPU_WORKER", 1)
+    assert LocalRay(ResourceRequest(workers=2)).resources().gpus_each == 0.5
+
+
 def test_a_card_that_cannot_train_is_refused_in_its_own_words(with_gpu, monkeypatch, tmp_path):
     python = tmp_path / "python"
     python.write_text("#!/bin/sh\necho a warning >&2; echo no kernel image is available >&2; exit 1")

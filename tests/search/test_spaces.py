@@ -73,13 +73,14 @@ def test_the_default_follows_the_hardware_and_says_so(gpu, name):
     assert space.name == name and f"{name}, the default with" in sentence
 
 
-def test_the_gpu_default_fine_tunes_base_encoders_and_then_a_large_one_in_full():
+def test_the_gpu_default_fine_tunes_base_encoders_and_those_with_the_best_heads_in_full():
     space = load_space("gpu", [])
-    assert [each["encoder"] for each in space.start] == [
+    assert [each.get("encoder") for each in space.start] == [
         "FacebookAI/roberta-base",
         "microsoft/deberta-v3-base",
-        "FacebookAI/roberta-large",
+        None,
     ]
+    assert "FacebookAI/roberta-large" in [each.encoder for each in space.linear]
     assert space.values("tuned_layers") == ["all"]
 
 

@@ -30,9 +30,10 @@ def test_a_device_hides_the_others(monkeypatch, visible, device, kept):
     assert os.environ == {"CUDA_VISIBLE_DEVICES": kept}
 
 
-def test_a_device_that_is_not_there_is_refused(here):  # noqa: F811
+def test_a_device_that_is_not_there_is_refused(here, monkeypatch):  # noqa: F811
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
     line = "predict", STORED / "ensemble", STORED / "new.csv", "-o", "never.csv", "--device", "cuda:99"
-    assert "There is no device 'cuda:99' here. Give one of: cpu" in here(*line, expect=2).stderr
+    assert "There is no device 'cuda:99' here. Give cpu" in here(*line, expect=2).stderr
     with pytest.raises(UserError, match="no device 'gpu'"):
         load_ensemble(STORED / "ensemble", device="gpu")
 
