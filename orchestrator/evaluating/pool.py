@@ -6,6 +6,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
+from orchestrator.corpus.cleaning import clean
 from orchestrator.corpus.copies import EMPTY, text_keys
 from orchestrator.corpus.io.headers import column_key
 from orchestrator.corpus.labels.cells import BLANKS
@@ -78,7 +79,7 @@ class Pool(Generic[Row]):
         self._rows, self._probabilities = [every[at] for at in kept], probabilities[kept]
 
     def best(self) -> list[Row]:
-        texts = [text for _, text in self._rows]
+        texts = clean([text for _, text in self._rows], self._model.cleaning)
         picked = worth_labelling(self._model.targets, texts, self._probabilities, self._count)
         return [self._rows[at][0] for at in picked]
 

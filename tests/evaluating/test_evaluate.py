@@ -42,6 +42,11 @@ def table(model):
     return frame.assign(rude=rude.astype(int), aim=said["aim"].where(rude, ""), ways=np.where(rude, ways, ""))
 
 
+def test_a_column_of_labels_is_never_taken_for_the_missing_text(model, table):
+    with pytest.raises(UserError, match=r"which column .* holds the text"):
+        model.evaluate(table[["rude"]].assign(id=range(len(table))))
+
+
 def test_scores_slices_and_points_are_those_of_the_predictions(model, table):
     found, said = model.evaluate(table, by=["forum", "length"]), model.predict(table)
     given, voted = table["rude"].astype(str), said["rude"]

@@ -221,7 +221,8 @@ class TextFile:
         """The only column that can hold the text. The choice is noted, since the header may be a row."""
         id_name = _id_column(table, wanted)
         others = [name for name in table.header if name != id_name and name.strip()]
-        if len(others) != 1 or (id_name is None and len(table.header) > 1):
+        labels = self._labels | {column_key(each.column) for each in wanted.table.label_cells if each.column}
+        if len(others) != 1 or column_key(others[0]) in labels or (id_name is None and len(table.header) > 1):
             raise UserError(
                 f"Cannot tell which column of {self.path} holds the text: it has "
                 f"{first_few(map(quoted, table.header), 20)}. Name one with --text"
