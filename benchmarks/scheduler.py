@@ -36,9 +36,11 @@ WAITING_LOSS = """
 import os, time
 
 def waiting(batch, *, weight: float = 1.0):
-    with open({log!r}, "a") as log:
-        print(os.getpid(), time.time(), file=log)
-    time.sleep({seconds})
+    # The driver tries a plug-in out, on a few rows.
+    if len(batch.labels) == 64:
+        with open({log!r}, "a") as log:
+            print(os.getpid(), time.time(), file=log)
+        time.sleep({seconds})
     return -weight * batch.labels * batch.log_p - (1 - batch.labels) * batch.log_not_p
 """
 
@@ -79,10 +81,20 @@ def main() -> None:
         folder / "space.yaml", synthetic.write_encoder(folder / "encoder"), **fields
     )
     line = command("sweep", synthetic.write_task(folder, 2000), "--space", space, "--trials", 100_000)
-    line += ["--workers", str(workers), "--address", "auto", "--workspace", str(folder / "runs")]
+    line += [
+        "--workers",
+        str(workers),
+        "--cpus-per-worker",
+        "1",
+        "--address",
+        "auto",
+        "--workspace",
+        str(folder / "runs"),
+    ]
 
     with IsolatedCluster(heads_own=folder / "runs") as cluster:
-        head, _ = cluster.add(cpus=0), cluster.add(cpus=workers)
+        at_once = {"RAY_worker_maximum_startup_concurrency": str(psutil.cpu_count())}
+        head, _ = cluster.add(0, **at_once), cluster.add(workers, **at_once)
         launched = time.time()
         driver = psutil.Popen([*head.enter, *line], env=cluster.environment, stdout=sys.stderr)
         while len(starts(log)) < workers:

@@ -25,6 +25,7 @@ spec:
               image: YOUR_REGISTRY/orchestrator:TAG
               env:
                 - {name: HF_HOME, value: /data/huggingface}
+                - {name: RAY_worker_maximum_startup_concurrency, value: "4"}
               resources:
                 limits: {cpu: 4, memory: 16Gi}
               volumeMounts:

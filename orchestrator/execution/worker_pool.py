@@ -17,6 +17,7 @@ from ray.train import ControllerError, FailureConfig, Result, RunConfig, Scaling
 from ray.train.v2._internal.constants import get_env_vars_to_propagate
 from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
 from ray.train.v2._internal.execution.controller import TrainController
+from ray.train.v2._internal.execution.scaling_policy import FixedScalingPolicy
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from orchestrator.errors import SweepError
@@ -138,6 +139,16 @@ class WorkerPool:
         self._runs[worker] = _Run(node, trainer)
 
 
+class _OnItsNode(FixedScalingPolicy):
+    """Asks the autoscaler for nothing, which saves an actor that would outlive the sweep. The pool asks."""
+
+    def after_controller_start(self, train_run_context: Any) -> None:
+        pass
+
+    def _maybe_send_resource_request(self) -> None:
+        pass
+
+
 class _Trainer(DataParallelTrainer):
     """Its `fit` returns at once. A thread that waited in Ray's own could crash the driver at its end."""
 
@@ -146,6 +157,7 @@ class _Trainer(DataParallelTrainer):
         return [each for each in callbacks if type(each).__name__ not in UNUSED_CALLBACKS]
 
     def _initialize_and_run_controller(self, **arguments: Any) -> Result:
+        arguments["scaling_policy"] = _OnItsNode(self.scaling_config)
         variables = {"RAY_WARN_BLOCKING_GET_INSIDE_ASYNC": "0", **get_env_vars_to_propagate()}
         options = {"num_cpus": 0, "label_selector": on_this_node(), "runtime_env": {"env_vars": variables}}
         self.controller = ray.remote(TrainController).options(**options).remote(**arguments)
