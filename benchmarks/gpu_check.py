@@ -45,7 +45,7 @@ from orchestrator.training import memory
 from orchestrator.training.checkpoints import Checkpoint
 from orchestrator.training.devices import Hardware, dedicate_to_training
 from orchestrator.training.fit import predict
-from orchestrator.training.trunk_files import TrunkOutput
+from orchestrator.training.trunk_outputs import TrunkOutput
 
 MODELS = ("roberta", "deberta-v3", "modernbert")
 TARGETS = Targets((Target("cue", "binary", ("0", "1")),))

@@ -33,7 +33,7 @@ ENDS_A_CALL = ("driver", "SIGINT", "SIGTERM")
 OF_A_SWEEP = (
     "RayTrainWorker",
     "TrainController",
-    "TrialActor",
+    "Trainable",
     "ray::JobQueue",
     "FileStore",
     "Synchronization",

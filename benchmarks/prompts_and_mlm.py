@@ -33,7 +33,8 @@ from orchestrator.training.fit import fit, predict
 from orchestrator.training.memory import MicroBatcher
 from orchestrator.training.steps import Examples, Inputs
 from orchestrator.training.trunk import Trunk
-from orchestrator.training.trunk_files import TrunkOutput, TrunkStates
+from orchestrator.training.trunk_files import TrunkStates
+from orchestrator.training.trunk_outputs import TrunkOutput
 
 # With a word for each class, in the task's order.
 PROMPTS = {

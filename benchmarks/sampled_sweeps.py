@@ -21,7 +21,7 @@ from orchestrator.storage.sweeps import data_hash
 from orchestrator.storage.workspace import Workspace
 from orchestrator.targets import Matrix
 from orchestrator.training.devices import Hardware
-from orchestrator.training.trunk_files import TrunkOutput
+from orchestrator.training.trunk_outputs import TrunkOutput
 
 ROWS, FOLDS, VALIDATED_FOLDS = 2400, 3, 2
 TRUNK_SHARE = 0.67

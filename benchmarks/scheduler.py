@@ -27,7 +27,7 @@ PARTS = {
     "orchestrator.sweep": "driver",
     "TrainController": "controllers",
     "Synchronization": "controllers",
-    "TrialActor": "trials",
+    "Trainable": "trials",
     "JobQueue": "queue",
     "FileStore": "file store",
 }

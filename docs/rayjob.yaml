@@ -1,5 +1,5 @@
 # A sweep on KubeRay, with the workspace on a volume of the head alone. This file has not been run.
-# See running.md#on-kubernetes for the image and the volume.
+# See running.md#clusters for the image and the volume.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:

@@ -27,7 +27,8 @@ from orchestrator.training.fit import fit, predict, workable
 from orchestrator.training.memory import MicroBatcher, explaining_memory
 from orchestrator.training.steps import Examples, Inputs
 from orchestrator.training.trunk import LiveStates, PooledStates
-from orchestrator.training.trunk_files import TrunkOutput, TrunkStates, write_chunk
+from orchestrator.training.trunk_files import TrunkStates, write_chunk
+from orchestrator.training.trunk_outputs import TrunkOutput
 
 
 def run_job(

@@ -16,7 +16,8 @@ from orchestrator.targets import Indices
 from orchestrator.training.devices import Hardware
 from orchestrator.training.memory import MicroBatcher
 from orchestrator.training.trunk import KeptVectors, Trunk
-from orchestrator.training.trunk_files import TrunkOutput, Vectors, array_name, read_pooled
+from orchestrator.training.trunk_files import Vectors, read_pooled
+from orchestrator.training.trunk_outputs import TrunkOutput, array_name
 
 if TYPE_CHECKING:
     from orchestrator.training.ngrams import Ngrams

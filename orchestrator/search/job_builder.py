@@ -33,7 +33,7 @@ from orchestrator.storage.workspace import Workspace
 from orchestrator.targets import Indices
 from orchestrator.training.linear_heads import rows_read
 from orchestrator.training.ngrams import Ngrams
-from orchestrator.training.trunk_files import TrunkOutput
+from orchestrator.training.trunk_outputs import TrunkOutput
 
 
 def encoder_source(workspace: Workspace, name: str) -> Path:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import Any, Literal, Self
 
 from orchestrator.models.encoders import Encoder, Split
 from orchestrator.recipe import (
@@ -18,9 +18,7 @@ from orchestrator.recipe import (
 )
 from orchestrator.storage.sweeps import CODE, INPUTS, TRIALS_VOCABULARY, checkpoint_beside
 from orchestrator.targets import Indices
-
-if TYPE_CHECKING:
-    from orchestrator.training.trunk_files import TrunkOutput
+from orchestrator.training.trunk_outputs import TrunkOutput
 
 # Work of one kind, on one encoder, runs at about one speed.
 JobKind = Literal["trunk", "head", "layers", "linear", "tfidf"]
@@ -70,7 +68,7 @@ class ChunkJob(Job):
     encoder: Path
     tokens: Path
     rows: Indices = field(compare=False)
-    outputs: frozenset["TrunkOutput"]
+    outputs: frozenset[TrunkOutput]
 
     @property
     def inputs(self) -> Iterator[Path]:

@@ -26,7 +26,7 @@ from orchestrator.storage.records import Design, Sample
 from orchestrator.storage.sweeps import Sweep, data_hash
 from orchestrator.storage.workspace import Workspace
 from orchestrator.targets import Indices, Targets
-from orchestrator.training.trunk_files import TrunkOutput
+from orchestrator.training.trunk_outputs import TrunkOutput
 
 MOST_INHERITED = 3
 DESIGN_WORDS = {

@@ -17,7 +17,6 @@ from orchestrator.targets import Indices
 from orchestrator.training.trunk import chunks_of
 from orchestrator.training.trunk_files import (
     INDEX,
-    TrunkOutput,
     chunk_folder,
     is_whole_chunk,
     outputs_in,
@@ -25,6 +24,7 @@ from orchestrator.training.trunk_files import (
     stored_keys,
     stored_type,
 )
+from orchestrator.training.trunk_outputs import TrunkOutput
 from orchestrator.units import as_size
 
 # Each of a chunk's arrays begins with one.

@@ -17,7 +17,8 @@ from orchestrator.targets import Indices
 from orchestrator.training.batches import inference_batches
 from orchestrator.training.devices import Hardware
 from orchestrator.training.memory import MicroBatcher, is_out_of_memory
-from orchestrator.training.trunk_files import STATES, TrunkOutput, Vectors, array_name, stored_type
+from orchestrator.training.trunk_files import Vectors, stored_type
+from orchestrator.training.trunk_outputs import STATES, TrunkOutput, array_name
 
 # Small chunks spread over the workers and lose little to a stop; few chunks keep few files open.
 LEAST_CHUNK_TOKENS = 8000

@@ -5,7 +5,6 @@ Each pass over some rows has a folder, named after its encoder and what it kept,
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -18,29 +17,12 @@ from orchestrator.models.encoders import Encoder
 from orchestrator.models.tokens import Keys, Tokens
 from orchestrator.storage.files import PRIVATE, atomic, digest, is_whole
 from orchestrator.targets import Indices
+from orchestrator.training.trunk_outputs import STATES, TrunkOutput, array_name
 
 Vectors = NDArray[np.floating]
 
-STATES = "states"
 # Each chunk has these beside its vectors.
 INDEX = ("keys", "lengths")
-
-
-@dataclass(frozen=True, order=True)
-class TrunkOutput:
-    """What is kept of a pass at one depth: every token's states, or each row's pooled vectors."""
-
-    depth: int
-    pooled: bool
-
-    def arrays(self, encoder: Encoder) -> list[str]:
-        return [
-            array_name(self.depth, each) for each in (encoder.cached_poolings if self.pooled else [STATES])
-        ]
-
-
-def array_name(depth: int, pooling: str) -> str:
-    return f"{pooling}-{depth}"
 
 
 def pass_name(encoder: Encoder, outputs: Iterable[TrunkOutput], keys: Keys) -> str:

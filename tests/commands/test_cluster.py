@@ -18,7 +18,7 @@ pytestmark = pytest.mark.skipif(not is_possible(), reason="network and mount nam
 
 JOB_QUEUE = "ray::JobQueue"
 FAKE_PROVIDER = "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider"
-OF_A_SWEEP = ("RayTrainWorker", "TrainController", "TrialActor", JOB_QUEUE, "FileStore", "Synchronization")
+OF_A_SWEEP = ("RayTrainWorker", "TrainController", "Trainable", JOB_QUEUE, "FileStore", "Synchronization")
 # While its node has the file `slow`, a fold takes long enough to write a checkpoint and to be cut off.
 OWN_LOSS = """
 import os, tempfile, time

@@ -21,7 +21,8 @@ from orchestrator.storage.tensor_files import as_arrays
 from orchestrator.training.devices import Hardware
 from orchestrator.training.memory import MicroBatcher
 from orchestrator.training.trunk import LiveStates, Trunk
-from orchestrator.training.trunk_files import TrunkOutput, TrunkStates, read_pooled, write_chunk
+from orchestrator.training.trunk_files import TrunkStates, read_pooled, write_chunk
+from orchestrator.training.trunk_outputs import TrunkOutput
 from tests.sweeping import FP32
 from tests.tiny_encoders import CONFIGS, LAYERS, OTHER_CONFIGS, WORDS, write_encoder
 

@@ -17,3 +17,10 @@ def test_layers_are_trained_without_the_libraries_that_are_slow_to_import(new_fo
     assert job.output.exists(), done.stderr.decode()
     slow = {"transformers", "huggingface_hub", "torch._dynamo", "sklearn", "pandas"}
     assert not slow & set(done.stdout.decode().split())
+
+
+def test_a_trials_process_reads_its_jobs_without_torch():
+    code = (
+        "import sys, orchestrator.search.jobs, orchestrator.search.scoring; sys.exit('torch' in sys.modules)"
+    )
+    assert not subprocess.run([sys.executable, "-c", code]).returncode
