@@ -60,6 +60,11 @@ class _Linear(nn.Module):
 
     def forward(self, values: Tensor) -> Tensor:
         by_network = values.reshape(len(self.weight), -1, values.shape[-1])
+        if by_network.shape[1] == 1 and self.weight.is_contiguous():
+            # As a matrix times a vector, MKL takes a third of the time.
+            return torch.baddbmm(self.bias[..., None], self.weight, by_network.mT).view(
+                *values.shape[:-1], -1
+            )
         return torch.baddbmm(self.bias[:, None], by_network, self.weight.mT).view(*values.shape[:-1], -1)
 
 

@@ -17,6 +17,7 @@ from orchestrator.errors import UserError
 from orchestrator.models.backbones import Stages
 from orchestrator.models.batch import Batch
 from orchestrator.models.linear import Linear, unit_vectors
+from orchestrator.models.packed import pack
 from orchestrator.models.pooling import mean_of_tokens
 from orchestrator.models.stacked import shape_of
 from orchestrator.models.tfidf import Vocabulary
@@ -205,6 +206,7 @@ class _SharedTrunk:
         self.trunk = None
         if shared.depths:
             self.trunk = Stages(encoder, shared.depths, normed=bool(shared.features)).eval().to(device)
+            pack(self.trunk)
         alike: dict[Hashable, list[SavedMember]] = {}
         for saved in shared.members:
             alike.setdefault(shape_of(saved.recipe, encoder) or saved.member.trial, []).append(saved)
