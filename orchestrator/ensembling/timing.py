@@ -14,6 +14,7 @@ from orchestrator.models.backbones import Stages
 from orchestrator.models.batch import Batch
 from orchestrator.models.encoders import Encoder, damaged_encoder_files
 from orchestrator.models.network import pretrained_network
+from orchestrator.models.packed import pack
 from orchestrator.models.stacked import shape_of
 from orchestrator.models.tfidf import Vocabulary
 from orchestrator.models.tokenization import Window, WindowTokenizer
@@ -65,6 +66,7 @@ class Timer:
         found = {0: (self.of(tokens), list(map(tokens, self._samples)))}
         if above := sorted(set(depths) - {0}):
             (spent, batches), stages = found[0], Stages(encoder, above).eval()
+            pack(stages)
             for depth, part in zip(above, stages.parts, strict=True):
                 outputs: dict[int, Batch] = {}
                 spent = spent + self.of(partial(_through, part, outputs), batches)

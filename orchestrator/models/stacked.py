@@ -18,6 +18,9 @@ from orchestrator.models.network import Network
 from orchestrator.plugins import is_plugin
 from orchestrator.recipe import Recipe
 
+# On so few, MKL takes as little as a third of the time if the weights are the left operand.
+FEW_ROWS = 16
+
 
 def shape_of(recipe: Recipe, encoder: Encoder) -> Hashable | None:
     """What networks must share to be stacked. None for those that cannot be, as their code is not ours."""
@@ -60,12 +63,11 @@ class _Linear(nn.Module):
 
     def forward(self, values: Tensor) -> Tensor:
         by_network = values.reshape(len(self.weight), -1, values.shape[-1])
-        if by_network.shape[1] == 1 and self.weight.is_contiguous():
-            # As a matrix times a vector, MKL takes a third of the time.
-            return torch.baddbmm(self.bias[..., None], self.weight, by_network.mT).view(
-                *values.shape[:-1], -1
-            )
-        return torch.baddbmm(self.bias[:, None], by_network, self.weight.mT).view(*values.shape[:-1], -1)
+        if by_network.shape[1] <= FEW_ROWS and self.weight.is_contiguous():
+            product = torch.baddbmm(self.bias[..., None], self.weight, by_network.mT).mT
+        else:
+            product = torch.baddbmm(self.bias[:, None], by_network, self.weight.mT)
+        return product.reshape(*values.shape[:-1], -1)
 
 
 class _Norm(nn.Module):

@@ -59,7 +59,7 @@ def test_ctrl_c_and_kills_cost_no_finished_fold_and_change_no_score(
     with Watched("sweep", *arguments, env=ONE_CORE) as sweep:
         sweep.until(lambda: folds_in(workspace) != kept)
         for process in sweep.process.children(recursive=True):
-            if process.name().startswith(("ray::RayTrainW", "ray::TrialActor")):
+            if process.name().startswith(("ray::RayTrainW", "ray::ResourceTr")):
                 process.kill()
         sweep.until(lambda: "trial 1 complete" in sweep.output)
         assert "Saved in" in here("ensemble", "--workspace", workspace).stdout
