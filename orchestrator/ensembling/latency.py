@@ -19,6 +19,8 @@ from orchestrator.voting.metrics import mean_score
 
 # Of the limit. The rest is for the next measurement's noise.
 USABLE = 0.9
+# The parts' times can be a fifth too long, which must not rule out members that would fit.
+FIRST_TRIED = 1.25
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ def saved_within(
     """`limit` is in seconds. The parts' times guide the choice, and the saved ensemble's own time decides."""
     if (costs := candidate_costs(sweep, free.candidates.values())) is None:
         raise UserError(f"The candidates cannot be timed, since an encoder's files are gone. {SWEEP_AGAIN}")
-    free, budget = replace(free, selector=replace(free.selector, costs=costs)), USABLE * limit
+    free, budget = replace(free, selector=replace(free.selector, costs=costs)), FIRST_TRIED * limit
     is_given = free.rule.everyone or free.rule.top is not None
     least = min(together([each])[0] for each in costs.values())
     workspace, tried = Workspace.holding(sweep), list[Path]()

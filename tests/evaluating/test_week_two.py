@@ -8,8 +8,11 @@ import pandas as pd
 import pytest
 
 from orchestrator import load_ensemble
+from orchestrator.ensembling import latency
 from orchestrator.reporting.page import write_report
+from orchestrator.serving.speed import Speed
 from orchestrator.tracking.ensembles import record_result
+from orchestrator.voting.costs import Cost
 from tests.storage.workspaces import write_table
 
 POINTS = "--precision", "remove=high:0.6", "--recall", "review=high:0.7", "--precision", "auto=0.999"
@@ -155,6 +158,25 @@ def test_a_limit_on_latency_is_met_or_says_what_would_be(swept):
     free, limited = swept.json("ensemble"), swept.json("ensemble", "--max-latency", "100s")
     assert limited["path"] == free["path"] and limited["max_latency"]["cost"] == 0
     assert 0 < limited["latency_ms"] <= limited["latency_p95_ms"] and free["max_latency"] is None
+
+
+@pytest.mark.parametrize(("measured_ms", "kept"), [(800, True), (1100, False)])
+def test_a_member_that_was_timed_a_little_too_slow_is_judged_by_the_saved_ensemble(
+    swept, monkeypatch, measured_ms, kept
+):
+    swept.sweep("--space", swept.space({"dropout": [0.0, 0.1]}), "--trials", 2, "--folds", 2)
+    line = "ensemble", "--max-members", 1
+    [best] = [each["trial"] for each in swept.json(*line)["members"]]
+
+    def costs(sweep, candidates):
+        return {each.number: Cost({}, np.full(3, 1.1 if each.number == best else 0.1)) for each in candidates}
+
+    times = iter([measured_ms, 100])
+    monkeypatch.setattr(latency, "candidate_costs", costs)
+    monkeypatch.setattr(latency, "one_core_speed", lambda *_: Speed(next(times), 2000, 1))
+    limited = swept.json(*line, "--max-latency", "1s")
+    assert ([each["trial"] for each in limited["members"]] == [best]) is kept
+    assert limited["latency_ms"] <= 900
 
 
 def test_without_ids_a_label_error_has_its_rows_number_in_the_whole_table(lab):
