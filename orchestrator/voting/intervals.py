@@ -46,7 +46,11 @@ def bootstrap_intervals(
     intervals = {}
     for outcome in outcomes(targets, truth, decisions):
         [draws] = _resample([outcome], outcome.scored_rows, seed, resamples)
-        intervals[outcome.target.name] = interval(draws)
+        low, high = interval(draws)
+        if low == high == 1:
+            # Rows with no mistake give none in any resample. This is Clopper and Pearson's bound for them.
+            low = (SIGNIFICANT / 2) ** (1 / max(1, int(outcome.scored_rows.sum())))
+        intervals[outcome.target.name] = low, high
     return intervals
 
 

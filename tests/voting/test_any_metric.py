@@ -118,7 +118,8 @@ def test_rows_drawn_by_kind_agree_with_counts():
 
 def test_a_resample_with_no_score_does_not_spoil_the_interval():
     truth = column(1, 0, 0)
-    assert bootstrap_intervals(under("kappa", BINARY), truth, truth, 0, 20) == {"spam": (1, 1)}
+    intervals = bootstrap_intervals(under("kappa", BINARY), truth, truth, 0, 20)
+    assert intervals == {"spam": pytest.approx((0.025 ** (1 / 3), 1))}
 
 
 def skewed(kind, seed, rows):

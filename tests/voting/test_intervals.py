@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.stats import binomtest
 
 from orchestrator.voting.intervals import bootstrap_intervals
 from orchestrator.voting.metrics import score_targets
@@ -38,16 +39,21 @@ def test_the_seed_fixes_the_interval_and_unlabelled_rows_do_not_move_it():
     assert bootstrap_intervals(BINARY, truth, decisions, seed=3) == expected
 
 
-def test_perfect_decisions_leave_no_doubt():
-    truth = column(*[0, 1] * 50)
-    assert bootstrap_intervals(BINARY, truth, truth, seed=0) == {"spam": (1, 1)}
+def all_right(rows):
+    return pytest.approx(tuple(binomtest(rows, rows).proportion_ci()))
+
+
+@pytest.mark.parametrize("rows", [20, 100])
+def test_perfect_decisions_leave_the_doubt_that_their_number_does(rows):
+    truth = column(*[0, 1] * (rows // 2), NAN)
+    assert bootstrap_intervals(BINARY, truth, np.nan_to_num(truth), seed=0) == {"spam": all_right(rows)}
 
 
 def test_a_class_that_a_resample_lacks_does_not_lower_the_interval():
     truth = np.eye(3, dtype=np.float32)[[0] * 10 + [1] * 10 + [2]]
-    assert bootstrap_intervals(CLASSES, truth, truth, seed=0) == {"topic": (1, 1)}
+    assert bootstrap_intervals(CLASSES, truth, truth, seed=0) == {"topic": all_right(21)}
 
 
 def test_nor_does_a_label_that_no_row_has():
     truth = np.eye(3, dtype=np.float32)[[0] * 20 + [1]]
-    assert bootstrap_intervals(LABELS, truth, truth, seed=0) == {"tags": (1, 1)}
+    assert bootstrap_intervals(LABELS, truth, truth, seed=0) == {"tags": all_right(len(truth))}
