@@ -46,7 +46,7 @@ def main(arguments: Namespace) -> None:
     from orchestrator.exporting.destination import check_folder, staged
     from orchestrator.exporting.ensemble import require
 
-    require("onnx", "onnxruntime")
+    require("onnx", "onnxruntime", "onnxscript")
     output, precision = Output.beside_json(arguments.json), "int8" if arguments.int8 else "fp32"
     folder = ensemble_folder(arguments.ensemble, arguments.workspace, output.say, arguments.sweep)
     sample = _sample(arguments, folder, output)

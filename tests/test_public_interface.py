@@ -126,7 +126,7 @@ def test_the_python_names():
     result = inspect.signature(train).return_annotation
     frame = pd.DataFrame({"text": ["north0 word1", "south0"]}, index=[7, 3])
     scores = {"path": str(STORED / "ensemble"), "report": "report.html"}
-    trained = Trained(scores, frame, [])
+    trained = Trained(scores, frame, [], None)
     assert result is Trained and trained.scores == scores
     assert (trained.path, trained.report) == (STORED / "ensemble", Path("report.html"))
     for model in (trained, load_ensemble(folder=STORED / "ensemble")):

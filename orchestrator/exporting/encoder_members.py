@@ -129,8 +129,10 @@ def _traced(module: nn.Module, encoder: Encoder, depth: int, paired: bool) -> on
     try:
         return trace(module, encoder.width if depth else None, paired)
     except RuntimeError as error:
+        # The exporter's own message is advice on debugging it.
+        reason = str(error.__cause__ or error).partition("\n")[0]
         raise UserError(
-            f"{encoder.name!r} or its head cannot be written as ONNX: {str(error).splitlines()[0]}\n"
+            f"{encoder.name!r} or its head cannot be written as ONNX: {reason}\n"
             "Use the saved ensemble as it is, or sweep with another --model."
         ) from error
 

@@ -1,6 +1,6 @@
 """A network traced once without its weights, and placed in the graph once for each set of them."""
 
-import io
+import logging
 import warnings
 from collections.abc import Mapping
 
@@ -13,8 +13,12 @@ from orchestrator.exporting.graph import OPSET, Fp32, Weight
 from orchestrator.models.batch import Batch
 
 INPUTS = ("inputs", "mask", "segments")
-# A linear layer on a matrix, as torch writes it.
-LINEAR = {"alpha": 1, "beta": 1, "transB": 1}
+# The operator's defaults, and a linear layer on a matrix as torch writes it.
+GEMM = {"alpha": 1, "beta": 1, "transA": 0, "transB": 0}
+LINEAR = GEMM | {"transB": 1}
+
+# Each trace would list the operators of torchvision that it has no need of.
+logging.getLogger("torch.onnx").setLevel(logging.ERROR)
 
 
 class _OnTensors(nn.Module):
@@ -33,22 +37,26 @@ def trace(module: nn.Module, width: int | None, paired: bool = False) -> onnx.Gr
     mask = torch.arange(7) < torch.tensor([[7], [4], [2]])
     ids = torch.zeros_like(mask, dtype=torch.long)
     given = (ids, mask, *[ids.clone()] * paired) if width is None else (torch.zeros(*mask.shape, width), mask)
-    file = io.BytesIO()
+    wrapped, sizes = _OnTensors(module).eval(), dict.fromkeys((0, 1), torch.export.Dim.DYNAMIC)
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
-        # The TorchScript exporter, which can leave the weights as inputs under their own names.
-        torch.onnx.export(
-            _OnTensors(module).eval(),
+        program = torch.onnx.export(
+            wrapped,
             given,
-            file,  # type: ignore[arg-type]
-            dynamo=False,
             opset_version=OPSET,
-            export_params=False,
-            keep_initializers_as_inputs=True,
-            do_constant_folding=False,
+            # It would fold weights into constants of other names.
+            optimize=False,
             input_names=list(INPUTS[: len(given)]),
-            dynamic_axes={name: {0: "batch", 1: "length"} for name in INPUTS[: len(given)]},
+            dynamic_shapes=[sizes] * len(given),
+            verbose=False,
         )
-    return onnx.load_from_string(file.getvalue()).graph
+    assert program
+    graph = program.model.graph
+    # As inputs, the weights are named but not stored.
+    graph.inputs.extend(
+        graph.initializers.pop(name) for name in wrapped.state_dict() if name in graph.initializers
+    )
+    traced: onnx.GraphProto = program.model_proto.graph
+    return traced
 
 
 def place(traced: onnx.GraphProto, weights: Mapping[str, Weight], precision: Fp32, *given: str) -> str:
@@ -57,6 +65,7 @@ def place(traced: onnx.GraphProto, weights: Mapping[str, Weight], precision: Fp3
     for each in traced.input:
         if each.name not in INPUTS:
             copy.weights[each.name] = weights[each.name.removeprefix("module.")]
+    copy.weights |= {each.name: numpy_helper.to_array(each) for each in traced.initializer}
     for node in traced.node:
         copy.add(node)
     return copy.name(traced.output[0].name)
@@ -81,7 +90,7 @@ class _Copy:
             self.names[result] = self.precision.rows(first, self.name(node.input[1]))
         elif kind == "MatMul" and second is not None:
             self.names[result] = self.precision.product(self.name(node.input[0]), second)
-        elif kind == "Gemm" and second is not None and attributes == LINEAR and len(node.input) == 3:
+        elif kind == "Gemm" and second is not None and GEMM | attributes == LINEAR and len(node.input) == 3:
             product = self.precision.product(self.name(node.input[0]), second.T)
             self.names[result] = self.graph.op("Add", product, self.name(node.input[2]))
         else:

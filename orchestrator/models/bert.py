@@ -249,7 +249,7 @@ def _through(layers: nn.ModuleList, states: Tensor, mask: Tensor, first_token_on
 
 def _predicting_in_fp32() -> bool:
     """oneDNN's product has no gradient, ignores autocast, and cannot be exported."""
-    return not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu") or torch.jit.is_tracing())
+    return not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu") or torch.compiler.is_exporting())
 
 
 def _for_products(states: Tensor) -> Tensor:

@@ -5,15 +5,18 @@ import subprocess
 import sys
 from collections import Counter
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
 import pandas as pd
 import pytest
+import torch
 from tokenizers import Tokenizer
 
 from orchestrator import UserError
 from orchestrator.exporting.destination import staged
+from orchestrator.exporting.encoder_members import _traced
 from orchestrator.exporting.ensemble import ExportedEnsemble, open_session
 from orchestrator.exporting.graph import Graph, Int8
 from orchestrator.exporting.writing import write_export
@@ -229,3 +232,12 @@ def test_linear_members_and_members_of_several_votes_vote_as_they_did(tmp_path, 
     pd.testing.assert_frame_equal(export.predict(texts), expected)
     # The network and the head on its encoder share their tokens.
     assert len(export.manifest.token_inputs) == 2
+
+
+def test_a_head_that_branches_on_values_is_refused_and_not_frozen_at_one_branch():
+    class Branching(torch.nn.Module):
+        def forward(self, batch):
+            return batch.inputs[:, 0] if batch.inputs.sum() > 0 else batch.inputs[:, 1]
+
+    with pytest.raises(UserError, match=r"'tiny' or its head cannot be written as ONNX: .*data-dependent"):
+        _traced(Branching(), SimpleNamespace(name="tiny", width=4), depth=1, paired=False)
