@@ -1,6 +1,7 @@
 """Networks of one shape, run as one: each layer is a batched product over all their weights.
 
-That saves the calls, which for a single text can cost more than the arithmetic.
+That saves the calls, which for a single text can cost more than the arithmetic. Where oneDNN is twice as fast
+as the batched product, the networks' packed weights are multiplied in turn, and all else is still batched.
 """
 
 import copy
@@ -12,14 +13,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from orchestrator.models.batch import Batch
-from orchestrator.models.bert import ONEDNN_IS_FASTER, Attention
+from orchestrator.models.bert import Attention
 from orchestrator.models.encoders import Encoder
 from orchestrator.models.network import Network
+from orchestrator.models.packed import Packed, pack
 from orchestrator.plugins import is_plugin
 from orchestrator.recipe import Recipe
-
-# On so few, MKL takes as little as a third of the time if the weights are the left operand.
-FEW_ROWS = 16
 
 
 def shape_of(recipe: Recipe, encoder: Encoder) -> Hashable | None:
@@ -36,12 +35,16 @@ class Stacked:
     def __init__(self, networks: Sequence[Network]) -> None:
         self._count = len(networks)
         self._network = copy.deepcopy(networks[0], {id(each): each for each in networks[0].parameters()})
+        for tower in (tower for network in networks for tower in network.towers):
+            pack(tower, but=_read_by_head(tower))
         for name, module in list(self._network.named_modules()):
-            if isinstance(module, nn.Linear | nn.LayerNorm):
-                own: list[Any] = [network.get_submodule(name) for network in networks]
+            own: list[Any] = [network.get_submodule(name) for network in networks]
+            if isinstance(own[0], Packed):
+                self._network.set_submodule(name, _InTurn(own))
+            elif isinstance(module, nn.Linear | nn.LayerNorm):
                 # MKL is faster on a few rows when a matrix lies by input. Keys and values are read by head.
                 by_input = isinstance(module, nn.Linear) and not name.endswith(("key", "value"))
-                weight = _stack([each.weight for each in own], by_input and not ONEDNN_IS_FASTER)
+                weight = _stack([each.weight for each in own], by_input)
                 weights = weight, _stack([each.bias for each in own])
                 stacked = _Linear(*weights) if isinstance(module, nn.Linear) else _Norm(*weights, module.eps)
                 self._network.set_submodule(name, stacked)
@@ -63,11 +66,18 @@ class _Linear(nn.Module):
 
     def forward(self, values: Tensor) -> Tensor:
         by_network = values.reshape(len(self.weight), -1, values.shape[-1])
-        if by_network.shape[1] <= FEW_ROWS and self.weight.is_contiguous():
-            product = torch.baddbmm(self.bias[..., None], self.weight, by_network.mT).mT
-        else:
-            product = torch.baddbmm(self.bias[:, None], by_network, self.weight.mT)
+        product = torch.baddbmm(self.bias[:, None], by_network, self.weight.mT)
         return product.reshape(*values.shape[:-1], -1)
+
+
+class _InTurn(nn.Module):
+    def __init__(self, linears: Sequence[Packed]) -> None:
+        super().__init__()
+        self._products = [each.forward for each in linears]
+
+    def forward(self, values: Tensor) -> Tensor:
+        by_network = zip(self._products, values.chunk(len(self._products)), strict=True)
+        return torch.cat([product(own) for product, own in by_network])
 
 
 class _Norm(nn.Module):
@@ -90,6 +100,11 @@ class _Attention(Attention):
         read = ((scores + bias[:, 0]).softmax(-1) @ states).unflatten(0, (count, -1))
         mixed = torch.einsum("nbhw,nhdw->nbhd", read, values).flatten(2) + self.value.bias[:, None]
         return mixed.flatten(0, 1).unsqueeze(1)
+
+
+def _read_by_head(tower: Any) -> list[nn.Module]:
+    last = tower.layers[-1].attention.self if tower.first_token_only and tower.layers else None
+    return [last.key, last.value] if last else []
 
 
 def _stack(parameters: Sequence[Tensor], transposed: bool = False) -> Tensor:

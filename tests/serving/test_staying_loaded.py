@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 from orchestrator.models.stacked import Stacked
 from orchestrator.recipe import Recipe
@@ -27,7 +28,11 @@ def shapes(tmp_path_factory, tiny):
     return write_ensemble(tmp_path_factory.mktemp("stacked") / "model", recipes)
 
 
-def test_stacked_models_answer_as_they_do_in_turn_and_read_no_file_again(shapes, tmp_path, monkeypatch):
+@pytest.mark.parametrize("packed", [False, torch.backends.mkldnn.is_available()])
+def test_stacked_models_answer_as_they_do_in_turn_and_read_no_file_again(
+    shapes, tmp_path, monkeypatch, packed
+):
+    monkeypatch.setattr("orchestrator.models.packed.ONEDNN_IS_FASTER", packed)
     loaded, stacks = Ensemble(shutil.copytree(shapes, tmp_path / "copy")), []
     shutil.rmtree(tmp_path / "copy")
     probabilities = Stacked.probabilities
