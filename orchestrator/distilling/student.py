@@ -120,6 +120,7 @@ def train_student(
     def fitted(recipe: Recipe, on_progress: Callable[[float], None]) -> tuple[Network, Hardware]:
         torch.manual_seed(seed)
         network = pretrained_network(recipe, targets, encoder)
+        _freeze_words(network)
         hardware = workable(Hardware.detect(), network, examples)
         fit(network, recipe, examples, hardware, rng, on_progress, MicroBatcher(), checkpoint=None)
         return network, hardware
@@ -151,6 +152,13 @@ def train_student(
         f"Warning: {each.warning.message}" for each in (found.points if found else ()) if not each.reachable
     )
     return Student(recipe, encoder, network.cpu(), thresholds, tokens.truncated, notes, found)
+
+
+def _freeze_words(network: Network) -> None:
+    """They are up to four fifths of a small encoder's weights, and every step would rewrite them all."""
+    tables = [each for each in network.towers.modules() if isinstance(each, torch.nn.Embedding)]
+    if tables:
+        max(tables, key=lambda each: each.num_embeddings).requires_grad_(False)
 
 
 def _in_time(

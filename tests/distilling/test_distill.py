@@ -149,6 +149,15 @@ def test_a_moved_folder_teaches_through_unlabelled_texts(distill, taught, made_u
     assert (ours == theirs).mean() > 0.9
 
 
+def test_the_word_embeddings_alone_are_left_as_they_were(distill, tiny, tmp_path):
+    distill("pcl_sub1", "--epochs", 1)
+    before, after = (
+        transformers.AutoModel.from_pretrained(each).embeddings for each in (tiny["bert"], tmp_path / "out")
+    )
+    assert before.word_embeddings.weight.equal(after.word_embeddings.weight)
+    assert not before.position_embeddings.weight.equal(after.position_embeddings.weight)
+
+
 def test_a_limit_on_latency_keeps_as_many_layers_as_it_allows(distill, tmp_path, monkeypatch):
     def ten_ms_a_layer(self, encoder, window, depths):
         return {depth: (np.full(3, depth / 100), []) for depth in depths}
