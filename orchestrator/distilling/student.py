@@ -114,15 +114,16 @@ def train_student(
     examples = Examples(tokens, transfer_set.labels, transfer_set.soft_labels, learnt)
     # Rows that it has learnt are too easy, so they fit its thresholds only where the others are few.
     unseen = np.arange(len(learnt), len(texts))
-    rng = np.random.default_rng(seed)
-    seen = rng.permutation(learnt)[: MOST_THRESHOLD_ROWS * (len(unseen) < ENOUGH_UNSEEN_ROWS)]
+    shuffled = np.random.default_rng(seed).permutation(learnt)
+    seen = shuffled[: MOST_THRESHOLD_ROWS * (len(unseen) < ENOUGH_UNSEEN_ROWS)]
 
     def fitted(recipe: Recipe, on_progress: Callable[[float], None]) -> tuple[Network, Hardware]:
         torch.manual_seed(seed)
         network = pretrained_network(recipe, targets, encoder)
         _freeze_words(network)
         hardware = workable(Hardware.detect(), network, examples)
-        fit(network, recipe, examples, hardware, rng, on_progress, MicroBatcher(), checkpoint=None)
+        draws = np.random.default_rng(seed)
+        fit(network, recipe, examples, hardware, draws, on_progress, MicroBatcher(), checkpoint=None)
         return network, hardware
 
     try:
@@ -170,6 +171,8 @@ def _in_time(
     """With as much training as a few timed steps say will fit."""
     ends: list[float] = []
     probe = replace(recipe, epochs=1, rows_per_epoch=PROBED_STEPS * recipe.batch_size)
+    # The same batches twice, since a CPU's first step of each shape also compiles its products.
+    fitted(probe, lambda _: None)
     fitted(probe, lambda _: ends.append(time.monotonic()))
     per_row, per_epoch = float(np.diff(ends).mean()) / recipe.batch_size, int(recipe.rows_per_epoch)
     left = budget.deadline - time.monotonic() - AFTER_TRAINING_SECONDS if budget.deadline else 0
