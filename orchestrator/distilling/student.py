@@ -157,9 +157,9 @@ def train_student(
 
 def _freeze_words(network: Network) -> None:
     """They are up to four fifths of a small encoder's weights, and every step would rewrite them all."""
-    tables = [each for each in network.towers.modules() if isinstance(each, torch.nn.Embedding)]
-    if tables:
-        max(tables, key=lambda each: each.num_embeddings).requires_grad_(False)
+    for name, module in network.towers.named_modules():
+        if name.endswith("word_embeddings"):
+            module.requires_grad_(False)
 
 
 def _in_time(
