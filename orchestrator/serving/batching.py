@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Generic, TypeVar
@@ -28,6 +29,11 @@ class Batcher(Generic[Key]):
         self._run, self._changed = run, threading.Condition()
         self._waiting: list[_Request] = []
         self._running = False
+
+    def keep_to_one_thread(self) -> None:
+        """For a server: malloc and oneDNN keep memory for each thread that has run a batch."""
+        run, thread = self._run, ThreadPoolExecutor(1)
+        self._run = lambda texts, key: thread.submit(run, texts, key).result()
 
     def __call__(self, texts: Sequence[str], key: Key) -> pd.DataFrame:
         """A row for each text. Only requests with one `key` share a batch."""

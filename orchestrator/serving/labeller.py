@@ -38,7 +38,7 @@ class Labeller(ABC):
     def __init__(self) -> None:
         # Weakly, so that the weights are freed with the last reference to the model.
         own = weakref.proxy(self)
-        self._batched = Batcher[Columns](lambda texts, columns: own.frame(texts, columns)[0])
+        self.batched = Batcher[Columns](lambda texts, columns: own.frame(texts, columns)[0])
 
     @abstractmethod
     def vote(
@@ -83,7 +83,7 @@ class Labeller(ABC):
         targets = self.manifest.targets
         given = {name: in_order(name, each, targets, len(listed)) for name, each in (outside or {}).items()}
         columns = Columns(ungated, each_member, probabilities, explain)
-        frame = self.frame(listed, columns, outside=given)[0] if given else self._batched(listed, columns)
+        frame = self.frame(listed, columns, outside=given)[0] if given else self.batched(listed, columns)
         return frame.set_axis(index)
 
     def texts_of(self, texts: Texts) -> tuple[list[str], pd.Index]:

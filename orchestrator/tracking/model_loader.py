@@ -24,6 +24,8 @@ MOST_ROWS, MOST_CHARACTERS = 100_000, 1_000_000
 class Answerer:
     def __init__(self, model: Labeller, is_served: bool = False) -> None:
         self.model, self._is_served = model, is_served
+        if is_served:
+            model.batched.keep_to_one_thread()
 
     def predict(self, model_input: pd.DataFrame, params: Mapping[str, Any] | None = None) -> pd.DataFrame:
         if self._is_served and len(model_input) > MOST_ROWS:

@@ -82,6 +82,14 @@ def test_requests_that_come_during_a_batch_make_up_the_next_and_fail_alone():
     assert {("a", "123"), ("b", "4x")} <= {(key, "".join(texts)) for key, texts in batches}
 
 
+def test_a_servers_batches_all_run_in_one_thread():
+    batcher = Batcher(lambda texts, _: pd.DataFrame({"thread": [threading.get_ident()] * len(texts)}))
+    batcher.keep_to_one_thread()
+    with ThreadPoolExecutor(4) as threads:
+        answers = [batcher(["a"], 0), *threads.map(batcher, [["a"], ["b"] * 70] * 8, [0] * 16)]
+    assert pd.concat(answers)["thread"].nunique() == 1
+
+
 def test_a_few_texts_of_many_lengths_are_not_padded_to_the_longest():
     assert [rows.tolist() for rows in serving_batches(np.array([10, 200, 12, 190, 11]))] == [
         [1, 3],
