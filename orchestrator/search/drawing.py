@@ -1,8 +1,10 @@
 """The recipes that tune layers or a head: an earlier sweep's best, the space's `start`, and the sampler's."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
+from orchestrator.models.encoders import Encoder
 from orchestrator.recipe import Recipe
 from orchestrator.search.outlook import Outlook, Proposal
 from orchestrator.search.space import Settings, Space
@@ -63,6 +65,25 @@ class Drawing:
         for architecture in _best_architectures(outlook.trials) if self._space.fit_budget else ():
             yield Proposal(self._study.propose(number, architecture, outlook.trials))
         yield from map(Proposal, self._study.at_random(number, RANDOM_DRAWS, settled))
+
+    def transfers(
+        self, outlook: Outlook, strong: Sequence[str], encoders: Mapping[str, Encoder]
+    ) -> Iterator[Proposal]:
+        """The best recipe that the space could draw, on each `strong` encoder that has not been tuned.
+
+        A trial on another encoder makes other mistakes, so it may help the vote though it scores less.
+        """
+        tuned = {each.encoder for each in outlook.tried if isinstance(each, Recipe)}
+        plain = (replace(recipe, training_seed=None) for recipe, _ in _complete(outlook.trials))
+        if (best := next((each for each in plain if self._space.locate(each) is not None), None)) is None:
+            return
+        for name in (each for each in strong if each not in tuned):
+            settings = best.settings() | {"encoder": name}
+            # Under Adam, the rate that suits a layer falls with its width (Yang et al., 2021).
+            rate = float(f"{best.learning_rate * encoders[best.encoder].width / encoders[name].width:.3g}")
+            scaled = self._space.first_recipe(settings | {"learning_rate": rate})
+            recipe = scaled if scaled.learning_rate == rate else self._space.first_recipe(settings)
+            yield Proposal(recipe, "transferred")
 
     def _affordable(
         self, outlook: Outlook, frozen: Mapping[str, float], fits: Callable[[Recipe], bool]

@@ -20,7 +20,7 @@ TFIDF_SHARE, COMBINATION_SHARE, AUDITIONS_SHARE = 0.15, 0.25, 0.1
 AUDITION_ROWS = (2400, 1200, 600, 300)
 # In standard errors of an audition's score. So near, the space's order decides; so far behind, none is run.
 TIED, OUTCLASSED = 1, 2
-# In standard errors: an encoder this far behind the best adds only noise to a head on several.
+# In standard errors: an encoder this far behind the best adds only noise to a head or a vote of several.
 TOO_WEAK = 6
 
 
@@ -61,6 +61,12 @@ class LinearStage:
         trials = ((name, outlook.tried.get(recipe)) for name, recipe in self._alone.items())
         scores = {name: trial.history[-1] for name, trial in trials if trial and trial.state == "complete"}
         return dict(sorted(scores.items(), key=lambda pair: -pair[1]))
+
+    def strong(self, outlook: Outlook) -> list[str]:
+        """Those of `scores` that are not far behind the best."""
+        scores = self.scores(outlook)
+        bar = max(scores.values(), default=0) - TOO_WEAK * outlook.vote.error
+        return [name for name, score in scores.items() if score >= bar]
 
     def further_encoder(self, outlook: Outlook) -> Proposal | None:
         """The likeliest of those that the opening left out."""
@@ -139,14 +145,13 @@ class LinearStage:
         )
 
     def _combination(self, outlook: Outlook) -> Proposal | None:
-        if self.is_pending(outlook) or not (scores := self.scores(outlook)):
+        if self.is_pending(outlook) or not (strong := self.strong(outlook)):
             return None
-        best, bar = next(iter(scores)), max(scores.values()) - TOO_WEAK * outlook.vote.error
-        strong = tuple(r.features[0] for name, r in self._alone.items() if scores.get(name, -math.inf) >= bar)
+        features = tuple(recipe.features[0] for name, recipe in self._alone.items() if name in strong)
         recipes = [
-            LinearRecipe(strong, tfidf=True),
-            LinearRecipe(strong),
-            replace(self._alone[best], tfidf=True),
+            LinearRecipe(features, tfidf=True),
+            LinearRecipe(features),
+            replace(self._alone[strong[0]], tfidf=True),
         ]
         return outlook.first_fitting((Proposal(recipe, ORIGIN) for recipe in recipes), COMBINATION_SHARE)
 

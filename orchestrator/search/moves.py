@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from itertools import count
 from typing import Literal
 
 from orchestrator.recipe import NgramRecipe, Recipe
@@ -11,7 +10,7 @@ from orchestrator.search.outlook import Outlook, Proposal
 from orchestrator.search.space import Space
 from orchestrator.storage.records import Trial
 
-Move = Literal["draw", "encoder", "promoted", "longer", "reseeded", "enlarged"]
+Move = Literal["draw", "encoder", "transferred", "promoted", "longer", "reseeded", "enlarged"]
 # These change a trial that did well. Their trials' origins are the move and that trial's number.
 DERIVED: tuple[Move, ...] = ("promoted", "longer", "reseeded", "enlarged")
 
@@ -19,6 +18,7 @@ DERIVED: tuple[Move, ...] = ("promoted", "longer", "reseeded", "enlarged")
 HOPE: dict[Move, float] = {
     "draw": 1,
     "encoder": 1,
+    "transferred": 1,
     "promoted": 1,
     "longer": 0.5,
     "reseeded": 0.5,
@@ -28,6 +28,8 @@ HOPE: dict[Move, float] = {
 SETTLING_TRIALS = 3
 MOST_PARENTS = 3
 LARGEST_SHARE = 0.9
+# More of one recipe's seeds would crowd unlike trials out of the vote, and win their places by luck.
+MOST_FURTHER_SEEDS = 2
 # A trial on a sample is given this many times its rows: the first of these that fits.
 GROWTHS = (2, 1.4)
 # Search has stopped paying when this many tuned trials in a row, and half of the call's work, have together
@@ -130,8 +132,8 @@ class Allocator:
         if move == "longer":
             return replace(recipe, epochs=2 * recipe.epochs)
         if move == "reseeded":
-            seeded = (replace(recipe, training_seed=seed) for seed in count(1))
-            return next(each for each in seeded if each not in outlook.tried)
+            seeded = (replace(recipe, training_seed=seed) for seed in range(1, MOST_FURTHER_SEEDS + 1))
+            return next((each for each in seeded if each not in outlook.tried), None)
         # A promotion's learning rate is for layers above a trunk.
         steps = () if recipe.tuned_layers == "all" else self._space.promote
         # One step at a time: the next is taken only if this one's trial does well enough to be a parent.

@@ -256,6 +256,9 @@ class Planner:
         found: dict[Move, Proposal | None] = {"draw": drawn}
         # With no budget there is nothing to share out.
         if outlook.free < math.inf:
+            strong = self._linear.strong(outlook)
+            transfers = self._drawing.transfers(outlook, strong, self.job_builder.encoders)
+            found["transferred"] = outlook.first_fitting(transfers, self._largest_share)
             found |= {"encoder": self._linear.further_encoder(outlook), **self._allocator.derived(outlook)}
         if self.space.linear and not any(found.values()):
             # As the last trial, it may have nearly all that is left.

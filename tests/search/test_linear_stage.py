@@ -1,10 +1,11 @@
 import math
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
 from orchestrator.recipe import LinearRecipe, NgramRecipe, Recipe
-from orchestrator.search import linear_stage, moves
+from orchestrator.search import drawing, linear_stage, moves, pruning
 from orchestrator.search.linear_stage import LinearStage
 from orchestrator.search.moves import move_of
 from orchestrator.search.outlook import Cost, Outlook
@@ -106,6 +107,17 @@ def test_a_sweep_tunes_after_its_linear_heads_tries_every_move_and_ends_when_non
     assert len({trial.recipe for trial in trials}) == len(trials) == len(planner.study.stored.trials)
     # The user who asks again gets more search.
     assert isinstance(planned().next(1e5).trial.recipe, Recipe)
+
+
+def test_an_encoder_that_the_starts_pass_over_is_tuned_later(planned, monkeypatch):
+    monkeypatch.setattr(drawing, "_worth_tuning", lambda outlook, frozen: list(frozen)[:1])
+    monkeypatch.setattr(linear_stage, "TOO_WEAK", math.inf)
+    monkeypatch.setattr(pruning, "FAR_BEHIND", math.inf)
+    monkeypatch.setitem(moves.HOPE, "transferred", 1e9)
+    planner = planned()
+    first, second = [run_trial(planner, planner.next(1e5)) for _ in range(9)][-2:]
+    assert (move_of(first), move_of(second)) == ("draw", "transferred") and second.finished
+    assert second.recipe == replace(first.recipe, encoder=second.recipe.encoder) != first.recipe
 
 
 def test_an_audition_computes_its_rows_alone_and_never_votes(planned, monkeypatch):

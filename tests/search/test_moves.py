@@ -206,6 +206,42 @@ def test_an_encoder_that_is_too_costly_to_tune_leaves_its_place_to_the_next(tmp_
     assert [each.recipe.encoder for each in found] == offered
 
 
+def test_the_best_recipe_goes_to_untuned_encoders_at_a_rate_that_suits_their_width(tmp_path):
+    widths = {"own": 512, "tried": 512, "wide": 1024, "narrow": 128, "weak": 512}
+    parameters = {
+        "encoder": list(widths),
+        "prefix": [{"when": {"encoder": "own"}, "values": "query: "}],
+        "loss": ["plain", "weighted"],
+        "learning_rate": {"low": 1e-4, "high": 1e-3},
+    }
+    space = load_space(write_space(tmp_path, parameters), [])
+    best = space.first_recipe({"encoder": "own", "loss": "weighted", "learning_rate": 8e-4})
+
+    def transfers(state):
+        scores = {replace(best, epochs=6): 0.9, replace(best, training_seed=1): 0.8, Recipe("tried"): 0.5}
+        trials = [Trial(n, recipe, "", None, state, (scores[recipe],)) for n, recipe in enumerate(scores)]
+        encoders = {name: SimpleNamespace(width=width) for name, width in widths.items()}
+        found = Drawing(space, None, []).transfers(outlook_of(trials), list(widths)[:-1], encoders)
+        return [each.recipe for each in found]
+
+    assert transfers("complete") == [
+        replace(best, encoder="wide", prefix=None, learning_rate=4e-4),
+        # The space has no rate as high as 3.2e-3.
+        replace(best, encoder="narrow", prefix=None),
+    ]
+    assert transfers("pruned") == []
+
+
+@pytest.mark.parametrize(("seeds", "following"), [([None], 1), ([None, 1], 2), ([None, 1, 2], None)])
+def test_a_recipe_gets_two_further_seeds_at_most(seeds, following):
+    trials = [tuned(number, "behind", 0.1) for number in range(2)]
+    trials += [
+        Trial(2 + (s or 0), Recipe("any", training_seed=s), "", None, "complete", (0.5,)) for s in seeds
+    ]
+    found = Allocator(SimpleNamespace(linear=True, promote=()), None).derived(outlook_of(trials))["reseeded"]
+    assert (found and found.recipe.training_seed) == following
+
+
 def test_a_pruned_recipe_is_trained_for_longer_but_not_reseeded():
     outlook = outlook_of([tuned(number, "any", number / 10, "pruned") for number in range(3)])
     found = Allocator(SimpleNamespace(linear=True, promote=()), None).derived(outlook)
