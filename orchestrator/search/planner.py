@@ -258,7 +258,8 @@ class Planner:
         if outlook.free < math.inf:
             strong = self._linear.strong(outlook)
             transfers = self._drawing.transfers(outlook, strong, self.job_builder.encoders)
-            found["transferred"] = outlook.first_fitting(transfers, self._largest_share)
+            by_cost = sorted(transfers, key=lambda each: outlook.cost(each.recipe).whole)
+            found["transferred"] = outlook.first_fitting(by_cost, LAST_SHARE)
             found |= {"encoder": self._linear.further_encoder(outlook), **self._allocator.derived(outlook)}
         if self.space.linear and not any(found.values()):
             # As the last trial, it may have nearly all that is left.
