@@ -8,7 +8,7 @@ import numpy as np
 from orchestrator.ensembling.heldout import Breakdown, Measured
 from orchestrator.ensembling.result import Result
 from orchestrator.targets import Matrix
-from orchestrator.voting.intervals import Difference, Draws, interval, paired_draws, paired_test
+from orchestrator.voting.intervals import Difference, Draws, paired_draws, paired_test, score_intervals
 from orchestrator.voting.metrics import Scores, score_targets
 
 RIVALS = {"best_trial": "the best single trial", "tfidf": "the TF-IDF baseline"}
@@ -89,8 +89,8 @@ def _evidence(
     draws = paired_draws(targets, truth, decisions, seed)
     systems = systems or {
         system: {
-            name: Measured(each.precision, each.recall, each.score, *interval(draws[system][name]))
-            for name, each in own.items()
+            name: Measured(own[name].precision, own[name].recall, own[name].score, *interval)
+            for name, interval in score_intervals(targets, truth, decisions[system], draws[system]).items()
         }
         for system, own in scores.items()
     }

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from orchestrator.metrics import MetricError, evaluate
 from orchestrator.targets import Indices, Mask, Matrix, Targets
-from orchestrator.voting.metrics import MEAN_F1, Outcomes, f1, outcomes
+from orchestrator.voting.metrics import MEAN_F1, Outcomes, f1, outcomes, score_targets
 
 # A score on each resample of the rows.
 Draws = NDArray[np.float64]
@@ -42,15 +42,28 @@ class Difference:
 def bootstrap_intervals(
     targets: Targets, truth: Matrix, decisions: Matrix, seed: int, resamples: int = RESAMPLES
 ) -> dict[str, tuple[float, float]]:
-    """The 95% percentile interval of each score that `score_targets` gives."""
-    intervals = {}
+    """The 95% interval of each score that `score_targets` gives."""
+    draws = {
+        each.target.name: _resample([each], each.scored_rows, seed, resamples)[0]
+        for each in outcomes(targets, truth, decisions)
+    }
+    return score_intervals(targets, truth, decisions, draws)
+
+
+def score_intervals(
+    targets: Targets, truth: Matrix, decisions: Matrix, draws: Mapping[str, Draws]
+) -> dict[str, tuple[float, float]]:
+    """From each target's resampled scores."""
+    scores, intervals = score_targets(targets, truth, decisions), {}
     for outcome in outcomes(targets, truth, decisions):
-        [draws] = _resample([outcome], outcome.scored_rows, seed, resamples)
-        low, high = interval(draws)
+        own = draws[name := outcome.target.name]
+        # With a few rows a class, resamples score lower than the sample, often by more than they spread.
+        low, high = interval(own + (scores[name].score - np.median(own)))
+        low, high = max(low, 0.0) if own.min() >= 0 else low, min(high, 1.0) if own.max() <= 1 else high
         if low == high == 1:
             # Rows with no mistake give none in any resample. This is Clopper and Pearson's bound for them.
             low = (SIGNIFICANT / 2) ** (1 / max(1, int(outcome.scored_rows.sum())))
-        intervals[outcome.target.name] = low, high
+        intervals[name] = low, high
     return intervals
 
 

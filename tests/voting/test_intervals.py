@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
+from orchestrator.targets import Target, Targets
 from orchestrator.voting.intervals import bootstrap_intervals
 from orchestrator.voting.metrics import score_targets
 from orchestrator.voting.thresholds import decide
@@ -30,6 +31,21 @@ def test_intervals_agree_with_resampling_the_rows(targets):
     for target in targets:
         expected = np.percentile([scores[target.name].score for scores in resampled], [2.5, 97.5])
         assert intervals[target.name] == pytest.approx(expected, abs=0.012)
+
+
+def test_with_a_few_rows_a_class_an_interval_holds_its_score_and_that_of_other_samples():
+    classes, generator = 300, np.random.default_rng(0)
+    targets = Targets((Target("intent", "multiclass", tuple(map(str, range(classes))), "macro_f1"),))
+    scores, intervals = [], []
+    for _ in range(20):
+        actual, wrong = generator.integers(classes, size=(2, 4 * classes))
+        said = np.where(generator.random(len(actual)) < 0.8, actual, wrong)
+        truth, decisions = np.eye(classes, dtype=np.float32)[[actual, said]]
+        scores.append(score_targets(targets, truth, decisions)["intent"].score)
+        intervals.append(bootstrap_intervals(targets, truth, decisions, seed=0, resamples=200)["intent"])
+    lows, highs = np.transpose(intervals)
+    assert ((lows + highs) / 2) == pytest.approx(scores, abs=0.008)
+    assert np.sum((lows < np.mean(scores)) & (np.mean(scores) < highs)) >= 18
 
 
 def test_the_seed_fixes_the_interval_and_unlabelled_rows_do_not_move_it():
