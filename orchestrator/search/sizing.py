@@ -12,6 +12,7 @@ from orchestrator.models.encoders import Encoder
 from orchestrator.recipe import Recipe
 from orchestrator.rows import Corpus
 from orchestrator.search.jobs import LARGEST_TRUNK_SHARE, STARTING_SECONDS, chunk_work, fold_work
+from orchestrator.search.linear_stage import ENCODING_SHARE
 from orchestrator.search.resources import WorkerResources
 from orchestrator.search.space import Space
 from orchestrator.storage.records import Sample
@@ -63,7 +64,8 @@ class Sizing:
             if name not in self._linear_depths:
                 return self._fits(recipe, share, fetching)
             seconds = fetching + self._trunk_seconds(recipe, round(self._rows * share))
-            return seconds <= FIRST_TRIAL_SHARE * self._working_seconds
+            # The speed is a guess, so what the opening could take is kept for it to judge by measured speed.
+            return seconds <= ENCODING_SHARE * self._working_seconds
 
         return [name for name in self.space.values("encoder")[1:] if not fits(name)]
 
