@@ -13,10 +13,13 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from orchestrator.corpus.folds import assign_folds
 from orchestrator.ensembling.choice import choose
 from orchestrator.errors import UserError
+from orchestrator.models.fetching import preview_encoder
 from orchestrator.rows import Corpus, Rows
 from orchestrator.search.adapting import SweepRequest, adapt, for_language
+from orchestrator.search.job_builder import encoder_source
+from orchestrator.search.jobs import chunk_work
 from orchestrator.search.resources import WorkerResources
-from orchestrator.search.sizing import LEAST_ROWS_PER_LABEL, sampled
+from orchestrator.search.sizing import LEAST_ROWS_PER_LABEL, Sizing, sampled
 from orchestrator.search.space_files import load_space
 from orchestrator.storage.workspace import Workspace
 from orchestrator.voting.selection import Rule
@@ -126,6 +129,16 @@ def test_an_encoder_whose_trunk_would_not_fit_is_not_fetched(table, tiny, tmp_pa
     assert encoders(1) == encoders(1000) == [tiny["bert"]]
     assert encoders(1e6) == encoders(math.inf) == [huge, tiny["bert"]]
     assert encoders(1, space.with_encoders([huge, tiny["bert"]])) == [huge, tiny["bert"]]
+
+
+@pytest.mark.parametrize(("share", "kept"), [(0.55, True), (0.65, False)])
+def test_an_encoder_is_kept_if_its_pass_would_end_within_the_opening(table, tiny, tmp_path, share, kept):
+    workspace, corpus, _ = table
+    names, slow = [tiny["bert"], str(tmp_path / "huge")], WorkerResources(1, 1, 0, assumed_throughput=0.01)
+    space = load_space(write_space(tmp_path, {"encoder": names}, linear=[{"encoder": n} for n in names]), [])
+    encoders = {name: preview_encoder(name, encoder_source(workspace, name)) for name in names}
+    seconds = chunk_work(encoders[names[1]], layers=12, tokens=10 * ROWS) / slow.assumed_throughput
+    assert Sizing(corpus, space, encoders, 10, 3, slow, seconds / share).too_slow(1) == names[1:] * (not kept)
 
 
 def test_a_call_that_asks_for_no_new_trial_fetches_no_new_encoder(table):
