@@ -53,7 +53,7 @@ def _head(
         )
         for source, features in zip(job.sources, recipe.features, strict=True)
     ]
-    warm.trunk.cache_clear()
+    warm.drop_trunk()
 
     def vectors(some: Indices) -> list[Matrix]:
         return [unit_vectors(reader(some, depth, "mean")) for reader, depths in readers for depth in depths]

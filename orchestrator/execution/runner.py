@@ -117,4 +117,4 @@ def _inputs(
         return LiveStates(warm.trunk(job.encoder, outputs, job.tokens, hardware))
     finally:
         # Training needs the memory.
-        warm.trunk.cache_clear()
+        warm.drop_trunk()

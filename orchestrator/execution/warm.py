@@ -13,7 +13,7 @@ from orchestrator.search.jobs import FeatureSource
 from orchestrator.storage.files import digest
 from orchestrator.storage.sweeps import Sweep
 from orchestrator.targets import Indices
-from orchestrator.training.devices import Hardware
+from orchestrator.training.devices import Hardware, return_freed_memory
 from orchestrator.training.memory import MicroBatcher
 from orchestrator.training.trunk import KeptVectors, Trunk
 from orchestrator.training.trunk_files import Vectors, read_pooled
@@ -29,7 +29,15 @@ _pooled = KeptVectors()
 
 @lru_cache(maxsize=1)
 def trunk(encoder: Path, outputs: frozenset[TrunkOutput], tokens_file: Path, hardware: Hardware) -> Trunk:
+    # Otherwise the last one would be held until this one is built.
+    drop_trunk()
     return Trunk(Encoder.read(encoder), outputs, tokens(tokens_file), hardware)
+
+
+def drop_trunk() -> None:
+    if trunk.cache_info().currsize:
+        trunk.cache_clear()
+        return_freed_memory()
 
 
 @lru_cache(maxsize=1)

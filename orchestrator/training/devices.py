@@ -74,6 +74,12 @@ def dedicate_to_training(threads: int) -> None:
     _keep_freed_memory()
 
 
+def return_freed_memory() -> None:
+    """By itself glibc returns only the top of its heap, and a dropped model lies below what came after it."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def _keep_freed_memory() -> None:
     """glibc hands each large tensor back to the system, which then has to zero its pages again."""
     if platform.libc_ver()[0] == "glibc":
