@@ -73,11 +73,10 @@ class Drawing:
 
         A trial on another encoder makes other mistakes, so it may help the vote though it scores less.
         """
-        tuned = {each.encoder for each in outlook.tried if isinstance(each, Recipe)}
         plain = (replace(recipe, training_seed=None) for recipe, _ in _complete(outlook.trials))
         if (best := next((each for each in plain if self._space.locate(each) is not None), None)) is None:
             return
-        for name in (each for each in strong if each not in tuned):
+        for name in (each for each in strong if each not in outlook.tuned_encoders):
             settings = best.settings() | {"encoder": name}
             # Under Adam, the rate that suits a layer falls with its width (Yang et al., 2021).
             rate = float(f"{best.learning_rate * encoders[best.encoder].width / encoders[name].width:.3g}")
@@ -89,12 +88,11 @@ class Drawing:
         self, outlook: Outlook, frozen: Mapping[str, float], fits: Callable[[Recipe], bool]
     ) -> dict[str, float]:
         """An encoder that is too costly to tune leaves its place to the next."""
-        tuned = {each.encoder for each in outlook.tried if isinstance(each, Recipe)}
         return {
             name: score
             for name, score in frozen.items()
             for _, start in self._open[:1]
-            if name in tuned or fits(self._space.first_recipe(start | {"encoder": name}))
+            if name in outlook.tuned_encoders or fits(self._space.first_recipe(start | {"encoder": name}))
         }
 
     @property

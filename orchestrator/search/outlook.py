@@ -47,6 +47,10 @@ class Outlook:
         return {trial.recipe: trial for trial in self.trials}
 
     @cached_property
+    def tuned_encoders(self) -> set[str]:
+        return {each.encoder for each in self.tried if isinstance(each, Recipe)}
+
+    @cached_property
     def contenders(self) -> list[Trial]:
         """The complete tuned trials that are near the best of them, the best first."""
         tuned = (each for each in self.trials if each.state == "complete" and isinstance(each.recipe, Recipe))
